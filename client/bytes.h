@@ -1,0 +1,69 @@
+/* Little-endian integers and a bounded cursor, for the core's codecs. */
+#ifndef BULLA_BYTES_H
+#define BULLA_BYTES_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "Bulla's codecs need a little-endian processor"
+#endif
+
+static inline uint64_t load_le(const uint8_t *bytes, size_t size)
+{
+    uint64_t value = 0;
+
+    memcpy(&value, bytes, size);
+    return value;
+}
+
+/* The put functions return the position after what they wrote. */
+static inline uint8_t *put_bytes(uint8_t *out, const void *bytes, size_t size)
+{
+    memcpy(out, bytes, size);
+    return out + size;
+}
+
+static inline uint8_t *put_le(uint8_t *out, uint64_t value, size_t size)
+{
+    return put_bytes(out, &value, size);
+}
+
+/* Reading past the end sets `failed` and yields zeros, so a parser checks once, at its end. */
+typedef struct {
+    const uint8_t *at;
+    size_t left;
+    bool failed;
+} cursor;
+
+static inline const uint8_t *take(cursor *in, size_t size)
+{
+    if (in->failed || size > in->left) {
+        in->failed = true;
+        return NULL;
+    }
+    in->at += size;
+    in->left -= size;
+    return in->at - size;
+}
+
+static inline void take_bytes(void *out, cursor *in, size_t size)
+{
+    const uint8_t *bytes = take(in, size);
+
+    if (bytes)
+        memcpy(out, bytes, size);
+    else
+        memset(out, 0, size);
+}
+
+static inline uint64_t take_le(cursor *in, size_t size)
+{
+    const uint8_t *bytes = take(in, size);
+
+    return bytes ? load_le(bytes, size) : 0;
+}
+
+#endif

@@ -1,0 +1,16 @@
+/* The extension's entry point. */
+#include "postgres.h"
+
+#include <sodium/core.h>
+
+#include "fmgr.h"
+
+PG_MODULE_MAGIC;
+
+PGDLLEXPORT void _PG_init(void); /* NOLINT: PostgreSQL chooses the name */
+
+void _PG_init(void) /* NOLINT */
+{
+    if (sodium_init() < 0)
+        elog(ERROR, "could not initialize libsodium");
+}

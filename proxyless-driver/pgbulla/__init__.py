@@ -1,0 +1,1 @@
+"""Ordinary SQL, with checked answers, over encrypted sensor data in PostgreSQL."""

@@ -1,0 +1,125 @@
+"""What a table is made of: column types, columns, and the roles of device and time."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import pyarrow as pa
+
+from pgbulla.errors import NotSupportedError, ProgrammingError
+
+MAX_COLUMNS = 250
+MAX_PRECISION = 38
+MAX_NAME_BYTES = 63
+MAX_DEVICE_BYTES = 128
+SECOND = 1_000_000
+DAY = 86_400 * SECOND
+# Times are microseconds since 1970-01-01 UTC, in the years 1 to 9999.
+MIN_TIME = -62_135_596_800 * SECOND
+MAX_TIME = 253_402_300_800 * SECOND - 1
+
+_ARROW = {
+    "smallint": pa.int16(),
+    "integer": pa.int32(),
+    "bigint": pa.int64(),
+    "real": pa.float32(),
+    "double precision": pa.float64(),
+    "boolean": pa.bool_(),
+    "text": pa.string(),
+    "bytea": pa.binary(),
+    "uuid": pa.binary(16),
+    "date": pa.date32(),
+    "timestamp": pa.timestamp("us"),
+    "timestamptz": pa.timestamp("us", "UTC"),
+}
+_INTEGERS = ("smallint", "integer", "bigint")
+DEVICE_TYPES = ("text", "uuid", *_INTEGERS)
+TIME_TYPES = ("timestamptz", "timestamp")
+
+
+@dataclass(frozen=True)
+class Type:
+    """A column type. Only numeric has a precision and a scale."""
+
+    name: str
+    precision: int = 0
+    scale: int = 0
+
+    def __post_init__(self) -> None:
+        if self.name == "numeric":
+            if not 0 <= self.scale <= self.precision <= MAX_PRECISION or not self.precision:
+                raise NotSupportedError(
+                    f"numeric needs a precision of 1 to {MAX_PRECISION} and a scale from 0 to the"
+                    " precision, as in numeric(6,1), so that every value has one encrypted size"
+                )
+        elif self.name not in _ARROW:
+            raise NotSupportedError(
+                f"type {self.name} cannot be stored; use numeric(p,s), {', '.join(_ARROW)}"
+            )
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """The inverse of str()."""
+        name, _, modifiers = text.partition("(")
+        if name != "numeric" or not modifiers:
+            return cls(text)
+        return cls(name, *map(int, modifiers.rstrip(")").split(",")))
+
+    def __str__(self) -> str:
+        return f"numeric({self.precision},{self.scale})" if self.name == "numeric" else self.name
+
+    @property
+    def arrow(self) -> pa.DataType:
+        if self.name == "numeric":
+            return pa.decimal128(self.precision, self.scale)
+        return _ARROW[self.name]
+
+    @property
+    def exact(self) -> bool:
+        """Whether values are fixed-point numbers, whose sums do not depend on their order."""
+        return self.name == "numeric" or self.name in _INTEGERS
+
+
+@dataclass(frozen=True)
+class Column:
+    id: int
+    name: str
+    type: Type
+    not_null: bool = False
+
+
+@dataclass(frozen=True)
+class Schema:
+    """A table's columns in their SQL order. `epoch` is the length of an epoch in microseconds."""
+
+    columns: tuple[Column, ...]
+    device: Column
+    time: Column
+    epoch: int
+
+    def __post_init__(self) -> None:
+        if len(self.columns) > MAX_COLUMNS:
+            raise NotSupportedError(f"a table has at most {MAX_COLUMNS} columns")
+        for role, column, types in (
+            ("device", self.device, DEVICE_TYPES),
+            ("time", self.time, TIME_TYPES),
+        ):
+            if column.type.name not in types:
+                raise ProgrammingError(
+                    f'the {role} column "{column.name}" is {column.type};'
+                    f" it must be one of {', '.join(types)}"
+                )
+        if self.epoch < SECOND:
+            raise ProgrammingError("an epoch lasts at least 1 second")
+
+    @cached_property
+    def payload(self) -> tuple[Column, ...]:
+        """The encrypted columns: all but device and time, which the record's header carries."""
+        return tuple(c for c in self.columns if c not in (self.device, self.time))
+
+    @cached_property
+    def arrow(self) -> pa.Schema:
+        return pa.schema([(column.name, column.type.arrow) for column in self.columns])
+
+    def column(self, name: str) -> Column | None:
+        return next((column for column in self.columns if column.name == name), None)

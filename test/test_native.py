@@ -1,0 +1,78 @@
+"""Runs each area's C tests (test_*.c) and pgTAP tests (test_*.sql) under ASan and UBSan."""
+
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from pgbulla import cluster
+from support import ROOT
+from support.servers import temporary_database, temporary_server
+
+SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+COMPILE = [
+    *["cc", "-std=gnu11", "-O1", "-g", "-Wall", "-Wextra", "-Werror", *SANITIZE],
+    *["-DBULLA_OPENSSL", f"-I{ROOT}/client/include", f"-I{ROOT}/test"],
+]
+
+
+def files(pattern):
+    return [
+        pytest.param(
+            path, id=f"{path.parent.name}/{path.name}", marks=getattr(pytest.mark, path.parent.name)
+        )
+        for path in sorted(Path(__file__).parent.glob(pattern))
+    ]
+
+
+def run(command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="session")
+def core_objects(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("core")
+    objects = []
+    for number, source in enumerate(sorted((ROOT / "client").rglob("*.c"))):
+        objects.append(directory / f"{number}.o")
+        run([*COMPILE, "-c", source, "-o", objects[-1]])
+    return objects
+
+
+@pytest.fixture(scope="session")
+def sanitized_server():
+    # ASan must start before any library's constructor: started from inside p11-kit's newlocale(),
+    # it leaves glibc's locale lock broken, and PostgreSQL hangs.
+    with tempfile.NamedTemporaryFile(suffix=".so") as first:
+        link = ["cc", "-shared", "-fPIC", "-fsanitize=address", "-Wl,-z,initfirst"]
+        run([*link, "-xc", "-", "-o", first.name], input="int unused;")
+        runtime = run(["cc", "-print-file-name=libasan.so"]).strip()
+        # PostgreSQL itself is not instrumented, and leaves memory to the system when it exits.
+        variables = {
+            "LD_PRELOAD": f"{runtime} {first.name}",
+            "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0",
+        }
+        Path(first.name).chmod(0o755)
+        with temporary_server(cflags=SANITIZE, variables=variables) as server:
+            yield server
+
+
+@pytest.mark.parametrize("source", files("*/test_*.c"))
+def test_c(source, core_objects, tmp_path):
+    program = tmp_path / "test"
+    run([*COMPILE, source, *core_objects, "-lsodium", "-lcrypto", "-lgmp", "-lm", "-o", program])
+    run([program])
+
+
+@pytest.mark.parametrize("script", files("*/test_*.sql"))
+def test_pgtap(script, sanitized_server):
+    with temporary_database(sanitized_server) as dsn:
+        psql = [cluster.program("psql"), "-XqAt", "-v", "ON_ERROR_STOP=1", dsn]
+        output = run([*psql, "-c", "CREATE EXTENSION pgtap; CREATE EXTENSION bulla", "-f", script])
+    planned = re.search(r"^1\.\.(\d+)$", output, re.MULTILINE)
+    assert planned, output
+    assert len(re.findall(r"^ok \d+", output, re.MULTILINE)) == int(planned[1]) > 0, output
