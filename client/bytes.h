@@ -19,6 +19,12 @@ static inline uint64_t load_le(const uint8_t *bytes, size_t size)
     return value;
 }
 
+/* For public hashes only: it is not constant-time. */
+static inline bool same_hash(const uint8_t a[32], const uint8_t b[32])
+{
+    return memcmp(a, b, 32) == 0;
+}
+
 /* The put functions return the position after what they wrote. */
 static inline uint8_t *put_bytes(uint8_t *out, const void *bytes, size_t size)
 {

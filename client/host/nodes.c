@@ -1,0 +1,80 @@
+#include "bulla/host/nodes.h"
+
+#include <sodium/utils.h>
+
+#include "../bytes.h"
+#include "bulla/summary.h"
+
+void bulla_nodes_hash(bulla_hashed_node *out, const uint8_t *nodes, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        bulla_node *node = &out[i].node;
+
+        memcpy(node, nodes + i * sizeof *node, sizeof *node);
+        bulla_node_hash(out[i].hash, node);
+        out[i].id = (int64_t)((uint64_t)(node->device & 0x1ffffff) << 38 |
+                              (uint64_t)node->epoch << 6 | (node->height & 63U));
+    }
+}
+
+bulla_status bulla_nodes_open(uint8_t *plain, size_t stride, size_t *done,
+                              const bulla_hashed_node *nodes, size_t count, bulla_part part,
+                              bulla_pack parts, const bulla_keys *keys, int64_t epoch_length)
+{
+    cursor in = {parts.bytes, parts.size, false};
+    uint8_t key[BULLA_KEY_SIZE], hash[BULLA_HASH_SIZE];
+
+    for (*done = 0; *done < count; ++*done, plain += stride) {
+        const bulla_node *node = &nodes[*done].node;
+        const bool summary = part == BULLA_PART_SUMMARY;
+        const size_t size = summary ? node->summary_size : node->filter_size;
+        const uint8_t *bytes = take(&in, size);
+
+        if (in.failed)
+            return BULLA_MISSING;
+        if (!size || size > stride || (!summary && size != stride))
+            return BULLA_MALFORMED;
+        bulla_hash(hash, BULLA_HASH_PART, bytes, size);
+        if (!same_hash(hash, summary ? node->summary_hash : node->filter_hash))
+            return BULLA_ALTERED;
+        const bulla_status status = bulla_node_key(key, node, &keys[*done], epoch_length);
+
+        if (status)
+            return status;
+        bulla_part_xor(plain, bytes, size, key, part);
+        sodium_memzero(key, sizeof key);
+    }
+    return BULLA_OK;
+}
+
+void bulla_fold_summaries(uint8_t *totals, const int64_t *groups, const bulla_layout *layout,
+                          const uint8_t *summaries, size_t count)
+{
+    const size_t size = bulla_summary_size(layout->columns, layout->count);
+
+    for (size_t i = 0; i < count; i++)
+        bulla_summary_merge(totals + groups[i] * size, summaries + i * size, layout->columns,
+                            layout->count);
+}
+
+void bulla_fold_rows(uint8_t *totals, const int64_t *groups, const bulla_layout *layout,
+                     const bulla_array *columns, size_t count)
+{
+    const size_t size = bulla_summary_size(layout->columns, layout->count);
+
+    for (size_t c = 0; c < layout->count; c++) {
+        const bulla_column column = layout->columns[c];
+        uint8_t *parts = totals + bulla_summary_size(layout->columns, c);
+
+        for (size_t i = 0; columns[c].data && i < count; i++)
+            bulla_summary_add(parts + groups[i] * size, column,
+                              bulla_array_value(&columns[c], column, i));
+    }
+}
+
+void bulla_filters_test(bool *found, const uint8_t *filters, size_t size, size_t count,
+                        bulla_value key)
+{
+    for (size_t i = 0; i < count; i++)
+        found[i] = bulla_filter_may_hold(filters + i * size, size, key);
+}
