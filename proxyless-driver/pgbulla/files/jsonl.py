@@ -1,0 +1,109 @@
+"""JSON Lines as chunks of text cells. Numbers keep their digits; nested keys join with a dot."""
+
+import json
+from collections.abc import Iterator
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from pgbulla.errors import DataError
+from pgbulla.files.chunk import Chunk, Mask, Problem
+from pgbulla.files.inputs import Input
+from pgbulla.files.options import Options
+
+_MAX_KEYS = 2000
+_EXACT = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str).decode
+
+
+class JsonLines:
+    unit = "line"
+    sparse = True
+
+    def __init__(self, file: Input, options: Options) -> None:
+        self._file = file
+        self._skip = options.skip or 0
+        self.delimiter: str | None = None
+        self.notes: list[str] = []
+
+    def chunks(self, size: int) -> Iterator[Chunk]:
+        first = 1
+        names: dict[str, None] = {}
+        # Parsed JSON takes several times the memory of parsed CSV.
+        for block, position in self._file.blocks(size // 4):
+            self._file.decode(block, first)
+            lines = block.splitlines()
+            filled = np.fromiter(map(bool, map(bytes.strip, lines)), bool, len(lines))
+            filled[: max(0, self._skip + 1 - first)] = False
+            chunk = self._parse(lines, filled, first)
+            names |= dict.fromkeys(chunk.columns)
+            self._check_keys(len(names))
+            absent = pa.nulls(len(chunk.lines), pa.string())
+            chunk.columns = {name: chunk.columns.get(name, absent) for name in names}
+            chunk.position = position
+            first += len(lines)
+            yield chunk
+
+    def _check_keys(self, count: int) -> None:
+        if count > _MAX_KEYS:
+            raise DataError(f"{self._file.name}: the objects have over {_MAX_KEYS} different keys")
+
+    def _parse(self, lines: list[bytes], filled: Mask, first: int) -> Chunk:
+        chunk = Chunk({}, first + np.flatnonzero(filled))
+        chunk.original = lambda line: lines[line - first].decode()
+        try:
+            rows = _EXACT(f"[{b','.join(compress(lines, filled.tolist())).decode()}]")
+            if len(rows) == len(chunk.lines) and set(map(type, rows)) == {dict}:
+                self._check_keys(len(set().union(*rows)))
+                chunk.columns = _columns(pa.array(rows))
+                return chunk
+        except (ValueError, TypeError, RecursionError, pa.ArrowNotImplementedError):
+            pass
+
+        # Something here is irregular, so take the lines one by one.
+        good = {}
+        for line in chunk.lines.tolist():
+            try:
+                good[line] = _cells(chunk.original(line))
+            except (ValueError, RecursionError) as error:
+                reason = getattr(error, "msg", error)
+                chunk.problems.append(
+                    Problem(line, None, f"expected one JSON object on each line: {reason}")
+                )
+        self._check_keys(len(set().union(*good.values())))
+        chunk.lines = np.array(list(good), np.int64)
+        chunk.columns = _columns(pa.array(list(good.values()))) if good else {}
+        return chunk
+
+
+def _columns(objects: pa.StructArray, prefix: str = "") -> dict[str, pa.Array]:
+    columns: dict[str, pa.Array] = {}
+    for field, values in zip(objects.type, objects.flatten(), strict=True):
+        if pa.types.is_struct(field.type):
+            columns |= _columns(values, f"{prefix}{field.name}.")
+        else:
+            columns[prefix + field.name] = values.cast(pa.string())
+    return columns
+
+
+def _cells(line: str) -> dict[str, str | None]:
+    row = _EXACT(line)
+    if not isinstance(row, dict):
+        raise ValueError("this is an array or a bare value (jq -c '.[]' unpacks an array)")
+    cells = dict(_flatten(row, json.loads(line), ""))
+    # JSON can spell half a surrogate pair, which is no character.
+    "".join((*cells, *filter(None, cells.values()))).encode()
+    return cells
+
+
+def _flatten(
+    row: dict[str, Any], typed: dict[str, Any], prefix: str
+) -> Iterator[tuple[str, str | None]]:
+    for name, value in row.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, typed[name], f"{prefix}{name}.")
+        elif value is None or isinstance(value, str):
+            yield prefix + name, value
+        else:
+            yield prefix + name, json.dumps(typed[name], ensure_ascii=False)

@@ -1,0 +1,212 @@
+"""Reads files to their end, checks every row, and only then hands any over."""
+
+import csv
+import dataclasses
+import os
+import unicodedata
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+import pyarrow as pa
+
+from pgbulla.errors import DataError, ProgrammingError
+from pgbulla.files import times, zones
+from pgbulla.files.binding import Binding, Headers, bind, listed
+from pgbulla.files.chunk import CHUNK_BYTES, Chunk, Problem, quoted
+from pgbulla.files.convert import FileReader, Rounding, Rows
+from pgbulla.files.infer import choose_epoch, infer_schema
+from pgbulla.files.inputs import STDIN, Input
+from pgbulla.files.options import Options
+from pgbulla.files.sorter import Sorter
+from pgbulla.schema import Schema
+
+# Called with the step's name, the bytes done, and the bytes in all.
+Progress = Callable[[str, int, int], None]
+_WORKERS = 2
+
+
+class Source:
+    """The checked rows of some files.
+
+    `devices` has the devices' names as PostgreSQL prints them, in the order of batches().
+    `rounded` is by column. `rejected` counts the rows written to the rejects file.
+    """
+
+    def __init__(
+        self,
+        readers: list[FileReader],
+        options: Options,
+        schema: Schema | None,
+        progress: Progress,
+        cleanup: ExitStack,
+    ) -> None:
+        self._readers = readers
+        self._options = options
+        self._progress = progress
+        self._numbers: dict[Any, int] = {}
+        self._used: set[str] = set()
+        self._rejects: Callable[[Sequence[object]], object] | None = None
+        self.rounded: dict[str, Rounding] = {}
+        self.rejected = 0
+
+        self.schema = schema or infer_schema(self._chunks("inferring"), options)
+        self._sorter = Sorter(self.schema.columns.index(self.schema.time))
+        cleanup.callback(self._sorter.close)
+        with ExitStack() as reading:
+            self._open_rejects(reading)
+            self._read(reading.enter_context(ThreadPoolExecutor(_WORKERS)))
+        self._sorter.finish()
+        if schema is None:
+            epoch = choose_epoch(*self._sorter.sample())
+            self.schema = dataclasses.replace(self.schema, epoch=epoch)
+        self.rows = self._sorter.rows
+        self.devices = [
+            str(UUID(bytes=name) if isinstance(name, bytes) else name) for name in self._numbers
+        ]
+        self.notes = self._file_notes() + _lookalikes(self.devices)
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """The table's columns, then the ordinal of the row's file as the last column.
+
+        A batch is from one device. A device's batches are consecutive, and ascend by time, then
+        file, then line.
+        """
+        return self._sorter.batches()
+
+    def _chunks(self, step: str) -> Iterator[tuple[FileReader, Chunk]]:
+        done, total = 0, sum(reader.file.size for reader in self._readers)
+        for reader in self._readers:
+            for chunk in reader.format.chunks(CHUNK_BYTES):
+                if chunk.problems and not self._options.rejects and not len(chunk.lines):
+                    raise _refusal(reader, chunk.problems[0])
+                yield reader, chunk
+                self._progress(step, done + chunk.position, total)
+            done += reader.file.size
+
+    def _open_rejects(self, cleanup: ExitStack) -> None:
+        if (path := self._options.rejects) is None:
+            return
+        inputs = (reader.file.path for reader in self._readers)
+        if path.exists() and any(other and path.samefile(other) for other in inputs):
+            raise ProgrammingError(f"--rejects would overwrite {path}, which is being loaded")
+        try:
+            file = path.open("w", encoding="utf-8", errors="backslashreplace", newline="")
+        except OSError as error:
+            raise DataError(f"{path}: cannot be written: {error.strerror}") from error
+        self._rejects = csv.writer(cleanup.enter_context(file), lineterminator="\n").writerow
+        self._rejects(["file", "line", "column", "problem", "row"])
+
+    def _read(self, pool: ThreadPoolExecutor) -> None:
+        """Splits chunks here while the pool converts earlier ones. Arrow releases the GIL."""
+        ordinals = {reader: ordinal for ordinal, reader in enumerate(self._readers)}
+        bindings: dict[FileReader, tuple[int, Binding]] = {}
+        queue: deque[tuple[FileReader, int, Chunk, Future[Rows]]] = deque()
+        for reader, chunk in self._chunks("reading"):
+            width, binding = bindings.get(reader, (0, None))
+            if width != len(chunk.columns):
+                headers = Headers(reader.file.name, chunk.columns, self._options)
+                self._used |= headers.used
+                # Without rows there is no telling which columns hold the time.
+                if len(chunk.lines):
+                    binding = self._bind(reader, headers)
+                    bindings[reader] = len(chunk.columns), binding
+            if binding is None or not len(chunk.lines):
+                empty = pa.RecordBatch.from_pylist([], self.schema.arrow)
+                job = pool.submit(Rows, empty, chunk.problems)
+            else:
+                job = pool.submit(reader.convert, chunk, binding, self.schema)
+            queue.append((reader, ordinals[reader], chunk, job))
+            if len(queue) > _WORKERS:
+                self._accept(*queue.popleft())
+        while queue:
+            self._accept(*queue.popleft())
+
+        for reader, (_, binding) in bindings.items():
+            reader.notes |= dict.fromkeys(binding.check(reader.file.name))
+        for option, given in (("--drop", self._options.drop), ("--rename", self._options.rename)):
+            if unknown := [name for name in given if name not in self._used]:
+                raise DataError(f"{option} names {listed(unknown)}, and no file has such a column")
+
+    def _bind(self, reader: FileReader, headers: Headers) -> Binding:
+        binding = bind(headers, self.schema, self._options)
+        if not reader.format.sparse:
+            binding.check(reader.file.name)
+        return binding
+
+    def _accept(self, reader: FileReader, ordinal: int, chunk: Chunk, job: Future[Rows]) -> None:
+        rows = job.result()
+        for problem in rows.problems:
+            if self._rejects is None:
+                raise _refusal(reader, problem)
+            line = problem.line
+            self._rejects(
+                [reader.file.name, line, problem.column, problem.reason, chunk.original(line)]
+            )
+            self.rejected += 1
+        for name, rounding in rows.rounded.items():
+            if (known := self.rounded.setdefault(name, rounding)) is not rounding:
+                known.count += rounding.count
+        if batch := rows.batch:
+            devices = batch.column(self.schema.device.name).dictionary_encode()
+            numbers = [
+                self._numbers.setdefault(name, len(self._numbers))
+                for name in devices.dictionary.to_pylist()
+            ]
+            file = pa.array(np.full(len(batch), ordinal, np.int32))
+            self._sorter.add(
+                batch.append_column("file", file),
+                pa.array(numbers, pa.int32()).take(devices.indices),
+            )
+
+    def _file_notes(self) -> list[str]:
+        """Each note once, however many files it is true of."""
+        files: dict[str, list[str]] = {}
+        for reader in self._readers:
+            for note in reader.notes:
+                files.setdefault(note, []).append(reader.file.name)
+        return [
+            f"{names[0] if len(names) == 1 else f'{len(names)} files'}: {note}"
+            for note, names in files.items()
+        ]
+
+
+def _refusal(reader: FileReader, problem: Problem) -> DataError:
+    return DataError(
+        f"{reader.where(problem.line, problem.column)}: {problem.reason}\n"
+        "Nothing was loaded. --rejects FILE sets bad rows aside and loads the rest."
+    )
+
+
+def _lookalikes(devices: list[str]) -> list[str]:
+    seen: dict[str, str] = {}
+    notes = []
+    for name in devices:
+        other = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+        if other != name:
+            notes.append(f"{quoted(other)} and {quoted(name)} look alike but are two devices")
+    return notes[:10]
+
+
+@contextmanager
+def read_files(
+    paths: Sequence[str | os.PathLike[str]],
+    options: Options,
+    schema: Schema | None = None,
+    progress: Progress | None = None,
+) -> Iterator[Source]:
+    """Reads `paths` ("-" is stdin) for a table, or with no `schema` infers one from them."""
+    names = [os.fspath(path) for path in paths]
+    if not names or names.count(STDIN) > 1:
+        raise ProgrammingError("name one or more files, and stdin at most once")
+    if options.time_format is not None:
+        times.format_reader(options.time_format)
+    if options.timezone is not None:
+        zones.find_zone(options.timezone)
+    with ExitStack() as cleanup:
+        readers = [FileReader(Input(name, cleanup), options) for name in names]
+        yield Source(readers, options, schema, progress or (lambda *_: None), cleanup)
