@@ -5,6 +5,8 @@
 
 #include "fmgr.h"
 
+#include "terms.h"
+
 PG_MODULE_MAGIC;
 
 PGDLLEXPORT void _PG_init(void); /* NOLINT: PostgreSQL chooses the name */
@@ -13,4 +15,5 @@ void _PG_init(void) /* NOLINT */
 {
     if (sodium_init() < 0)
         elog(ERROR, "could not initialize libsodium");
+    bulla_terms_init();
 }

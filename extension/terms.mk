@@ -1,0 +1,2 @@
+KEYLESS += host/terms/points host/terms/lanes
+SHLIB_LINK += -lgmp
