@@ -29,6 +29,12 @@ const char *bulla_status_text(bulla_status status)
         return "encrypted under another key";
     case BULLA_NO_KEY:
         return "encrypted under a key that is not held";
+    case BULLA_FULL:
+        return "the journal is full";
+    case BULLA_STORAGE:
+        return "the storage failed";
+    case BULLA_DAMAGED:
+        return "the journal is damaged";
     }
     return "unknown status";
 }

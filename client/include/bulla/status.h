@@ -17,7 +17,10 @@ typedef enum {
     BULLA_BAD_SIGNATURE, /* not signed by the roster's key */
     BULLA_OUT_OF_ORDER,  /* does not continue the chain */
     BULLA_WRONG_KEY,     /* encrypted under another key */
-    BULLA_NO_KEY         /* encrypted under a key that the caller does not hold */
+    BULLA_NO_KEY,        /* encrypted under a key that the caller does not hold */
+    BULLA_FULL,          /* a device's journal has no room until an epoch is acknowledged */
+    BULLA_STORAGE,       /* a device's storage hook failed */
+    BULLA_DAMAGED        /* a device's storage does not hold what was written */
 } bulla_status;
 
 /* A lowercase phrase for messages. */
