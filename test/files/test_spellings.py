@@ -98,6 +98,8 @@ def test_needs_no_option(write, name):
         (CLEAN.replace("pm25", "dust"), {"rename": {"Dust": "pm25"}}),
         (CLEAN.replace("station", "where"), {"device_column": "WHERE"}),
         (dated("%H:%M,%Y-%m-%d").replace("ts", "x,y"), {"time": ["y,x"]}),
+        (dated("%F,%-H,%-M").replace("ts", "x,y,z"), {"time": ["x", "y", "z"]}),
+        (dated("%F,%I:%M,%p").replace("ts", "x,y,z"), {"time": ["x,y,z"]}),
         (dated("%Y day %j at %H.%M"), {"time_format": "%Y day %j at %H.%M"}),
         (dated("%y-%m-%d %H:%M"), {"time_format": "ymd"}),
         (dated(lambda m: f"{m.timestamp() / 86400 + 25569:.10f}"), {"time_format": "excel"}),

@@ -97,7 +97,8 @@ class Headers:
             return (named,)
         parts = []
         for keys in names.TIME_PARTS:
-            if not (found := self.keyed(keys)):
+            # Beside a "max", a "min" is no minute.
+            if not (found := self.keyed(k for k in keys if k != "min" or not self.keyed(["max"]))):
                 break
             parts.append(found[0])
         if len(parts) >= 3:

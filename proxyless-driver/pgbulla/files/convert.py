@@ -132,13 +132,9 @@ class FileReader:
                 raise DataError(f"{self.file.name}: {quoted(name)} cannot be a device's name")
             return pa.repeat(name, len(chunk.lines))
         parts = [pc.ascii_trim_whitespace(self._text(chunk.columns[h], h)) for h in headers]
-        if len(parts) == 2 or self._options.time_format not in (None, *times.ORDERS):
+        if self._options.time_format not in (None, *times.ORDERS):
             return pc.binary_join_element_wise(*parts, " ")
-        parts = [pc.ascii_lpad(part, 2, "0") for part in parts]
-        date = pc.binary_join_element_wise(*parts[:3], "-")
-        if len(parts) == 3:
-            return date
-        return pc.binary_join_element_wise(date, pc.binary_join_element_wise(*parts[3:], ":"), " ")
+        return times.joined(parts)
 
     def _text(self, cells: pa.Array, header: str) -> pa.Array:
         try:

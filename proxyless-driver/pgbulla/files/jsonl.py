@@ -88,9 +88,11 @@ def _columns(objects: pa.StructArray, prefix: str = "") -> dict[str, pa.Array]:
 
 
 def _cells(line: str) -> dict[str, str | None]:
+    if line.lstrip().startswith("["):
+        raise ValueError("this is an array, which jq -c '.[]' unpacks")
     row = _EXACT(line)
     if not isinstance(row, dict):
-        raise ValueError("this is an array or a bare value (jq -c '.[]' unpacks an array)")
+        raise ValueError("this is a bare value")
     cells = dict(_flatten(row, json.loads(line), ""))
     # JSON can spell half a surrogate pair, which is no character.
     "".join((*cells, *filter(None, cells.values()))).encode()

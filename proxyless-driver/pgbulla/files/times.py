@@ -117,6 +117,17 @@ def format_reader(time_format: str, as_utc: bool = False) -> Reader:
     return lambda text: _by_pattern(text, pattern)
 
 
+def joined(parts: list[pa.Array]) -> pa.Array:
+    """One time from several columns: a date or its three numbers, then a clock or its numbers."""
+    numeric = [2 * mask(pc.ascii_is_decimal(p)).sum() >= len(p) - p.null_count for p in parts]
+    parts = [pc.ascii_lpad(p, 2, "0") if n else p for p, n in zip(parts, numeric, strict=True)]
+    if len(parts) >= 3 and numeric[0] and numeric[2]:
+        parts, numeric = [pc.binary_join_element_wise(*parts[:3], "-"), *parts[3:]], numeric[2:]
+    if len(parts) > 2 and all(numeric[1:]):
+        parts = [parts[0], pc.binary_join_element_wise(*parts[1:], ":")]
+    return pc.binary_join_element_wise(*parts, " ")
+
+
 def read_times(text: pa.Array, order: Callable[[], str], *, as_utc: bool) -> Moments:
     """Reads every usual spelling. `order` is asked for a pattern if day and month are numbers.
 
@@ -174,7 +185,9 @@ def _iso(text: pa.Array) -> Moments | None:
     first = text.drop_null()[:1]
     zoned = bool(matches(first, r".{11}.*[Z+-].*").any())
     try:
-        stamps = text.cast(pa.timestamp("us", "UTC" if zoned else None))
+        # A cast that fails is slow: it goes on to word an error for every cell.
+        kind = first.cast(pa.timestamp("us", "UTC" if zoned else None)).type
+        stamps = text.cast(kind)
     except pa.ArrowInvalid:
         return None
     # Arrow allows offsets of 16 hours and more, which PostgreSQL does not.

@@ -1,0 +1,97 @@
+"""Leaves out the rows that a table, or an earlier file of the same load, already has.
+
+Rows form a multiset. The k-th copy of a row in a file is new only if the table has fewer than k
+copies and no earlier file has k.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pgbulla.files.chunk import Integers, Mask
+
+# The table's rows of this device from one time to another, both included.
+Stored = Callable[[int, int], Iterable[pa.RecordBatch]]
+WINDOW_BYTES = 8 << 20
+
+
+def new_rows(
+    batches: Iterable[pa.RecordBatch], time: int, stored: Stored
+) -> Iterator[tuple[pa.RecordBatch, int]]:
+    """One device's batches from a Source, as its new rows, each with how many rows were read.
+
+    `time` is the index of the time column. Spans are asked for in order and never overlap, so the
+    caller may add each batch to the table before it takes the next.
+    """
+    for window in _windows(batches, time):
+        times, files = _times(window, time), window.columns[-1].to_numpy()
+        rows = window.select(range(window.num_columns - 1))
+        # A sparse file may span a dense table, so keep only what could match.
+        known = [
+            batch.filter(_among(_times(batch, time), times))
+            for batch in stored(int(times[0]), int(times[-1]))
+        ]
+        shared = (times[1:] == times[:-1]) & (files[1:] != files[:-1])
+        if any(map(len, known)) or shared.any():
+            rows = rows.filter(_unseen(rows, files, known))
+        yield rows, len(window)
+
+
+def _times(batch: pa.RecordBatch, time: int) -> Integers:
+    times: Integers = batch.column(time).view(pa.int64()).to_numpy()
+    return times
+
+
+def _among(values: Integers, ascending: Integers) -> Mask:
+    found: Mask = ascending.take(ascending.searchsorted(values), mode="clip") == values
+    return found
+
+
+def _windows(batches: Iterable[pa.RecordBatch], time: int) -> Iterator[pa.RecordBatch]:
+    """Regroups the rows so that those of one instant are never apart."""
+    held: list[pa.RecordBatch] = []
+    size = 0
+    for batch in batches:
+        size += batch.nbytes
+        times = _times(batch, time)
+        if size >= WINDOW_BYTES and (cut := int(times.searchsorted(times[-1]))):
+            yield pa.concat_batches([*held, batch[:cut]])
+            held, size, batch = [], 0, batch[cut:]
+        held.append(batch)
+    if held:
+        yield held[0] if len(held) == 1 else pa.concat_batches(held)
+
+
+def _unseen(rows: pa.RecordBatch, files: Integers, known: list[pa.RecordBatch]) -> Mask:
+    identities = np.zeros(len(rows) + sum(map(len, known)), np.int64)
+    for at, column in enumerate(rows.columns):
+        both = pa.concat_arrays([column, *(batch.column(at) for batch in known)])
+        if pa.types.is_floating(both.type):
+            both = both.view(pa.binary(both.type.byte_width))
+        identities = _pairs(identities, _numbered(both))
+    ours, theirs = identities[: len(rows)], identities[len(rows) :]
+    copies = _earlier(_pairs(ours, files))
+    first = _earlier(_pairs(ours, copies)) == 0
+    unseen: Mask = first & (copies >= np.bincount(theirs, minlength=len(identities))[ours])
+    return unseen
+
+
+def _numbered(values: pa.Array) -> Integers:
+    """A small number for each value, equal where the values are."""
+    codes: Integers = pc.dictionary_encode(values, "encode").indices.to_numpy().astype(np.int64)
+    return codes
+
+
+def _pairs(left: Integers, right: Integers) -> Integers:
+    return _numbered(pa.array(left << 32 | right))
+
+
+def _earlier(codes: Integers) -> Integers:
+    """How many times each code has occurred before."""
+    order = codes.argsort(kind="stable")
+    ascending = codes[order]
+    counts = np.empty_like(codes)
+    counts[order] = np.arange(len(codes)) - ascending.searchsorted(ascending)
+    return counts
