@@ -9,7 +9,7 @@ MODULE_big = bulla
 DATA_built = bulla--$(EXTVERSION).sql
 
 # Only the parts of the core that take no secret key are linked into the server.
-KEYLESS = status sha256
+KEYLESS = status sha256 merkle seal history pack chain
 include $(wildcard $(ROOT)extension/*.mk)
 OBJS = $(patsubst $(ROOT)%.c,%.o,$(wildcard $(ROOT)extension/*.c)) $(KEYLESS:%=client/%.o)
 

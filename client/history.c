@@ -9,6 +9,12 @@ void bulla_node_hash(uint8_t hash[BULLA_HASH_SIZE], const bulla_node *node)
     bulla_hash(hash, BULLA_HASH_NODE, (const uint8_t *)node, sizeof *node);
 }
 
+int64_t bulla_node_id(const bulla_node *node)
+{
+    return (int64_t)(node->device & 0x1ffffff) << 38 | (int64_t)node->epoch << 6 |
+           (node->height & 63);
+}
+
 void bulla_node_leaf(bulla_node *leaf, const bulla_seal *seal, int64_t min_time, int64_t max_time)
 {
     *leaf = (bulla_node){.version = BULLA_FORMAT,

@@ -12,8 +12,7 @@ void bulla_nodes_hash(bulla_hashed_node *out, const uint8_t *nodes, size_t count
 
         memcpy(node, nodes + i * sizeof *node, sizeof *node);
         bulla_node_hash(out[i].hash, node);
-        out[i].id = (int64_t)((uint64_t)(node->device & 0x1ffffff) << 38 |
-                              (uint64_t)node->epoch << 6 | (node->height & 63U));
+        out[i].id = bulla_node_id(node);
     }
 }
 

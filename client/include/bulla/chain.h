@@ -19,12 +19,13 @@ typedef struct {
 } bulla_chain;
 
 /*
- * Moves a chain to just after `seal`, given the peaks of that moment, highest first. Returns
+ * Moves a chain to just after `seal`, given the peaks of that moment, highest first. The key is
+ * NULL for a seal whose signature was checked before. Returns
  * BULLA_OK, BULLA_FOREIGN, BULLA_BAD_SIGNATURE, BULLA_MISSING or BULLA_ALTERED.
  */
 BULLA_CHECKED bulla_status bulla_chain_resume(bulla_chain *chain, const bulla_seal *seal,
                                               const uint8_t *peaks, size_t peaks_size,
-                                              const uint8_t public_key[BULLA_PUBLIC_KEY_SIZE]);
+                                              const uint8_t *public_key);
 
 /*
  * Checks the next epoch's bundle, but not its records. Returns what bulla_chain_resume() and the

@@ -39,6 +39,9 @@ typedef struct {
 
 void bulla_node_hash(uint8_t hash[BULLA_HASH_SIZE], const bulla_node *node);
 
+/* How the server names a node: device << 38 | epoch << 6 | height. Children sort before parents. */
+int64_t bulla_node_id(const bulla_node *node);
+
 /* These two fill in what needs no key: position, extent and children. The rest is zeroed. */
 void bulla_node_leaf(bulla_node *leaf, const bulla_seal *seal, int64_t min_time, int64_t max_time);
 void bulla_node_join(bulla_node *parent, const bulla_node *left, const bulla_node *right);

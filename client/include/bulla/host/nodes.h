@@ -9,7 +9,6 @@
 #include "bulla/cipher.h"
 #include "bulla/host/batch.h"
 
-/* A node with its hash, and its id: device << 38 | epoch << 6 | height. */
 typedef struct {
     bulla_node node;
     uint8_t hash[BULLA_HASH_SIZE];

@@ -1,0 +1,106 @@
+
+-- State is made at run time, as ordinary tables, because pg_dump leaves out the rows of an
+-- extension's own. The manifest is the truth; `tables` and `roster` repeat what the server needs.
+CREATE FUNCTION bulla.setup() RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF to_regclass('bulla_data.manifest') IS NOT NULL THEN
+        RETURN;
+    END IF;
+    IF to_regnamespace('bulla_data') IS NULL THEN
+        CREATE SCHEMA bulla_data;
+    END IF;
+    CREATE TABLE bulla_data.manifest (serial integer PRIMARY KEY, entry bytea NOT NULL);
+    CREATE TABLE bulla_data.tables (
+        id integer PRIMARY KEY,
+        uuid uuid NOT NULL,
+        owner bytea NOT NULL,
+        schema text NOT NULL,
+        name text NOT NULL UNIQUE
+    );
+    CREATE TABLE bulla_data.roster (
+        table_id integer REFERENCES bulla_data.tables ON DELETE CASCADE,
+        device integer,
+        name text COLLATE "C" NOT NULL,
+        public_key bytea,  -- NULL once retired
+        PRIMARY KEY (table_id, device),
+        UNIQUE (table_id, name)
+    );
+END $$;
+COMMENT ON FUNCTION bulla.setup IS 'creates the schema bulla_data, unless it is there';
+
+CREATE FUNCTION bulla.find_table(table_name text, OUT id integer, OUT uuid uuid, OUT owner bytea,
+                                 OUT records text, OUT seals text, OUT nodes text)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    SELECT t.id, t.uuid, t.owner, format('%I.%I', t.schema, t.name),
+           'bulla_data.seals_' || t.id, 'bulla_data.nodes_' || t.id
+    INTO id, uuid, owner, records, seals, nodes
+    FROM bulla_data.tables t WHERE t.name = table_name;
+    IF NOT FOUND THEN
+        RAISE undefined_table USING MESSAGE = format('"%s" is not a bulla table', table_name);
+    END IF;
+END $$;
+COMMENT ON FUNCTION bulla.find_table IS 'a table''s identity and the quoted names of its relations';
+
+CREATE FUNCTION bulla.create_table(id integer, uuid uuid, owner bytea, schema_name text,
+                                   table_name text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    t record;
+BEGIN
+    INSERT INTO bulla_data.tables VALUES (id, uuid, owner, schema_name, table_name);
+    t := bulla.find_table(table_name);
+    EXECUTE format($sql$
+        CREATE TABLE %1$s (
+            device text COLLATE "C" NOT NULL,
+            seq bigint NOT NULL,
+            "time" timestamptz NOT NULL,
+            payload bytea NOT NULL
+        );
+        CREATE INDEX %4$I ON %1$s (device, seq);
+        CREATE TABLE %2$s (
+            device integer,
+            epoch bigint,
+            sealed_at timestamptz NOT NULL,
+            seal bytea NOT NULL,
+            PRIMARY KEY (device, epoch)
+        );
+        CREATE TABLE %3$s (
+            id bigint PRIMARY KEY,
+            first_seq bigint NOT NULL,
+            rows bigint NOT NULL,
+            min_time timestamptz NOT NULL,
+            max_time timestamptz NOT NULL,
+            node bytea NOT NULL,
+            summary bytea NOT NULL,
+            filter bytea NOT NULL
+        );
+        CREATE VIEW %5$I.%6$I AS SELECT * FROM bulla.prove_latest(%7$L)
+    $sql$, t.records, t.seals, t.nodes, 'bulla_records_' || id, schema_name,
+        table_name || '_latest', table_name);
+END $$;
+COMMENT ON FUNCTION bulla.create_table IS 'creates the relations of a table of the manifest';
+
+CREATE FUNCTION bulla.drop_table(table_name text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    t record := bulla.find_table(table_name);
+    schema_name text;
+BEGIN
+    -- Readers lock the manifest before they take their snapshot.
+    LOCK bulla_data.manifest;
+    DELETE FROM bulla_data.tables WHERE id = t.id RETURNING schema INTO schema_name;
+    EXECUTE format('DROP VIEW IF EXISTS %I.%I; DROP TABLE IF EXISTS %s, %s, %s',
+                   schema_name, table_name || '_latest', t.records, t.seals, t.nodes);
+END $$;
+COMMENT ON FUNCTION bulla.drop_table IS 'drops the relations of a table';
+
+CREATE FUNCTION bulla.enrol(table_name text, device integer, device_name text, public_key bytea)
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    INSERT INTO bulla_data.roster
+    VALUES ((bulla.find_table(table_name)).id, device, device_name, public_key)
+    ON CONFLICT ON CONSTRAINT roster_pkey DO UPDATE SET public_key = excluded.public_key;
+END $$;
+COMMENT ON FUNCTION bulla.enrol IS 'sets the key that a device''s next seals need; NULL retires it';

@@ -1,0 +1,149 @@
+
+-- The provers only fetch. The driver checks all that they return, and asks again for any node that
+-- it lacks. Every lookup here is by index, whatever the statistics say.
+
+CREATE FUNCTION bulla.prove_heads(table_name text, devices text[] DEFAULT NULL)
+RETURNS TABLE (name text, device integer, epochs bigint, sealed_at timestamptz, seal bytea)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+DECLARE
+    t record := bulla.find_table(table_name);
+BEGIN
+    RETURN QUERY EXECUTE format($sql$
+        SELECT r.name, r.device, coalesce(s.epoch + 1, 0), s.sealed_at, s.seal
+        FROM bulla_data.roster r
+        LEFT JOIN LATERAL (SELECT * FROM %s WHERE device = r.device ORDER BY epoch DESC LIMIT 1) s
+            ON true
+        WHERE r.table_id = $1 AND ($2 IS NULL OR r.name = ANY ($2))
+    $sql$, t.seals) USING t.id, devices;
+END $$;
+COMMENT ON FUNCTION bulla.prove_heads IS 'the newest seal of each device';
+
+CREATE FUNCTION bulla.prove_nodes(table_name text, roots bigint[],
+                                  since timestamptz DEFAULT '-infinity',
+                                  until timestamptz DEFAULT 'infinity', span interval DEFAULT NULL)
+RETURNS TABLE (id bigint, rows bigint, min_time timestamptz, max_time timestamptz, node bytea)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off
+SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+BEGIN
+    RETURN QUERY EXECUTE format($sql$
+        WITH RECURSIVE walk AS (
+            SELECT id, rows, min_time, max_time, node FROM %1$s WHERE id = ANY ($1)
+            UNION ALL
+            SELECT child.* FROM walk w, LATERAL (
+                SELECT id, rows, min_time, max_time, node FROM %1$s
+                WHERE id = ANY (ARRAY[w.id - 1 - (32::bigint << (w.id & 63)::integer), w.id - 1])
+                OFFSET 0
+            ) child
+            WHERE w.id & 63 > 0 AND w.rows > 0 AND w.max_time >= $2 AND w.min_time <= $3
+              AND (w.min_time < $2 OR w.max_time > $3 OR w.max_time - w.min_time >= $4)
+        )
+        SELECT * FROM walk
+    $sql$, (bulla.find_table(table_name)).nodes) USING roots, since, until, span;
+END $$;
+COMMENT ON FUNCTION bulla.prove_nodes IS
+    'the roots and, below them, the children of each node in the window that an edge cuts or that '
+    'lasts as long as span';
+
+CREATE FUNCTION bulla.prove_parts(table_name text, ids bigint[])
+RETURNS TABLE (id bigint, summary bytea, filter bytea)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off
+SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+BEGIN
+    RETURN QUERY EXECUTE format('SELECT id, summary, filter FROM %s WHERE id = ANY ($1) ORDER BY id',
+                                (bulla.find_table(table_name)).nodes) USING ids;
+END $$;
+COMMENT ON FUNCTION bulla.prove_parts IS 'the encrypted summaries and filters of nodes, by id';
+
+CREATE FUNCTION bulla.prove_epochs(table_name text, leaves bigint[])
+RETURNS TABLE (id bigint, seal bytea, pack bytea)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off
+SET work_mem = '32MB' AS $$
+DECLARE
+    t record := bulla.find_table(table_name);
+BEGIN
+    RETURN QUERY EXECUTE format($sql$
+        SELECT n.id,
+               (SELECT seal FROM %2$s
+                WHERE device = n.id >> 38 AND epoch = (n.id >> 6) & 4294967295),
+               (SELECT bulla.pack(seq, "time", payload) FROM (
+                    SELECT seq, "time", payload FROM %1$s
+                    WHERE device = (SELECT name FROM bulla_data.roster
+                                    WHERE table_id = $2 AND device = n.id >> 38)
+                      AND seq >= n.first_seq AND seq < n.first_seq + n.rows
+                    ORDER BY seq
+                ) records)
+        FROM %3$s n WHERE n.id = ANY ($1) ORDER BY n.id
+    $sql$, t.records, t.seals, t.nodes) USING leaves, t.id;
+END $$;
+COMMENT ON FUNCTION bulla.prove_epochs IS 'the seal and the packed records of each leaf, by id';
+
+CREATE FUNCTION bulla.prove_bundles(table_name text, device integer, first_epoch bigint,
+                                    last_epoch bigint)
+RETURNS TABLE (epoch bigint, bundle bytea)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off
+SET enable_seqscan = off AS $$
+DECLARE
+    t record := bulla.find_table(table_name);
+BEGIN
+    RETURN QUERY EXECUTE format($sql$
+        SELECT s.epoch, s.seal || (
+            SELECT coalesce(string_agg(node || summary || filter, '' ORDER BY id), '') FROM %2$s
+            WHERE id BETWEEN bulla.node_id($1, s.epoch, 0) AND bulla.node_id($1, s.epoch, 63))
+        FROM %1$s s WHERE s.device = $1 AND s.epoch BETWEEN $2 AND $3 ORDER BY s.epoch
+    $sql$, t.seals, t.nodes) USING device, first_epoch, last_epoch;
+END $$;
+COMMENT ON FUNCTION bulla.prove_bundles IS 'epochs'' bundles, as the device sent them';
+
+CREATE FUNCTION bulla.prove_records(table_name text, device_name text,
+                                    since timestamptz DEFAULT '-infinity',
+                                    until timestamptz DEFAULT 'infinity')
+RETURNS TABLE (seq bigint, "time" timestamptz, payload bytea, path bytea, seal bytea)
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT r.seq, r."time", r.payload, r.path, e.seal
+    FROM bulla.prove_heads(table_name, ARRAY[device_name]) h,
+         bulla.prove_epochs(table_name, ARRAY(
+             SELECT n.id
+             FROM bulla.prove_nodes(table_name, bulla.peak_ids(h.device, h.epochs), since, until,
+                                    '0') n
+             WHERE n.id & 63 = 0 AND n.max_time >= since AND n.min_time <= until)) e,
+         bulla.unpack(e.pack) r
+    WHERE r."time" BETWEEN since AND until
+    ORDER BY r.seq;
+END;
+COMMENT ON FUNCTION bulla.prove_records IS
+    'a device''s records in a window, each with its Merkle path and its epoch''s seal';
+
+CREATE FUNCTION bulla.prove_latest(table_name text)
+RETURNS TABLE (device text, seq bigint, "time" timestamptz, payload bytea, path bytea, seal bytea,
+               head bytea, nodes bytea[])
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT h.name, r.seq, r."time", r.payload, r.path, r.seal, h.seal,
+           ARRAY(SELECT n.node FROM bulla.prove_nodes(table_name, peaks, r."time", span => '0') n
+                 ORDER BY n.id)
+    FROM bulla.prove_heads(table_name) h,
+         bulla.peak_ids(h.device, h.epochs) peaks,
+         LATERAL (SELECT max(n.max_time) AS at FROM bulla.prove_nodes(table_name, peaks) n
+                  WHERE n.rows > 0) newest,
+         LATERAL (SELECT * FROM bulla.prove_records(table_name, h.name, newest.at) p
+                  ORDER BY p.seq DESC LIMIT 1) r;
+END;
+COMMENT ON FUNCTION bulla.prove_latest IS
+    'each device''s latest record, with the nodes that show that none is newer';
+
+CREATE FUNCTION bulla.last_seals()
+RETURNS TABLE (table_name text, device text, epochs bigint, sealed_at timestamptz, seal bytea)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN QUERY SELECT t.name, h.name, h.epochs, h.sealed_at, h.seal
+                 FROM bulla_data.tables t, bulla.prove_heads(t.name) h;
+END $$;
+COMMENT ON FUNCTION bulla.last_seals IS 'the newest seal of each device of each table';
+
+CREATE VIEW bulla.freshness AS
+SELECT table_name, device, epochs, sealed_at, now() - sealed_at AS age, seal
+FROM bulla.last_seals();
+COMMENT ON VIEW bulla.freshness IS 'each device''s last seal and its age, on the server''s word';
+GRANT SELECT ON bulla.freshness TO PUBLIC;

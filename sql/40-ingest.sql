@@ -1,0 +1,49 @@
+
+CREATE FUNCTION bulla.lock_devices(table_name text, devices text[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    t record := bulla.find_table(table_name);
+BEGIN
+    PERFORM FROM bulla_data.roster r WHERE r.table_id = t.id AND r.name = ANY (devices)
+    ORDER BY r.device FOR NO KEY UPDATE;
+END $$;
+COMMENT ON FUNCTION bulla.lock_devices IS
+    'keeps other writers from these devices until the transaction ends';
+
+CREATE FUNCTION bulla.accept(table_name text, device_name text, bundles bytea[]) RETURNS bigint
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp SET jit = off
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off AS $$
+DECLARE
+    t record := bulla.find_table(table_name);
+    signer record;
+    head record;
+    epochs bigint;
+BEGIN
+    SELECT r.device, r.public_key INTO signer FROM bulla_data.roster r
+    WHERE r.table_id = t.id AND r.name = device_name FOR NO KEY UPDATE;
+    IF signer.public_key IS NULL THEN
+        RAISE insufficient_privilege USING MESSAGE = format('device "%s" is %s', device_name,
+            CASE WHEN FOUND THEN 'retired' ELSE 'not enrolled' END);
+    END IF;
+    SELECT * INTO head FROM bulla.prove_heads(table_name, ARRAY[device_name]);
+    epochs := bulla.check_chain(
+        t.owner, t.uuid, signer.device, signer.public_key, coalesce(head.seal, ''),
+        (SELECT coalesce(string_agg(n.node, '' ORDER BY n.id), '')
+         FROM bulla.prove_nodes(table_name, bulla.peak_ids(signer.device, head.epochs)) n),
+        bundles);
+    EXECUTE format($sql$
+        WITH nodes AS (INSERT INTO %3$s SELECT n.* FROM unnest($1) b, bulla.read_nodes(b) n)
+        INSERT INTO %2$s
+        SELECT s.device, s.epoch, s.sealed_at, s.seal FROM unnest($1) b, bulla.read_seal(b) s
+        WHERE bulla.check_pack(b, (
+            SELECT bulla.pack(seq, "time", payload) FROM (
+                SELECT seq, "time", payload FROM %1$s
+                WHERE device = $2 AND seq >= s.first_seq AND seq < s.first_seq + s.rows
+                ORDER BY seq
+            ) records)) = s.rows
+    $sql$, t.records, t.seals, t.nodes) USING bundles, device_name;
+    RETURN epochs;
+END $$;
+COMMENT ON FUNCTION bulla.accept IS
+    'stores a device''s next bundles, after checking them against the roster, the chain and the '
+    'records already inserted; returns its count of epochs';
