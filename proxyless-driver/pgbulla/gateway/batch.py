@@ -1,0 +1,145 @@
+"""One batch of frames, from the links to the database and back to the replies."""
+
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from functools import partial
+from threading import Event
+
+import psycopg
+
+from pgbulla.gateway import frames, metrics
+from pgbulla.gateway.frames import BadFrameError, Reason, Rejected
+from pgbulla.gateway.links import Delivery, Link, backoff, log
+from pgbulla.gateway.placing import Placer
+from pgbulla.gateway.store import Store
+
+SWEEP_SECONDS = 60
+QUIET_SECONDS = 10
+ATTEMPTS = 3
+
+Replies = dict[Link, list[bytes]]
+
+
+class Batcher:
+    """While the database is away, process() waits for it, or for `stopping`."""
+
+    def __init__(self, store: Store, stopping: Event) -> None:
+        self._store, self._stopping = store, stopping
+        self._placer = Placer()
+        self._routes: dict[bytes, Link] = {}
+        self._topics: dict[bytes, bytes] = {}
+        self._last: dict[str, float] = {}
+        metrics.connected.labels("database").set(1)
+
+    def process(self, batch: list[tuple[Link, list[Delivery]]]) -> Replies:
+        """Returns the frames to send. They describe only what is committed."""
+        replies: Replies = defaultdict(list)
+        rejected: list[Rejected] = []
+        heard, routes = self._sort(batch, rejected)
+        tables: dict[bytes, dict[bytes, list[bytes]]] = defaultdict(dict)
+        for address, received in heard.items():
+            tables[address[:16]][address] = received
+        for uuid, batches in tables.items():
+            self._attempt(partial(self._commit, uuid, batches, routes, replies, rejected))
+        if rejected:
+            self._report(rejected)
+            self._attempt(partial(self._store.set_aside, rejected))
+        for question in self._placer.questions():
+            replies[self._routes[question[2:22]]].append(question)
+        if self._due("sweep", SWEEP_SECONDS):
+            self._attempt(self._store.sweep)
+        return replies
+
+    def _sort(
+        self, batch: list[tuple[Link, list[Delivery]]], rejected: list[Rejected]
+    ) -> tuple[dict[bytes, list[bytes]], dict[bytes, Link]]:
+        """The intact frames of each address, and the link that it was last heard on."""
+        heard, routes, topics = defaultdict(list), {}, self._topics
+        for link, deliveries in batch:
+            for topic, frame in deliveries:
+                try:
+                    address = frames.addressee(frame)
+                    if topic is not None and topic != (topics.get(address) or _topic(address)):
+                        problem = f"the frame is of {frames.name(address)}"
+                        raise BadFrameError(Reason.WRONG_TOPIC, problem)
+                except BadFrameError as error:
+                    source = link.name if topic is None else repr(topic[6:-3][:128])[2:-1]
+                    rejected.append(Rejected(source, error.reason, str(error), frame))
+                else:
+                    heard[address].append(frame)
+                    routes[address] = link
+        return heard, routes
+
+    def _commit(
+        self,
+        uuid: bytes,
+        batches: dict[bytes, list[bytes]],
+        routes: dict[bytes, Link],
+        replies: Replies,
+        rejected: list[Rejected],
+    ) -> None:
+        outcome = self._store.commit(uuid, batches)
+        rejected += outcome.rejected
+        if not outcome.intakes:
+            return
+        for intake in outcome.intakes:
+            address = intake.address
+            if address not in self._routes:
+                self._topics[address] = _topic(address)
+            self._routes[address] = routes[address]
+            replies[routes[address]].append(frames.ack(address, intake.next_seq, intake.head))
+        metrics.records.labels(outcome.table).inc(outcome.records)
+        metrics.epochs.labels(outcome.table).inc(outcome.epochs)
+        metrics.repeats.labels(outcome.table).inc(sum(i.repeats for i in outcome.intakes))
+        self._placer.advance(self._store.connection, outcome.table, outcome.intakes)
+
+    def _attempt(self, job: Callable[[], None]) -> None:
+        """Runs it again if the connection broke. Giving up loses nothing: devices send again."""
+        for _ in range(ATTEMPTS):
+            if self._store.connection.closed and not self._reconnect():
+                return
+            try:
+                return job()
+            except psycopg.Error as error:
+                self._complain(error)
+                if not self._store.connection.closed:
+                    return
+
+    def _reconnect(self) -> bool:
+        metrics.connected.labels("database").set(0)
+        delays = backoff()
+        while not self._stopping.wait(next(delays)):
+            try:
+                self._store.connect()
+            except psycopg.Error as error:
+                self._complain(error)
+            else:
+                metrics.connected.labels("database").set(1)
+                log.info("database: connected")
+                return True
+        return False
+
+    def _complain(self, error: psycopg.Error) -> None:
+        metrics.errors.inc()
+        if self._due(f"error {error.sqlstate}", QUIET_SECONDS):
+            log.error("database: %s", error.diag.message_primary or " ".join(str(error).split()))
+
+    def _report(self, rejected: list[Rejected]) -> None:
+        for reason, count in Counter(one.reason for one in rejected).items():
+            metrics.set_aside.labels(reason).inc(count)
+            if self._due(reason, QUIET_SECONDS):
+                first = next(one for one in rejected if one.reason == reason)
+                log.warning("set aside %d (%s): %s: %s", count, reason, first.source, first.detail)
+
+    def _due(self, what: str, seconds: float) -> bool:
+        now = time.monotonic()
+        if now < self._last.get(what, -math.inf) + seconds:
+            return False
+        self._last[what] = now
+        return True
+
+
+def _topic(address: bytes) -> bytes:
+    return f"bulla/{frames.name(address)}/up".encode()

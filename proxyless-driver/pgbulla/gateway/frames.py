@@ -1,0 +1,161 @@
+"""Reading devices' frames and writing the replies. See docs/frames.md."""
+
+import struct
+import zlib
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple, Self
+
+from pgbulla._core import ffi, lib
+from pgbulla.schema import MAX_TIME, MIN_TIME
+
+RECORD, NODE, SEAL, ANSWER, ACK, QUESTION = 1, 2, 3, 4, 128, 129
+MAX_FRAME: int = lib.BULLA_FRAME_MAX
+MAX_REPLY_BODY: int = lib.BULLA_FRAME_DOWN_MAX - lib.BULLA_FRAME_OVERHEAD
+
+_VERSION = 1
+_CRC_RESIDUE = 0x2144DF1C  # the CRC-32 of any bytes followed by their own
+_RECORD = struct.Struct("<IQqI")
+_TERM = struct.Struct("<IBH")
+_ANSWER = struct.Struct("<16sIHH")
+_PAYLOAD_SIZES = range(lib.BULLA_TAG_SIZE, lib.BULLA_MAX_PAYLOAD + 1)
+_TOKEN_SIZES = range(17, 1042)
+_TERM_SIZES = {1: _TOKEN_SIZES, 2: _TOKEN_SIZES, 3: (33,), 4: (65, 97)}
+_ORDERED = 2
+
+
+class Reason(StrEnum):
+    """Why a frame is set aside."""
+
+    CORRUPT = "corrupt"
+    MALFORMED = "malformed"
+    UNSUPPORTED = "unsupported"
+    WRONG_TOPIC = "wrong topic"
+    UNKNOWN = "unknown device"
+    RETIRED = "retired"
+    BAD_SIGNATURE = "bad signature"
+    FORK = "fork"
+    REFUSED = "refused"
+    TOO_FAR = "too far ahead"
+    OVER_LIMIT = "over limit"
+
+
+class BadFrameError(Exception):
+    def __init__(self, reason: Reason, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason
+
+
+class Rejected(NamedTuple):
+    source: str
+    reason: Reason
+    detail: str
+    frame: bytes
+
+
+def name(address: bytes) -> str:
+    """An address is a table's UUID and a device's number. This is its level in a topic."""
+    return f"{address[:16].hex()}-{number(address)}"
+
+
+def number(address: bytes) -> int:
+    return int.from_bytes(address[16:], "little")
+
+
+def addressee(frame: bytes) -> bytes:
+    """The address in a frame, after checking all but its kind and body."""
+    if not 26 <= len(frame) <= MAX_FRAME:
+        raise BadFrameError(Reason.MALFORMED, f"a frame has 26 to {MAX_FRAME} bytes")
+    if zlib.crc32(frame) != _CRC_RESIDUE:
+        raise BadFrameError(Reason.CORRUPT, "the CRC is wrong")
+    if frame[0] != _VERSION:
+        raise BadFrameError(Reason.UNSUPPORTED, f"the frame is of version {frame[0]}")
+    return frame[2:22]
+
+
+def read_record(body: bytes, ordered: set[int]) -> int:
+    """Returns the sequence number, and adds the numbers of the order terms to `ordered`."""
+    try:
+        _, seq, time, size = _RECORD.unpack_from(body)
+        at = _RECORD.size + size
+        while at < len(body):
+            term, scheme, length = _TERM.unpack_from(body, at)
+            if scheme in _TERM_SIZES and length not in _TERM_SIZES[scheme]:
+                raise BadFrameError(Reason.MALFORMED, f"term {term} cannot have {length} bytes")
+            if scheme == _ORDERED:
+                ordered.add(term)
+            at += _TERM.size + length
+    except struct.error:
+        at = -1
+    if at != len(body):
+        raise BadFrameError(Reason.MALFORMED, "the record's sizes do not add up")
+    if seq >> 62 or size not in _PAYLOAD_SIZES or not MIN_TIME <= time <= MAX_TIME:
+        raise BadFrameError(Reason.MALFORMED, "the record's number, time or size is out of range")
+    return int(seq)
+
+
+def _check(status: int, what: str) -> None:
+    if status:
+        reason = Reason.UNSUPPORTED if status == lib.BULLA_UNSUPPORTED else Reason.MALFORMED
+        text = ffi.string(lib.bulla_status_text(status)).decode()
+        raise BadFrameError(reason, f"{what} is {text}")
+
+
+def read_node(body: bytes) -> tuple[int, int]:
+    """Returns the epoch and the height."""
+    node = ffi.new("bulla_node *")
+    _check(lib.bulla_entry_parse(node, body, len(body)), "the node")
+    if lib.bulla_entry_size(node) != len(body):
+        raise BadFrameError(Reason.MALFORMED, "bytes follow the node")
+    if node.height >= lib.BULLA_MAX_PEAKS or (node.epoch + 1) % (1 << node.height):
+        raise BadFrameError(Reason.MALFORMED, f"epoch {node.epoch} ends no node of that height")
+    return node.epoch, node.height
+
+
+@dataclass(frozen=True)
+class Seal:
+    """`epochs` and `end_seq` count the epochs and records up to the end of its own."""
+
+    epochs: int = 0
+    end_seq: int = 0
+    hash: bytes = bytes(32)
+
+    @classmethod
+    def read(cls, body: bytes, public_key: bytes | None = None) -> Self:
+        """Checks the signature too, if there is a key."""
+        seal, digest = ffi.new("bulla_seal *"), ffi.new("uint8_t[32]")
+        _check(lib.bulla_seal_parse(seal, body, len(body)), "the seal")
+        if len(body) != lib.BULLA_SEAL_SIZE:
+            raise BadFrameError(Reason.MALFORMED, "bytes follow the seal")
+        if public_key is not None and lib.bulla_seal_verify(seal, public_key):
+            raise BadFrameError(Reason.BAD_SIGNATURE, "the roster's key did not sign the seal")
+        lib.bulla_seal_hash(digest, seal)
+        return cls(seal.epoch + 1, seal.first_seq + seal.rows, ffi.buffer(digest)[:])
+
+
+class Answer(NamedTuple):
+    cookie: bytes
+    term: int
+    below: int
+    equal: int
+
+
+def read_answer(body: bytes) -> Answer:
+    if len(body) != _ANSWER.size:
+        raise BadFrameError(Reason.MALFORMED, f"an answer has {_ANSWER.size} bytes")
+    return Answer(*_ANSWER.unpack(body))
+
+
+def frame(kind: int, address: bytes, body: bytes) -> bytes:
+    start = bytes([_VERSION, kind]) + address + body
+    return start + zlib.crc32(start).to_bytes(4, "little")
+
+
+def ack(address: bytes, next_seq: int, head: Seal) -> bytes:
+    return frame(ACK, address, struct.pack("<QQ", next_seq, head.epochs) + head.hash)
+
+
+def question(cookie: bytes, term: int, tokens: list[bytes]) -> bytes:
+    """The body alone, which may be too long to send."""
+    sized = (len(token).to_bytes(2, "little") + token for token in tokens)
+    return b"".join([cookie, term.to_bytes(4, "little"), *sized])

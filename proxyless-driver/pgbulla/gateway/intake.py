@@ -1,0 +1,102 @@
+"""What to do with the frames of one device, given how far the database has it. No I/O."""
+
+from dataclasses import dataclass, field
+
+from pgbulla.gateway import frames
+from pgbulla.gateway.frames import Answer, BadFrameError, Reason, Rejected, Seal
+
+# How far past a missing record others are kept.
+WINDOW = 8192
+# What a pending frame is charged beyond its body, as in bulla.pending_bytes().
+ROW_OVERHEAD = 64
+
+
+@dataclass
+class Intake:
+    """`ahead` has the pending records past `next_seq`. `sealing` is whether a seal is pending."""
+
+    address: bytes
+    public_key: bytes | None
+    head: Seal
+    next_seq: int
+    charged: int
+    ahead: set[int]
+    sealing: bool
+    fresh: dict[int, bytes] = field(default_factory=dict)
+    again: dict[int, bytes] = field(default_factory=dict)
+    parts: dict[tuple[int, int], bytes] = field(default_factory=dict)
+    answers: list[Answer] = field(default_factory=list)
+    ordered: set[int] = field(default_factory=set)
+    rejected: list[Rejected] = field(default_factory=list)
+    repeats: int = 0
+
+    @property
+    def number(self) -> int:
+        return frames.number(self.address)
+
+    def take(self, batch: list[bytes]) -> None:
+        """Sorts frames whose CRC is right. Of two at one position, the later wins."""
+        records: dict[int, bytes] = {}
+        for frame in batch:
+            try:
+                if self.public_key is None:
+                    raise BadFrameError(Reason.RETIRED, "the device is retired")
+                if frame[1] == frames.RECORD:
+                    body = frame[22:-4]
+                    seq = frames.read_record(body, self.ordered)
+                    self.repeats += seq in records
+                    records[seq] = body
+                else:
+                    self._take_other(frame[1], frame[22:-4])
+            except BadFrameError as error:
+                self.reject(error.reason, str(error), frame)
+        self._place(records)
+        for bodies in (self.fresh.values(), self.again.values(), self.parts.values()):
+            self.charged += sum(map(len, bodies)) + ROW_OVERHEAD * len(bodies)
+
+    def reject(self, reason: Reason, detail: str, frame: bytes) -> None:
+        self.rejected.append(Rejected(frames.name(self.address), reason, detail, frame))
+
+    def _take_other(self, kind: int, body: bytes) -> None:
+        if kind == frames.NODE:
+            epoch, height = frames.read_node(body)
+            self._take_part(epoch, height + 1, body)
+        elif kind == frames.SEAL:
+            seal = Seal.read(body, self.public_key)
+            if seal.epochs == self.head.epochs and seal.hash != self.head.hash:
+                raise BadFrameError(
+                    Reason.FORK, f"another seal of epoch {seal.epochs - 1} is accepted already"
+                )
+            self.sealing |= seal.epochs == self.head.epochs + 1
+            self._take_part(seal.epochs - 1, 0, body)
+        elif kind == frames.ANSWER:
+            self.answers.append(frames.read_answer(body))
+        else:
+            raise BadFrameError(Reason.UNSUPPORTED, f"a gateway takes no frame of kind {kind}")
+
+    def _take_part(self, epoch: int, place: int, body: bytes) -> None:
+        if epoch < self.head.epochs:
+            self.repeats += 1
+        else:
+            self.parts[epoch, place] = body
+
+    def _place(self, records: dict[int, bytes]) -> None:
+        # Another writer may have sealed past what is pending.
+        sealed, ahead = self.head.end_seq, self.ahead
+        next_seq = max(self.next_seq, sealed)
+        while next_seq in ahead:
+            next_seq += 1
+        for seq, body in sorted(records.items()):
+            if seq < next_seq or seq in ahead:
+                self.repeats += 1
+                if seq >= sealed:
+                    self.again[seq] = body
+            elif seq < next_seq + WINDOW:
+                self.fresh[seq] = body
+                ahead.add(seq)
+                while next_seq in ahead:
+                    next_seq += 1
+            else:
+                frame = frames.frame(frames.RECORD, self.address, body)
+                self.reject(Reason.TOO_FAR, f"record {seq} came with {next_seq} missing", frame)
+        self.next_seq = next_seq

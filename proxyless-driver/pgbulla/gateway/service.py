@@ -1,0 +1,61 @@
+"""The gateway's main loop. The links keep reading while a thread commits the last batch."""
+
+import asyncio
+import contextlib
+import signal
+import time
+from collections.abc import Sequence
+from threading import Event
+
+from pgbulla.gateway import metrics
+from pgbulla.gateway.batch import Batcher
+from pgbulla.gateway.links import Inbox, Link, log
+from pgbulla.gateway.store import Store
+
+LONGEST_GATHERING = 1.0
+
+
+def serve(dsn: str, links: Sequence[Link], pending_limit: int, metrics_port: int | None) -> None:
+    """Runs until SIGINT or SIGTERM. Raises if the database is unusable at the start."""
+    store = Store(dsn, pending_limit)
+    try:
+        log.info("database: connected")
+        if metrics_port is not None:
+            log.info("metrics: %s", metrics.publish(metrics_port))
+        asyncio.run(_run(store, links))
+    finally:
+        store.connection.close()
+    log.info("stopped")
+
+
+async def _run(store: Store, links: Sequence[Link]) -> None:
+    inbox, stopping = Inbox(), Event()
+    batcher = Batcher(store, stopping)
+
+    def stop() -> None:
+        stopping.set()
+        inbox.started.set()
+        inbox.full.set()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop)
+    async with asyncio.TaskGroup() as group:
+        readers = [group.create_task(link.run(inbox)) for link in links]
+        seconds, last = 0.0, False
+        while not last:
+            await _wait(inbox.started, 1)
+            # A quiet gateway commits at once. A busy one gathers, which makes each frame cheaper.
+            await _wait(inbox.full, min(2 * seconds, LONGEST_GATHERING))
+            last, batch, start = stopping.is_set(), inbox.take(), time.monotonic()
+            for link, replies in (await asyncio.to_thread(batcher.process, batch)).items():
+                link.send(replies)
+            seconds = time.monotonic() - start
+            if batch:
+                metrics.batch_seconds.observe(seconds)
+        for reader in readers:
+            reader.cancel()
+
+
+async def _wait(event: asyncio.Event, seconds: float) -> None:
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(event.wait(), seconds)
