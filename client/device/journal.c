@@ -1,0 +1,191 @@
+/* The ring. A block starts with a note, and an item never spans two blocks. */
+#include "journal.h"
+
+typedef struct {
+    uint32_t block;
+    uint32_t previous_end; /* where the items of the block before it stop */
+    uint32_t zeros[5];
+} block_note;
+
+_Static_assert(sizeof(block_note) == NOTE_BODY, "it fills a note");
+
+static uint32_t block_start(const bulla_journal *journal, uint32_t block)
+{
+    return (1 + 2 * journal->bank_blocks + block % journal->ring_blocks) *
+           journal->storage.block_size;
+}
+
+/* Returns BULLA_DAMAGED if the next block has not been opened. */
+static bulla_status block_end(uint32_t *end, const bulla_journal *journal, uint32_t block)
+{
+    block_note note;
+
+    TRY(bulla_note_read(&note, journal, block_start(journal, block + 1), journal->salt));
+    *end = note.previous_end;
+    return note.block == block + 1 ? BULLA_OK : BULLA_DAMAGED;
+}
+
+bulla_status bulla_journal_next(journal_item *item, const bulla_journal *journal,
+                                bulla_position *at)
+{
+    uint32_t end;
+
+    for (;; *at = (bulla_position){at->block + 1, NOTE_SIZE}) {
+        end = journal->head.offset;
+        if (at->block == journal->head.block)
+            break;
+        TRY(block_end(&end, journal, at->block));
+        if (at->offset < end)
+            break;
+    }
+    TRY(bulla_item_peek(item, journal, block_start(journal, at->block) + at->offset,
+                        end - at->offset));
+    at->offset += item->size;
+    return BULLA_OK;
+}
+
+static void track(bulla_journal *journal, uint8_t kind, uint32_t offset, bulla_position end)
+{
+    if (kind == BULLA_FRAME_NODE) {
+        journal->last_node = offset;
+    } else if (kind == BULLA_FRAME_SEAL) {
+        journal->peaks[__builtin_ctz(++journal->epochs)] = journal->last_node;
+        journal->last_seal = offset;
+        journal->sealed = end;
+    }
+}
+
+/* Sets the head after the last whole item, committed or not. */
+static bulla_status find_head(bulla_journal *journal)
+{
+    const uint32_t block_size = journal->storage.block_size;
+    bulla_position *head = &journal->head;
+    bulla_status status;
+    journal_item item;
+    bulla_frame frame;
+    uint32_t end;
+
+    *head = journal->checkpoint;
+    while (!(status = block_end(&end, journal, head->block)))
+        *head = (bulla_position){head->block + 1, NOTE_SIZE};
+    if (status == BULLA_STORAGE)
+        return status;
+    /* A gap in the blocks is decay. Writing on from before it would fork the chain. */
+    for (uint32_t ahead = 1; ahead < journal->ring_blocks; ahead++) {
+        status = block_end(&end, journal, head->block + ahead);
+        if (status != BULLA_DAMAGED)
+            return status ? status : BULLA_DAMAGED;
+    }
+    do {
+        status = bulla_item_peek(&item, journal, block_start(journal, head->block) + head->offset,
+                                 block_size - head->offset);
+        if (!status)
+            status = bulla_item_load(&frame, journal, item.offset);
+        if (!status)
+            head->offset += item.size;
+    } while (!status);
+    return status == BULLA_STORAGE ? status : BULLA_OK;
+}
+
+bulla_status bulla_journal_open(bulla_journal *journal, const uint8_t id[16], bulla_pack history)
+{
+    journal_item item;
+    bool blank;
+
+    TRY(bulla_bank_open(journal, id, history));
+    TRY(find_head(journal));
+    bulla_position committed = journal->sealed = journal->checkpoint;
+
+    /* A last block with no whole item has only its note, which no step would pass. */
+    if (journal->head.offset == NOTE_SIZE) {
+        TRY(block_end(&journal->head.offset, journal, journal->head.block - 1));
+        TRY(bulla_storage_erase(journal, block_start(journal, journal->head.block--), 1));
+    }
+    for (bulla_position at = committed; position_before(at, journal->head);) {
+        TRY(bulla_journal_next(&item, journal, &at));
+        track(journal, item.kind, item.offset, at);
+        if (item.kind == BULLA_FRAME_RECORD || item.kind == BULLA_FRAME_SEAL)
+            committed = at;
+    }
+    if (position_before(journal->sealed, journal->tail))
+        return BULLA_DAMAGED;
+    /* Taking back the blocks of an unfinished seal means that no run of power cuts fills the ring.
+     */
+    for (; journal->head.block > committed.block; journal->head.block--)
+        TRY(bulla_storage_erase(journal, block_start(journal, journal->head.block), 1));
+    journal->head = committed;
+    TRY(bulla_storage_blank(&blank, journal,
+                            block_start(journal, committed.block) + committed.offset,
+                            journal->storage.block_size - committed.offset));
+    journal->head_spoiled = !blank;
+    return BULLA_OK;
+}
+
+static void place(bulla_position *at, const bulla_journal *journal, size_t body_size)
+{
+    const uint32_t size = journal_item_size(journal, body_size);
+
+    if (size > journal->storage.block_size - at->offset)
+        *at = (bulla_position){at->block + 1, NOTE_SIZE};
+    at->offset += size;
+}
+
+bool bulla_journal_has_room(const bulla_journal *journal, size_t record_size)
+{
+    bulla_position at = journal->head;
+
+    if (journal->head_spoiled)
+        at.offset = journal->storage.block_size;
+    if (record_size) {
+        place(&at, journal, BULLA_INCARNATION_SIZE);
+        place(&at, journal, record_size);
+        /* A power cut may spoil the rest of the record's block. */
+        at.offset = journal->storage.block_size;
+    }
+    for (uint32_t height = 0; height < BULLA_MAX_PEAKS; height++) {
+        place(&at, journal, journal_entry_size(journal, height));
+        if (!(journal->epochs >> height & 1))
+            break;
+    }
+    place(&at, journal, BULLA_SEAL_SIZE);
+    return at.block - journal->tail.block < journal->ring_blocks;
+}
+
+static bulla_status open_block(bulla_journal *journal)
+{
+    const block_note note = {journal->head.block + 1, journal->head.offset, {0}};
+    const uint32_t start = block_start(journal, note.block);
+
+    if (note.block - journal->tail.block >= journal->ring_blocks)
+        return BULLA_FULL;
+    if (note.block - journal->checkpoint.block >= journal->ring_blocks)
+        TRY(bulla_bank_switch(journal));
+    TRY(bulla_storage_erase(journal, start, 1));
+    TRY(bulla_note_write(journal, start, &note, journal->salt));
+    journal->head = (bulla_position){note.block, NOTE_SIZE};
+    journal->head_spoiled = false;
+    return BULLA_OK;
+}
+
+bulla_status bulla_journal_put(bulla_journal *journal, bulla_frame_kind kind, size_t body_size)
+{
+    const uint32_t size = journal_item_size(journal, body_size);
+
+    if (journal->head_spoiled || size > journal->storage.block_size - journal->head.offset)
+        TRY(open_block(journal));
+    const uint32_t offset = block_start(journal, journal->head.block) + journal->head.offset;
+
+    TRY(bulla_item_write(journal, offset, kind, body_size));
+    journal->head.offset += size;
+    track(journal, (uint8_t)kind, offset, journal->head);
+    return BULLA_OK;
+}
+
+bulla_status bulla_journal_release(bulla_journal *journal, bulla_position end, uint32_t epochs)
+{
+    const bool frees_a_block = end.block != journal->tail.block;
+
+    journal->tail = end;
+    journal->acknowledged = epochs;
+    return frees_a_block ? bulla_bank_tick(journal) : BULLA_OK;
+}

@@ -1,0 +1,184 @@
+#include "link.h"
+
+#include "../bytes.h"
+#include "journal.h"
+#include "terms.h"
+
+#define DEFAULT_WINDOW 64
+#define DEFAULT_TIMEOUT_MS 2000
+#define MAX_DOUBLINGS 4
+/* An epoch's nodes and seal are three frames on average. */
+#define FRAMES_AN_EPOCH 4
+
+static uint64_t next_seq(const bulla_device *device)
+{
+    return device->writer.open.first_seq + device->writer.open.rows;
+}
+
+bulla_status bulla_link_open(bulla_device *device, const bulla_device_config *config)
+{
+    const bulla_journal *journal = &device->journal;
+    bulla_link *link = &device->link;
+    journal_item item;
+
+    *link = (bulla_link){.transport = config->transport,
+                         .next = journal->tail,
+                         .tail_seq = next_seq(device),
+                         .timeout = INT64_C(1000) *
+                                    (config->timeout_ms ? config->timeout_ms : DEFAULT_TIMEOUT_MS),
+                         .window = config->window ? config->window : DEFAULT_WINDOW};
+    for (bulla_position at = journal->tail; position_before(at, journal->head);) {
+        TRY(bulla_journal_next(&item, journal, &at));
+        if (item.kind == BULLA_FRAME_RECORD) {
+            link->tail_seq = item.seq;
+            break;
+        }
+    }
+    link->received = link->tail_seq;
+    return BULLA_OK;
+}
+
+/* Forgets the acknowledged epochs, if the last of them is this device's own. */
+static bulla_status release(bulla_device *device, const bulla_ack *ack)
+{
+    bulla_journal *journal = &device->journal;
+    bulla_position at = journal->tail;
+    uint8_t hash[BULLA_HASH_SIZE];
+    journal_item item;
+    bulla_frame frame;
+    bulla_seal seal;
+
+    if (ack->epochs > journal->epochs)
+        return BULLA_OUT_OF_ORDER;
+    do
+        TRY(bulla_journal_next(&item, journal, &at));
+    while (item.kind != BULLA_FRAME_SEAL || item.epoch != ack->epochs - 1);
+    TRY(bulla_item_load(&frame, journal, item.offset));
+    TRY(bulla_seal_parse(&seal, frame.body, frame.size));
+    bulla_seal_hash(hash, &seal);
+    if (!same_hash(hash, ack->seal))
+        return BULLA_OUT_OF_ORDER;
+    device->link.tail_seq = seal.first_seq + seal.rows;
+    if (position_before(device->link.next, at))
+        device->link.next = at;
+    return bulla_journal_release(journal, at, seal.epoch + 1);
+}
+
+static bulla_status acknowledge(bulla_device *device, const bulla_ack *ack, int64_t now)
+{
+    const bulla_journal *journal = &device->journal;
+    bulla_link *link = &device->link;
+    /* While a seal is out, only its acceptance is progress: junk may be holding it up. */
+    bool progress = link->sent_epochs <= journal->acknowledged && ack->next_seq > link->received &&
+                    link->received < next_seq(device);
+
+    if (ack->epochs < journal->acknowledged)
+        return BULLA_OK;
+    if (ack->epochs > journal->acknowledged) {
+        TRY(release(device, ack));
+        link->thorough = false;
+        progress = true;
+    }
+    link->received = ack->next_seq < next_seq(device) ? ack->next_seq : next_seq(device);
+    if (link->received < link->tail_seq)
+        link->received = link->tail_seq;
+    if (progress)
+        link->retries = 0;
+    if (progress || !link->waiting)
+        link->since = now;
+    link->waiting = link->received < next_seq(device) || journal->acknowledged < journal->epochs;
+    return BULLA_OK;
+}
+
+static void answer(bulla_device *device, const bulla_frame *question)
+{
+    const bulla_transport *transport = &device->link.transport;
+    const bulla_journal *journal = &device->journal;
+    bulla_answer body;
+
+    if (!bulla_terms_answer(&body, device, journal_body(journal), question->size))
+        return;
+    memcpy(journal_body(journal), &body, sizeof body);
+    const size_t size = bulla_frame_close(journal_frame(journal), &journal->address,
+                                          BULLA_FRAME_ANSWER, sizeof body);
+
+    /* If it is not taken, the gateway asks again. */
+    transport->send(transport->context, journal_frame(journal), size);
+}
+
+bulla_status bulla_link_receive(bulla_device *device, int64_t now)
+{
+    const bulla_transport *transport = &device->link.transport;
+    uint8_t *bytes = journal_frame(&device->journal);
+    bulla_frame frame;
+    bulla_ack ack;
+
+    /* The bound keeps a flood from starving the caller. */
+    for (uint32_t count = 0; count < device->link.window; count++) {
+        const size_t size = transport->receive(transport->context, bytes);
+
+        if (!size)
+            break;
+        if (bulla_frame_parse(&frame, bytes, size) ||
+            memcmp(&frame.address, &device->journal.address, sizeof frame.address) != 0)
+            continue;
+        if (frame.kind == BULLA_FRAME_QUESTION) {
+            answer(device, &frame);
+        } else if (frame.kind == BULLA_FRAME_ACK && frame.size == sizeof ack) {
+            memcpy(&ack, frame.body, sizeof ack);
+            TRY(acknowledge(device, &ack, now));
+        }
+    }
+    return BULLA_OK;
+}
+
+/* Every second try doubts the gateway's word that it has the oldest sealed epoch's records. */
+static void rewind_if_late(bulla_link *link, const bulla_journal *journal, int64_t now)
+{
+    const uint32_t doublings = link->retries < MAX_DOUBLINGS ? link->retries : MAX_DOUBLINGS;
+
+    if (!link->waiting || (now >= link->since && now - link->since < link->timeout << doublings))
+        return;
+    link->thorough = link->retries++ % 2 && journal->acknowledged < journal->epochs;
+    link->next = journal->tail;
+    link->sent_epochs = 0;
+    link->since = now;
+}
+
+bulla_status bulla_link_send(bulla_device *device, int64_t now)
+{
+    const bulla_journal *journal = &device->journal;
+    bulla_link *link = &device->link;
+    journal_item item;
+    bulla_frame frame;
+
+    rewind_if_late(link, journal, now);
+    for (uint32_t sent = 0; sent < link->window && position_before(link->next, journal->head);) {
+        bulla_position after = link->next;
+
+        TRY(bulla_journal_next(&item, journal, &after));
+        const bool record = item.kind == BULLA_FRAME_RECORD;
+        const bool held = record && item.seq < link->received;
+
+        if (item.kind == FRAME_INCARNATION ||
+            (held && !(link->thorough && item.epoch == journal->acknowledged))) {
+            link->next = after;
+            continue;
+        }
+        if ((record && item.seq >= link->received + link->window) ||
+            item.epoch - journal->acknowledged > link->window / FRAMES_AN_EPOCH)
+            break;
+        TRY(bulla_item_load(&frame, journal, item.offset));
+        if (!link->transport.send(link->transport.context, journal_frame(journal),
+                                  frame.size + BULLA_FRAME_OVERHEAD))
+            break;
+        if (item.kind == BULLA_FRAME_SEAL)
+            link->sent_epochs = item.epoch + 1;
+        if (held || !link->waiting)
+            link->since = now;
+        link->waiting = true;
+        link->next = after;
+        sent++;
+    }
+    return BULLA_OK;
+}

@@ -1,0 +1,203 @@
+#include "bulla/tokens.h"
+#include "simulator.h"
+
+static void start(uint32_t epoch_rows)
+{
+    create_world(2, epoch_rows);
+    CHECK(!power_on());
+}
+
+static void test_a_good_network_carries_each_frame_once(void)
+{
+    start(100);
+    for (int i = 0; i < 400; i++)
+        CHECK(!append(i) && !step());
+    drain();
+    const uint32_t epochs = progress().epochs;
+
+    CHECK(world.frames_sent == 400 + epochs + 2 * epochs - __builtin_popcount(epochs));
+}
+
+static void test_a_full_journal_is_reported_and_loses_nothing(void)
+{
+    int32_t count = 0;
+    bulla_status status;
+
+    start(1000);
+    world.offline = true;
+    while (!(status = append(count)))
+        count++;
+    CHECK(status == BULLA_FULL && count > 100 && !progress().open_records);
+    CHECK(!power_on() && append(0) == BULLA_FULL);
+    world.offline = false;
+    drain();
+    CHECK(world.chain.next_seq == (uint64_t)count && world.values[count - 1] == count - 1);
+    /* The room that was won is remembered, even with no gateway to ask. */
+    world.offline = true;
+    CHECK(!power_on());
+    for (int i = 0; i < count * 3 / 4; i++)
+        CHECK(!append(i));
+}
+
+static void test_false_acknowledgements_erase_nothing(void)
+{
+    start(10);
+    world.offline = true;
+    for (int i = 0; i < 25; i++)
+        CHECK(!append(i) && !step());
+    for (uint64_t epochs = 0; epochs < 5; epochs++) {
+        const bulla_ack ack = {UINT64_MAX, epochs < 4 ? epochs : UINT64_MAX, {1}};
+
+        world.offline = false;
+        tell_device(BULLA_FRAME_ACK, &ack, sizeof ack);
+        world.offline = true;
+        CHECK(step() == (epochs ? BULLA_OUT_OF_ORDER : BULLA_OK) && !progress().acknowledged);
+    }
+    world.offline = false;
+    drain();
+    CHECK(world.chain.next_seq == 25);
+}
+
+static void test_junk_at_a_record_is_displaced(void)
+{
+    start(10);
+    for (int i = 0; i < 8; i++)
+        CHECK(!append(i) && !step());
+    world.records[3][BULLA_PACK_HEADER] ^= 1;
+    for (int i = 8; i < 60; i++)
+        CHECK(!append(i) && !step());
+    CHECK(progress().acknowledged >= 5 && world.values[3] == 3);
+}
+
+static void test_boundaries_heartbeats_and_a_clock_reset(void)
+{
+    start(1000);
+    CHECK(!append(1) && !step() && !progress().epochs);
+    for (uint32_t hours = 1; hours <= 3; hours++) {
+        world.now += 3600 * SECOND;
+        CHECK(!step() && !step() && progress().acknowledged == hours);
+    }
+    world.offline = true;
+    for (int hours = 0; hours < 9; hours++) {
+        world.now += 3600 * SECOND;
+        CHECK(!step() && progress().epochs == 4);
+    }
+    CHECK(!append(2));
+    world.now = 0;
+    world.offline = false;
+    CHECK(!append(3) && progress().epochs == 5);
+    drain();
+    CHECK(world.chain.next_seq == 3 && world.values[2] == 3);
+    world.now = INT64_MAX;
+    CHECK(append(4) == BULLA_OUT_OF_RANGE &&
+          bulla_device_poll(&world.device) == BULLA_OUT_OF_RANGE);
+}
+
+static void test_storage_that_is_not_this_journal_is_left_alone(void)
+{
+    static uint8_t before[sizeof world.flash];
+
+    start(10);
+    CHECK(!append(1));
+    memcpy(before, world.flash, sizeof before);
+    world.config.storage.blocks--;
+    CHECK(power_on() == BULLA_FOREIGN && append(2) == BULLA_FOREIGN);
+    world.config.storage.blocks = 24;
+    CHECK(power_on() == BULLA_TOO_LARGE);
+    world.config.storage.blocks = BLOCKS;
+    world.identity.id[1]++;
+    provision(BULLA_SCHEME_PADDED);
+    CHECK(power_on() == BULLA_FOREIGN);
+    world.blob[9] ^= 1;
+    CHECK(power_on() == BULLA_ALTERED);
+    CHECK(memcmp(before, world.flash, sizeof before) == 0);
+}
+
+/* Decay in the ring's newest block looks like a power cut, so that block is left out. */
+static void test_decay_never_takes_the_device_back_in_time(void)
+{
+    static uint8_t flash[sizeof world.flash];
+    static bool written[sizeof world.flash];
+    uint32_t refused = 0;
+
+    start(7);
+    for (int i = 0; i < 200; i++) {
+        world.offline = i > 170;
+        CHECK(!append(i) && !step());
+    }
+    const bulla_journal journal = world.device.journal;
+    const uint32_t newest = 1 + 2 * journal.bank_blocks + journal.head.block % journal.ring_blocks;
+
+    memcpy(flash, world.flash, sizeof flash);
+    memcpy(written, world.written, sizeof written);
+    for (size_t at = 0; at < sizeof flash; at += at % BLOCK < 40 ? 3 : 37) {
+        if (at / BLOCK == newest || !written[at])
+            continue;
+        memcpy(world.flash, flash, sizeof flash);
+        memcpy(world.written, written, sizeof written);
+        world.flash[at] ^= 1U << at % 8;
+        const bulla_status status = power_on();
+
+        refused += status == BULLA_DAMAGED;
+        CHECK(status == BULLA_DAMAGED ||
+              (!status && progress().records == 200 && progress().epochs == journal.epochs &&
+               world.device.journal.ticks > journal.ticks));
+    }
+    CHECK(refused);
+}
+
+static uint8_t *put_token(uint8_t *out, int64_t number)
+{
+    uint8_t bytes[4];
+    bulla_token_key key;
+
+    bulla_token_key_init(&key, (uint8_t[BULLA_KEY_SIZE]){5}, 4);
+    bulla_sortable_integer(bytes, number, 4);
+    out[0] = (uint8_t)bulla_token_make(out + 2, &key, (bulla_sortable){bytes, 4});
+    out[1] = 0;
+    return out + 2 + out[0];
+}
+
+static bool ask(bulla_answer *answer, int64_t number, uint8_t forgery)
+{
+    uint8_t body[256] = {42, [BULLA_COOKIE_SIZE] = 9}, reply[BULLA_FRAME_DOWN_MAX];
+    uint8_t *end = put_token(body + sizeof(bulla_question), number);
+
+    end[-1] ^= forgery;
+    for (int64_t other = -20; other <= 20; other += 10)
+        end = put_token(end, other);
+    tell_device(BULLA_FRAME_QUESTION, body, (size_t)(end - body));
+    CHECK(!step());
+    const size_t size = pop(&world.up, reply);
+
+    if (size)
+        memcpy(answer, reply + BULLA_FRAME_HEADER, sizeof *answer);
+    return size;
+}
+
+static void test_only_genuine_order_tokens_are_compared(void)
+{
+    bulla_answer answer;
+
+    start(10);
+    provision(BULLA_SCHEME_ORDERED);
+    CHECK(!power_on());
+    CHECK(ask(&answer, -3, 0) && answer.below == 2 && !answer.equal && answer.cookie[0] == 42);
+    CHECK(ask(&answer, 20, 0) && answer.below == 4 && answer.equal);
+    CHECK(!ask(&answer, 20, 1));
+    provision(BULLA_SCHEME_EQUALITY);
+    CHECK(!power_on() && !ask(&answer, 20, 0));
+}
+
+int main(void)
+{
+    test_a_good_network_carries_each_frame_once();
+    test_a_full_journal_is_reported_and_loses_nothing();
+    test_false_acknowledgements_erase_nothing();
+    test_junk_at_a_record_is_displaced();
+    test_boundaries_heartbeats_and_a_clock_reset();
+    test_storage_that_is_not_this_journal_is_left_alone();
+    test_decay_never_takes_the_device_back_in_time();
+    test_only_genuine_order_tokens_are_compared();
+    return 0;
+}
