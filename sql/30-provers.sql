@@ -147,3 +147,12 @@ SELECT table_name, device, epochs, sealed_at, now() - sealed_at AS age, seal
 FROM bulla.last_seals();
 COMMENT ON VIEW bulla.freshness IS 'each device''s last seal and its age, on the server''s word';
 GRANT SELECT ON bulla.freshness TO PUBLIC;
+
+CREATE FUNCTION bulla.count_records(table_name text)
+RETURNS TABLE (device text, records bigint, first_seq bigint, last_seq bigint)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN QUERY EXECUTE format('SELECT device, count(*), min(seq), max(seq) FROM %s GROUP BY 1',
+                                (bulla.find_table(table_name)).records);
+END $$;
+COMMENT ON FUNCTION bulla.count_records IS 'what is stored under each device name, sealed or not';

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from support.servers import temporary_database, temporary_server
+from support.world import temporary_world
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -25,3 +26,28 @@ def dsn(server):
     """An empty database on a server that has the extension available."""
     with temporary_database(server) as dsn:
         yield dsn
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_environment(tmp_path_factory):
+    """Keeps tests away from the user's own keyring, server and time zone."""
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BULLA_LOCAL", str(home / "local"))
+        patch.setenv("BULLA_KEYS", str(home / "keys"))
+        patch.setenv("BULLA_DSN", f"host={home}")
+        patch.setenv("PGTZ", "UTC")
+        yield
+
+
+@pytest.fixture
+def world(server, tmp_path):
+    with temporary_world(server, tmp_path / "keys") as world:
+        yield world
+
+
+@pytest.fixture(scope="module")
+def shared_world(server, tmp_path_factory):
+    """One for all the tests of a file."""
+    with temporary_world(server, tmp_path_factory.mktemp("keys")) as world:
+        yield world

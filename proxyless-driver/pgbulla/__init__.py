@@ -1,1 +1,99 @@
 """Ordinary SQL, with checked answers, over encrypted sensor data in PostgreSQL."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from psycopg import (
+    BINARY,
+    DATETIME,
+    NUMBER,
+    ROWID,
+    STRING,
+    Binary,
+    Date,
+    DateFromTicks,
+    Time,
+    TimeFromTicks,
+    Timestamp,
+    TimestampFromTicks,
+)
+
+from pgbulla.errors import (
+    AlteredError,
+    DatabaseError,
+    DataError,
+    Error,
+    IntegrityError,
+    InterfaceError,
+    InternalError,
+    MissingError,
+    NotSupportedError,
+    OperationalError,
+    ProgrammingError,
+    RolledBackError,
+    StaleError,
+    VerificationError,
+    Warning,
+    WrongKeyError,
+)
+
+if TYPE_CHECKING:
+    from pgbulla.dbapi.connection import Connection, connect
+    from pgbulla.dbapi.cursor import Cursor
+    from pgbulla.verdict import Verdict
+
+# Imported on first use, so that a gateway's process never loads the keyring's code.
+_LAZY = {
+    "Connection": "dbapi.connection",
+    "connect": "dbapi.connection",
+    "Cursor": "dbapi.cursor",
+    "Verdict": "verdict",
+}
+
+apilevel = "2.0"
+threadsafety = 2
+paramstyle = "pyformat"
+
+__all__ = [
+    "BINARY",
+    "DATETIME",
+    "NUMBER",
+    "ROWID",
+    "STRING",
+    "AlteredError",
+    "Binary",
+    "Connection",
+    "Cursor",
+    "DataError",
+    "DatabaseError",
+    "Date",
+    "DateFromTicks",
+    "Error",
+    "IntegrityError",
+    "InterfaceError",
+    "InternalError",
+    "MissingError",
+    "NotSupportedError",
+    "OperationalError",
+    "ProgrammingError",
+    "RolledBackError",
+    "StaleError",
+    "Time",
+    "TimeFromTicks",
+    "Timestamp",
+    "TimestampFromTicks",
+    "Verdict",
+    "VerificationError",
+    "Warning",
+    "WrongKeyError",
+    "apilevel",
+    "connect",
+    "paramstyle",
+    "threadsafety",
+]
+
+
+def __getattr__(name: str) -> object:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)

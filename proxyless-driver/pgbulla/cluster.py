@@ -9,7 +9,7 @@ from typing import Any
 
 from pgbulla.errors import OperationalError
 
-SUPERUSER = "bulla"
+SUPERUSER = "postgres"
 
 
 def local_directory() -> Path:

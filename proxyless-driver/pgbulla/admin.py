@@ -1,0 +1,163 @@
+"""What only the owner does: each change is one signed entry of the manifest."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from uuid import uuid4
+
+import psycopg
+
+from pgbulla.errors import DataError, NotSupportedError, ProgrammingError
+from pgbulla.manifest import Change, Device, Manifest, Table, filter_size
+from pgbulla.read.session import Session, Snapshot
+from pgbulla.schema import MAX_DEVICE_BYTES, MAX_NAME_BYTES, Column, Schema
+from pgbulla.server import WRITING, NotSetUp, changes
+from pgbulla.server.proofs import manifest_entries
+from pgbulla.verify.manifest import ManifestPin, extend
+
+DEFAULT_KEYS = 1024
+DEFAULT_FILTER_HEIGHT = 8
+MAX_KEYS = 500_000
+MAX_DEVICES = 1 << 24
+_KEY_TYPES = ("text", "bytea", "uuid", "smallint", "integer", "bigint", "numeric")
+_RESERVED = ("bulla_rows", "bulla_dropped", "tableoid", "ctid", "xmin", "xmax", "cmin", "cmax")
+_ONE_AT_A_TIME = "SHARE ROW EXCLUSIVE"
+
+
+class Amendment:
+    """A transaction that holds the manifest. `manifest` includes what has been declared in it."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot, self.manifest = snapshot, snapshot.manifest
+        self.server = snapshot.session.server
+
+    def declare(self, *declared: Change) -> Manifest:
+        entry = self.manifest.entry(declared, self.snapshot.session.keyring.owner)
+        changes.append_entry(self.server, len(self.manifest.hashes), entry)
+        self.manifest = extend(self.manifest, [entry])
+        return self.manifest
+
+
+@contextmanager
+def amending(session: Session, lock: str = _ONE_AT_A_TIME) -> Iterator[Amendment]:
+    with session.snapshot(WRITING, lock) as snapshot:
+        amendment = Amendment(snapshot)
+        yield amendment
+    session.adopt(amendment.manifest, ManifestPin.of(snapshot.manifest))
+
+
+def init(session: Session, start_over: bool = False) -> bool:
+    """Installs the extension and starts the manifest. Returns False if it was there already."""
+    changes.install(session.server)
+    empty, seen = Manifest(session.manifest.owner), session.seen()
+    with session.server.transaction(WRITING, _ONE_AT_A_TIME):
+        if start_over:
+            found = extend(empty, manifest_entries(session.server, 0))
+            tables = list(found.tables.values())
+            session.keyring.pins.forget(session.server.address, found.database, tables)
+            session.manifest, seen = empty, session.seen()
+        with suppress(NotSetUp):
+            session.view(seen)
+            return False
+        amendment = Amendment(Snapshot(session, empty, seen))
+        locale = changes.locale(session.server)
+        amendment.declare({"change": "init", "database": str(uuid4()), "locale": locale})
+    session.adopt(amendment.manifest, None)
+    return True
+
+
+def create_table(
+    session: Session,
+    name: str,
+    schema: Schema,
+    *,
+    key: Column | None = None,
+    keys: int = DEFAULT_KEYS,
+    filter_height: int = DEFAULT_FILTER_HEIGHT,
+    if_not_exists: bool = False,
+) -> Table:
+    key = key or schema.device
+    if key.type.name not in _KEY_TYPES:
+        raise NotSupportedError(f"the key column must be one of {', '.join(_KEY_TYPES)}")
+    if not 1 <= keys <= MAX_KEYS or not 0 <= filter_height <= 32:
+        raise ProgrammingError(f"keys must be from 1 to {MAX_KEYS}, and filter_height from 0 to 32")
+    if not 0 < len(name.encode()) <= (longest := MAX_NAME_BYTES - len("_latest")):
+        raise ProgrammingError(f"a table's name has from 1 to {longest} bytes")
+    if taken := [column.name for column in schema.columns if column.name in _RESERVED]:
+        raise ProgrammingError(f'a column cannot be named "{taken[0]}"')
+    with amending(session) as amendment:
+        if name in amendment.manifest.tables:
+            if if_not_exists:
+                return amendment.manifest.tables[name]
+            raise psycopg.errors.DuplicateTable(f'table "{name}" already exists')
+        columns = [
+            {"id": c.id, "name": c.name, "type": str(c.type), "not_null": c.not_null}
+            for c in schema.columns
+        ]
+        manifest = amendment.declare(
+            {
+                "change": "create_table",
+                "table": name,
+                "uuid": str(uuid4()),
+                "columns": columns,
+                "device": schema.device.id,
+                "time": schema.time.id,
+                "key": key.id,
+                "epoch": schema.epoch,
+                "filter_size": filter_size(keys),
+                "filter_height": filter_height,
+            }
+        )
+        changes.create_table(session.server, manifest.owner, manifest.tables[name])
+    return manifest.tables[name]
+
+
+def drop_tables(session: Session, names: Iterable[str], if_exists: bool = False) -> None:
+    with amending(session, "ACCESS EXCLUSIVE") as amendment:
+        for name in dict.fromkeys(names):
+            if name in amendment.manifest.tables or not if_exists:
+                changes.drop_table(session.server, amendment.snapshot.table(name))
+                amendment.declare({"change": "drop_table", "table": name})
+
+
+def enrol(session: Session, table_name: str, devices: Mapping[str, bytes | None]) -> list[str]:
+    """Adds those not yet in the roster, and returns them. None stands for this host's key."""
+    for name in devices:
+        if not 0 < len(name.encode()) <= MAX_DEVICE_BYTES:
+            raise DataError(
+                f"a device's name has from 1 to {MAX_DEVICE_BYTES} bytes: {name[:40]!r}"
+            )
+    with amending(session) as amendment:
+        table = amendment.snapshot.table(table_name)
+        new, first = [name for name in devices if name not in table.devices], len(table.roster)
+        if first + len(new) > MAX_DEVICES:
+            raise NotSupportedError(f"a table has at most {MAX_DEVICES:,} devices")
+        if new:
+            added = [
+                [name, (devices[name] or session.keyring.signing_key(table, number).public).hex()]
+                for number, name in enumerate(new, first)
+            ]
+            change = {"change": "enrol", "table": table.name, "devices": added}
+            table = amendment.declare(change).tables[table.name]
+            changes.enrol(session.server, table, table.roster[first:])
+    return new
+
+
+def set_signer(session: Session, table_name: str, name: str, public_key: bytes | None) -> Device:
+    """Pins a device's history, and lets only this key continue it. None retires the device."""
+    with amending(session) as amendment:
+        table = amendment.snapshot.table(table_name)
+        if name not in table.devices:
+            raise ProgrammingError(f'table "{table.name}" has no device "{name}"')
+        changes.lock_devices(session.server, table.name, [name])
+        [head] = amendment.snapshot.history(table, [table.devices[name]]).heads
+        change = {
+            "change": "set_signer",
+            "table": table.name,
+            "device": head.device.number,
+            "key": public_key and public_key.hex(),
+            "epochs": head.pin.epochs,
+            "root": head.pin.root.hex(),
+        }
+        table = amendment.declare(change).tables[table.name]
+        changes.enrol(session.server, table, [table.devices[name]])
+    return table.devices[name]

@@ -1,0 +1,133 @@
+"""Checking everything stored: every signature, link, record, tag, summary and filter."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pgbulla.core import CoreError
+from pgbulla.core.history import NODE_SIZE, SEAL_SIZE, Chain, check_pack, parse_nodes, parse_seal
+from pgbulla.core.writer import Rewriter
+from pgbulla.errors import AlteredError, MissingError, RolledBackError, VerificationError
+from pgbulla.manifest import Device, Manifest, Table
+from pgbulla.read.history import History
+from pgbulla.read.session import Session, Snapshot
+from pgbulla.verify import failure
+from pgbulla.verify.heads import Head
+
+_BUNDLE_BYTES = 8 << 20
+
+
+@dataclass
+class Report:
+    tables: int = 0
+    devices: int = 0
+    epochs: int = 0
+    records: int = 0
+    findings: list[VerificationError] = field(default_factory=list)
+
+
+def audit(
+    session: Session, names: Sequence[str] = (), progress: Callable[[int], object] = int
+) -> Report:
+    """Audits these tables, or all. `progress` is told each count of records checked."""
+    report = Report()
+    session.manifest = Manifest(session.manifest.owner)
+    session.heads.clear()
+    with session.snapshot() as snapshot:
+        for table in map(snapshot.table, names or snapshot.manifest.tables):
+            report.tables += 1
+            try:
+                with session.server.connection.transaction():
+                    _Auditor(snapshot, table, report, progress).run()
+            except VerificationError as error:
+                report.findings.append(error)
+    return report
+
+
+class _Auditor:
+    def __init__(
+        self, snapshot: Snapshot, table: Table, report: Report, progress: Callable[[int], object]
+    ) -> None:
+        self._snapshot, self._table = snapshot, table
+        self._report, self._progress = report, progress
+
+    def run(self) -> None:
+        table, findings = self._table, self._report.findings
+        stored = {name: rest for name, *rest in self._snapshot.session.prover(table).extents()}
+        for name in stored.keys() - table.devices.keys():
+            problem = "there are records under a name that is not in the roster"
+            findings.append(AlteredError(problem, table.name, name))
+        for history, head in self._heads(table.roster):
+            self._report.devices += 1
+            before, name = len(findings), head.device.name
+            try:
+                self._check_device(history, head)
+            except VerificationError as error:
+                findings.append(error)
+            count, first, last = stored.get(name, (0, 0, -1))
+            if first < 0 or last >= head.rows or (count != head.rows and len(findings) == before):
+                problem = (
+                    f"{count:,} records are stored, up to seq {last}; {head.rows:,} are sealed"
+                )
+                findings.append(AlteredError(problem, table.name, name, head.pin.epochs))
+
+    def _heads(self, devices: Sequence[Device]) -> Iterator[tuple[History, Head]]:
+        """Halves the roster until each bad head stands alone, so that it hides no other finding."""
+        try:
+            history = self._snapshot.history(self._table, devices)
+        except VerificationError as error:
+            if error.device is None:
+                raise
+            self._report.findings.append(error)
+            rest = [device for device in devices if device.name != error.device]
+            for half in (rest[: len(rest) // 2], rest[len(rest) // 2 :]):
+                yield from self._heads(half) if half else ()
+        else:
+            yield from ((history, head) for head in history.heads)
+
+    def _check_device(self, history: History, head: Head) -> None:
+        table, device, manifest = self._table, head.device, self._snapshot.manifest
+        chain = Chain(manifest.owner, table.uuid.bytes, device.number)
+        rewriter = Rewriter(table.layout, history.keys_of(device.number))
+        entry = NODE_SIZE + table.layout.summary_size + table.layout.filter_size
+        step, last = max(_BUNDLE_BYTES // (SEAL_SIZE + 2 * entry), 1), b""
+        for first in range(0, head.pin.epochs, step):
+            epochs = range(first, min(first + step, head.pin.epochs))
+            bundles = history.prover.bundles(device.number, first, epochs[-1])
+            for epoch in epochs:
+                if not (last := bundles.get(epoch, b"")):
+                    raise MissingError("the seal is not there", table.name, device.name, epoch)
+                try:
+                    chain.extend(last, device.signer(epoch) or bytes(32))
+                except CoreError as error:
+                    raise failure(
+                        error, "its seal or nodes are", table, device.number, epoch
+                    ) from None
+                if bytes(parse_seal(last).manifest) not in manifest.known:
+                    problem = "the seal was made under a manifest that the server does not show"
+                    raise RolledBackError(problem, table.name, device.name, epoch)
+            self._check_records(history, rewriter, [bundles[epoch] for epoch in epochs])
+        if last[:SEAL_SIZE] != head.seal:
+            problem = "the chain of seals does not end in the newest seal"
+            raise AlteredError(problem, table.name, device.name, head.pin.epochs - 1)
+
+    def _check_records(self, history: History, rewriter: Rewriter, bundles: list[bytes]) -> None:
+        leaves = parse_nodes(b"".join(b[SEAL_SIZE : SEAL_SIZE + NODE_SIZE] for b in bundles))
+        remaining = iter(bundles)
+        for batch, sent in history.packs(leaves):
+            packs = {id: pack for id, _, pack in sent}
+            for id, device, epoch in batch[["id", "device", "epoch"]].tolist():
+                bundle, pack, subject = next(remaining), packs.get(id) or b"", "its records are"
+                try:
+                    check_pack(bundle, pack)
+                    subject = "the summary of its records is"
+                    rewriter.check(bundle, pack)
+                except CoreError as error:
+                    self._report.findings.append(
+                        failure(error, subject, self._table, device, epoch)
+                    )
+                    rewriter.skip(bundle)
+            self._report.epochs += len(batch)
+            self._report.records += (count := int(np.sum(batch["rows"])))
+            self._progress(count)

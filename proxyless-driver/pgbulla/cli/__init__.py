@@ -1,0 +1,94 @@
+"""The bulla command. Each module of `commands` is one subcommand, with configure() and run()."""
+
+import argparse
+import importlib
+import os
+import pkgutil
+import sys
+from collections.abc import Sequence
+from importlib.abc import MetaPathFinder
+
+from pgbulla.cli import commands
+from pgbulla.errors import Error, VerificationError
+
+FAILED, USAGE, UNVERIFIED, INTERRUPTED = 1, 2, 3, 130
+
+
+class UsageError(Exception):
+    pass
+
+
+def say(message: object) -> None:
+    """Results go to stdout, and all else here."""
+    print(message, file=sys.stderr)
+
+
+def add_connection_options(parser: argparse.ArgumentParser) -> None:
+    """Declares args.dsn and args.keys, which may also come before the subcommand."""
+    suppressed = argparse.SUPPRESS
+    parser.add_argument("--dsn", default=suppressed, help="libpq DSN (default: $BULLA_DSN)")
+    parser.add_argument(
+        "--keys", default=suppressed, metavar="DIR", help="keyring (default: $BULLA_KEYS)"
+    )
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *unused: object) -> None:
+        print("bulla", importlib.import_module("importlib.metadata").version("pgbulla"))
+        parser.exit()
+
+
+class _NoPandas(MetaPathFinder):
+    """Arrow imports pandas if it can, which would take longer than most commands do."""
+
+    def find_spec(self, name: str, *unused: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
+def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="bulla",
+        description="Checked SQL over encrypted sensor data in a PostgreSQL that you do not trust.",
+        epilog="Exit status: 0 done, 1 error, 2 usage, 3 verification failed.",
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
+    add_connection_options(parser)
+    parser.set_defaults(dsn=None, keys=None)
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
+    # Importing only the command that is asked for keeps start-up short.
+    for name in arguments[:1] if arguments and arguments[0] in names else names:
+        module = importlib.import_module(f"{commands.__name__}.{name}")
+        summary = (module.__doc__ or "").partition("\n")[0]
+        subparser = subparsers.add_parser(name, help=summary, description=module.__doc__)
+        module.configure(subparser)
+        subparser.set_defaults(run=module.run, parser=subparser)
+    return parser
+
+
+def run(arguments: Sequence[str]) -> int:
+    args = _parser(arguments).parse_args(arguments)
+    try:
+        status = args.run(args) or 0
+        sys.stdout.flush()
+        return int(status)
+    except UsageError as error:
+        args.parser.error(str(error))
+        return USAGE
+    except VerificationError as error:
+        say(f"bulla: verification failed: {error}")
+        return UNVERIFIED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return FAILED
+    except (Error, OSError, UnicodeError) as error:
+        say(f"bulla: {error}")
+        return FAILED
+    except KeyboardInterrupt:
+        return INTERRUPTED
+
+
+def main() -> int:
+    sys.meta_path.insert(0, _NoPandas())
+    return run(sys.argv[1:])

@@ -1,0 +1,29 @@
+"""Check everything that is stored."""
+
+import argparse
+
+from tqdm import tqdm
+
+from pgbulla.audit import audit
+from pgbulla.cli import UNVERIFIED, add_connection_options, say
+from pgbulla.read.session import Session
+from pgbulla.verdict import counted
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_connection_options(parser)
+    parser.add_argument("tables", nargs="*", metavar="TABLE", help="default: all")
+
+
+def run(args: argparse.Namespace) -> int:
+    with (
+        Session.connect(args.dsn, args.keys) as session,
+        tqdm(desc="auditing", unit=" records", unit_scale=True, disable=None, leave=False) as bar,
+    ):
+        report = audit(session, args.tables, bar.update)
+    for finding in report.findings:
+        say(f"bulla: verification failed: {finding}")
+    nouns = ("table", "device", "epoch", "record")
+    counts = ", ".join(counted(getattr(report, f"{noun}s"), noun) for noun in nouns)
+    print(f"{counted(len(report.findings), 'problem') if report.findings else 'clean'}: {counts}")
+    return UNVERIFIED if report.findings else 0

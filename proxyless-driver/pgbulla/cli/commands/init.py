@@ -1,0 +1,28 @@
+"""Make the owner's keys, unless there are some, and set up the database."""
+
+import argparse
+
+from pgbulla import admin
+from pgbulla.cli import add_connection_options, say
+from pgbulla.keyring import Keyring, keyring_directory
+from pgbulla.read.session import Session
+from pgbulla.server import Server
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_connection_options(parser)
+    parser.add_argument(
+        "--start-over",
+        action="store_true",
+        help="forget what the keyring has seen of this database, after you reset or restored it",
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    server, directory = Server.connect(args.dsn), keyring_directory(args.keys)
+    had_keys = (directory / "owner.json").exists()
+    with Session(server, Keyring.create(directory)) as session:
+        if not had_keys:
+            say(f"made the keyring {directory}: back it up, since nothing else opens the data")
+        fresh = admin.init(session, args.start_over)
+    say("the database is ready" if fresh else "the database was set up already")

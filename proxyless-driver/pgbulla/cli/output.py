@@ -1,0 +1,116 @@
+"""Printing an answer. The private PostgreSQL formats every value."""
+
+import argparse
+import json
+import sys
+import unicodedata
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import psycopg
+
+from pgbulla.cli import UsageError, say
+from pgbulla.dbapi.result import Result
+from pgbulla.verdict import Verdict, counted
+
+_NUMBERS = ("int2", "int4", "int8", "float4", "float8", "numeric")
+_CONTROLS = {code: ascii(chr(code))[1:-1] for code in [*range(32), *range(127, 160)]}
+
+
+def add_output_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--format", choices=["table", "csv", "json", "parquet"], default="table")
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: stdout")
+    parser.add_argument(
+        "--verdict-json",
+        nargs="?",
+        const="-",
+        metavar="FILE",
+        help="write the verdict as JSON, to stderr or to FILE",
+    )
+
+
+class Printer:
+    """While `streaming`, later answers continue the first: one header, and JSON as JSON Lines."""
+
+    def __init__(self, args: argparse.Namespace, streaming: bool = False) -> None:
+        self._args, self._streaming, self._first = args, streaming, True
+        self._file: BinaryIO | None = None if args.output else sys.stdout.buffer
+        if args.format == "parquet" and (streaming or (not args.output and sys.stdout.isatty())):
+            raise UsageError("parquet needs --output FILE or a pipe, and cannot be followed")
+
+    @property
+    def _out(self) -> BinaryIO:
+        """Opened late, so that a failed query leaves an existing file alone."""
+        self._file = self._file or self._args.output.open("wb")
+        return self._file
+
+    def query(self, connection: psycopg.Connection[Any], query: str) -> None:
+        header = self._first or not self._streaming
+        with connection.cursor() as cursor:
+            if self._args.format == "csv":
+                options = f"FORMAT csv, HEADER {header}"
+                with cursor.copy(f"COPY ({query}\n) TO STDOUT ({options})".encode()) as copy:
+                    data = b"".join(copy)
+                self._out.write(data)
+            elif self._args.format == "json":
+                cursor.execute(f"SELECT to_json(answer.*)::text FROM ({query}\n) answer".encode())
+                self._json([text for (text,) in cursor.fetchall()])
+            elif self._args.format == "parquet":
+                self.parquet(Result(cursor.execute(query.encode())))
+            else:
+                self._table(cursor.execute(query.encode()), header)
+        self._out.flush()
+        self._first = False
+
+    def parquet(self, result: Result) -> None:
+        import pyarrow.parquet
+
+        table = result.arrow()
+        pyarrow.parquet.write_table(table, self._out)
+        self._out.flush()
+
+    def verdict(self, verdict: Verdict) -> None:
+        place = self._args.verdict_json
+        say(json.dumps(verdict.as_json()) if place == "-" else f"verdict: {verdict}")
+        if place not in (None, "-"):
+            Path(place).write_text(json.dumps(verdict.as_json()) + "\n")
+
+    def _json(self, rows: list[str]) -> None:
+        if self._streaming:
+            self._out.write("".join(f"{row}\n" for row in rows).encode())
+        else:
+            self._out.write(("[" + ",\n ".join(rows) + "]\n").encode())
+
+    def _table(self, cursor: psycopg.Cursor[Any], header: bool) -> None:
+        result, columns = cursor.pgresult, cursor.description or []
+        assert result
+        rows = [
+            [(result.get_value(row, at) or b"").decode() for at in range(len(columns))]
+            for row in range(result.ntuples)
+        ]
+        names, *rows = [
+            [cell.translate(_CONTROLS) for cell in row]
+            for row in [[c.name for c in columns], *rows]
+        ]
+        widths = [max(map(_width, cells)) for cells in zip(names, *rows, strict=True)]
+        numbers = {cursor.adapters.types[name].oid for name in _NUMBERS}
+
+        def line(cells: list[str]) -> str:
+            padded = [
+                gap + cell if column.type_code in numbers else cell + gap
+                for cell, width, column in zip(cells, widths, columns, strict=True)
+                for gap in [" " * (width - _width(cell))]
+            ]
+            return f" {' | '.join(padded)}".rstrip()
+
+        lines = [line(names), "+".join("-" * (width + 2) for width in widths)] if header else []
+        lines += map(line, rows)
+        lines += [] if self._streaming else [f"({counted(len(rows), 'row')})"]
+        self._out.write("".join(f"{text}\n" for text in lines).encode())
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    wide = sum(unicodedata.east_asian_width(character) in "WF" for character in text)
+    return len(text) + wide - sum(map(bool, map(unicodedata.combining, text)))

@@ -1,0 +1,142 @@
+"""Seals, chains and arrays of history nodes."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pgbulla.core import check, ffi, lib
+from pgbulla.core.crypto import RangeKeys
+from pgbulla.core.layout import Layout
+
+NODE_SIZE: int = lib.BULLA_NODE_SIZE
+SEAL_SIZE: int = lib.BULLA_SEAL_SIZE
+Nodes: TypeAlias = NDArray[np.void]
+Integers: TypeAlias = NDArray[np.int64]
+Mask: TypeAlias = NDArray[np.bool_]
+
+
+def _fields(struct: str) -> list[tuple[str, str]]:
+    """Counts are read as signed, so that numpy never mixes signs and falls back on floats."""
+    return [
+        (name, f"{'V' if field.type.kind == 'array' else 'i'}{ffi.sizeof(field.type)}")
+        for name, field in ffi.typeof(struct).fields
+    ]
+
+
+NODE = np.dtype([*_fields("bulla_node"), ("hash", "V32"), ("id", "i8")])
+
+
+def parse_nodes(data: bytes) -> Nodes:
+    """Hashes whole nodes laid end to end. They are not trusted until a hash has been matched."""
+    nodes = np.empty(len(data) // NODE_SIZE, NODE)
+    lib.bulla_nodes_hash(ffi.from_buffer("bulla_hashed_node[]", nodes), data, len(nodes))
+    return nodes
+
+
+def node_bytes(nodes: Nodes) -> bytes:
+    return nodes.view(np.uint8).reshape(-1, NODE.itemsize)[:, :NODE_SIZE].tobytes()
+
+
+def join(parts: Sequence[Nodes]) -> Nodes:
+    """np.concatenate, without its copying field by field."""
+    return np.frombuffer(b"".join(part.view(np.uint8).data for part in parts), NODE)
+
+
+def pick(nodes: Nodes, mask: Mask) -> Nodes:
+    return nodes.take(np.flatnonzero(mask))
+
+
+def epoch_of(ids: Any) -> Any:
+    return ids >> 6 & 0xFFFFFFFF
+
+
+def first_epoch_of(ids: Any) -> Any:
+    return epoch_of(ids) + 1 - (1 << (ids & 63))
+
+
+def children_of(ids: Integers) -> Integers:
+    """All the left children, then all the right ones."""
+    return np.concatenate([ids - 1 - (32 << (ids & 63)), ids - 1])
+
+
+def peak_ids(device: int, epochs: int) -> list[int]:
+    heights = [height for height in range(epochs.bit_length()) if epochs >> height & 1]
+    return [device << 38 | (epochs >> h << h) - 1 << 6 | h for h in reversed(heights)]
+
+
+def history_root(epochs: int, peaks: Nodes) -> bytes:
+    hasher, root, hashes = (
+        ffi.new("bulla_hasher *"),
+        ffi.new("uint8_t[32]"),
+        peaks["hash"].tobytes(),
+    )
+    lib.bulla_root_init(hasher, epochs)
+    lib.bulla_hash_update(hasher, hashes, len(hashes))
+    lib.bulla_hash_final(root, hasher)
+    return bytes(root)
+
+
+def parse_seal(data: bytes) -> Any:
+    seal = ffi.new("bulla_seal *")
+    check(lib.bulla_seal_parse(seal, data, len(data)))
+    return seal
+
+
+class Chain:
+    """One device's chain, followed with public keys alone."""
+
+    def __init__(self, owner: bytes, table: bytes, device: int) -> None:
+        self._c = ffi.new("bulla_chain *", [owner, table, device])
+
+    def resume(self, seal: Any, peaks: bytes, public_key: bytes) -> None:
+        check(lib.bulla_chain_resume(self._c, seal, peaks, len(peaks), public_key))
+
+    def extend(self, bundle: bytes, public_key: bytes) -> None:
+        check(lib.bulla_chain_extend(self._c, bundle, len(bundle), public_key))
+
+
+def check_pack(bundle: bytes, pack: bytes) -> None:
+    """For a bundle that a chain has accepted."""
+    leaf = ffi.from_buffer("bulla_node[]", bundle[SEAL_SIZE : SEAL_SIZE + NODE_SIZE])
+    check(lib.bulla_pack_check((ffi.from_buffer(pack), len(pack)), parse_seal(bundle), leaf))
+
+
+def open_parts(
+    layout: Layout, nodes: Nodes, part: str, data: bytes, keys: Sequence[RangeKeys]
+) -> NDArray[np.uint8]:
+    """Checks and decrypts the "summary" or "filter" of each node, as one row of the result.
+
+    `keys` are those of the nodes' devices, in the order of their numbers.
+    """
+    summary = part == "summary"
+    size = layout.summary_size if summary else layout.filter_size
+    plain, done = np.zeros((len(nodes), size), np.uint8), ffi.new("size_t *")
+    held = np.array([(key.address, key.count) for key in keys], np.uintp)
+    each = held.take(np.unique(nodes["device"], return_inverse=True)[1], axis=0)
+    status = lib.bulla_nodes_open(
+        ffi.from_buffer(plain),
+        size,
+        done,
+        ffi.from_buffer("bulla_hashed_node[]", nodes),
+        len(nodes),
+        lib.BULLA_PART_SUMMARY if summary else lib.BULLA_PART_FILTER,
+        (ffi.from_buffer(data), len(data)),
+        ffi.from_buffer("bulla_keys[]", each),
+        layout.schema.epoch,
+    )
+    check(status, done[0])
+    return plain
+
+
+def may_hold(filters: NDArray[np.uint8], keys: Sequence[bytes]) -> Mask:
+    """For each filter, whether it may hold any of the keys."""
+    count, size = filters.shape
+    found = np.zeros((len(keys), count), np.bool_)
+    for out, key in zip(found, keys, strict=True):
+        value = ffi.from_buffer(key), len(key)
+        lib.bulla_filters_test(
+            ffi.from_buffer("bool[]", out), ffi.from_buffer(filters), size, count, value
+        )
+    return np.asarray(found.any(axis=0))

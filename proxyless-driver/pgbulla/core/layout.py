@@ -1,0 +1,90 @@
+"""A table's columns as the core sees them, and Arrow arrays as the core reads them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from pgbulla.core import ffi, lib
+from pgbulla.schema import Column, Schema, Type
+
+_EMPTY = ffi.new("uint8_t[1]")
+
+
+class Totals(NamedTuple):
+    """One column's part of a summary, in units of its last decimal. Zeros if it is not exact."""
+
+    values: int
+    sum: int = 0
+    squares: int = 0
+    least: int = 0
+    greatest: int = 0
+
+
+def slot(type: Type) -> tuple[int, int]:
+    """The kind and the size of a bulla_column."""
+    if type.name in ("text", "bytea"):
+        return lib.BULLA_VARIABLE, 4
+    if type.name == "numeric":
+        return lib.BULLA_EXACT, 4 if type.precision <= 9 else 8 if type.precision <= 18 else 16
+    return lib.BULLA_EXACT if type.exact else lib.BULLA_FIXED, max(type.arrow.bit_width // 8, 1)
+
+
+class Layout:
+    def __init__(self, schema: Schema, key: Column, filter_size: int, filter_height: int) -> None:
+        self.schema = schema
+        self.slots = [slot(column.type) for column in schema.payload]
+        self._columns = ffi.new("bulla_column[]", self.slots)
+        self.c = ffi.new("bulla_layout *")
+        self.c.columns, self.c.count = self._columns, len(self.slots)
+        self.c.epoch_length = schema.epoch
+        if key in schema.payload:
+            self.c.key_column = schema.payload.index(key)
+            self.c.filter_size, self.c.filter_height = filter_size, filter_height
+        self.filter_size: int = self.c.filter_size
+        self._starts = [
+            lib.bulla_summary_size(self._columns, i) for i in range(len(self.slots) + 1)
+        ]
+        self.summary_size: int = self._starts[-1]
+
+    def totals(self, summary: bytes, index: int) -> Totals:
+        at, end = self._starts[index : index + 2]
+        numbers = [int.from_bytes(summary[at : at + 8], "little")]
+        if (at := at + 8) < end:
+            width = max(self.slots[index][1], 4)
+            for size in (width + 8, 2 * width + 8, width, width):
+                numbers.append(int.from_bytes(summary[at : at + size], "little", signed=True))
+                at += size
+        return Totals(*numbers)
+
+    def key_bytes(self, value: pa.Scalar) -> bytes:
+        """What the filters hash for a value of the key column."""
+        arrays = Arrays([pa.array([value], value.type)])
+        found = lib.bulla_array_value(arrays.c, self._columns[self.c.key_column], 0)
+        return bytes(ffi.buffer(found.bytes, found.size))
+
+
+class Arrays:
+    """`c` is a bulla_array for each Arrow array, valid as long as this lives. None has no data."""
+
+    def __init__(self, arrays: Sequence[pa.Array | None]) -> None:
+        self._kept = [a.cast(pa.uint8()) if a and a.type == pa.bool_() else a for a in arrays]
+        self.c = ffi.new("bulla_array[]", len(arrays))
+        self.bytes = 0
+        for out, array in zip(self.c, self._kept, strict=True):
+            if array is None:
+                continue
+            validity, *offsets, data = array.buffers()
+            out.offset, out.data = array.offset, _pointer(data) if data else _EMPTY
+            if array.null_count:
+                out.validity = _pointer(validity)
+            if offsets:
+                out.offsets = ffi.cast("int32_t *", offsets[0].address)
+                self.bytes += out.offsets[out.offset + len(array)] - out.offsets[out.offset]
+            else:
+                out.stride = array.type.byte_width
+                self.bytes += out.stride * len(array)
+
+
+def _pointer(buffer: pa.Buffer) -> Any:
+    return ffi.cast("uint8_t *", buffer.address)

@@ -1,0 +1,135 @@
+"""Decrypting epochs into Arrow columns, adding them up, and handing them to PostgreSQL."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from pgbulla.core import check, ffi, lib
+from pgbulla.core.crypto import RangeKeys
+from pgbulla.core.history import Integers, Nodes
+from pgbulla.core.layout import Arrays, Layout
+from pgbulla.schema import DAY, Column, Type
+
+COPY_HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
+COPY_TRAILER = b"\xff\xff"
+_DAYS_TO_2000 = 10_957
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Records as columns. `devices` are roster numbers; `values` are the columns asked for."""
+
+    devices: Integers
+    seqs: Integers
+    times: Integers
+    values: dict[Column, pa.Array]
+
+    def __len__(self) -> int:
+        return len(self.seqs)
+
+    def take(self, at: Integers) -> "Rows":
+        values = {column: array.take(at) for column, array in self.values.items()}
+        return Rows(self.devices[at], self.seqs[at], self.times[at], values)
+
+    @staticmethod
+    def join(parts: Sequence["Rows"]) -> "Rows":
+        return Rows(
+            np.concatenate([part.devices for part in parts]),
+            np.concatenate([part.seqs for part in parts]),
+            np.concatenate([part.times for part in parts]),
+            {c: pa.concat_arrays([part.values[c] for part in parts]) for c in parts[0].values},
+        )
+
+
+class _Builder:
+    def __init__(self, out: Any, type: Type, rows: int, room: int) -> None:
+        self._type = pa.uint8() if type.name == "boolean" else type.arrow
+        self._wanted = type.arrow
+        validity = np.zeros(rows // 8 + 1, np.uint8)
+        out.validity = ffi.from_buffer(validity)
+        self._offsets = None
+        if type.name in ("text", "bytea"):
+            self._offsets = np.zeros(rows + 1, np.int32)
+            out.offsets = ffi.from_buffer("int32_t[]", self._offsets)
+            self._data = np.empty(room + 1, np.uint8)
+        else:
+            out.stride = self._type.byte_width
+            self._data = np.zeros(rows * out.stride + 1, np.uint8)
+        out.data = ffi.from_buffer(self._data)
+        self._validity = validity
+
+    def finish(self, rows: int) -> pa.Array:
+        parts: list[Any] = [self._validity, self._data]
+        if self._offsets is not None:
+            parts[1:] = self._offsets, self._data[: self._offsets[rows]].copy()
+        array = pa.Array.from_buffers(self._type, rows, [pa.py_buffer(part) for part in parts])
+        array.validate(full=True)
+        return array if self._type == self._wanted else array.cast(self._wanted)
+
+
+def read_epochs(
+    layout: Layout,
+    columns: Collection[Column],
+    window: tuple[int, int],
+    leaves: Nodes,
+    epochs: Sequence[tuple[RangeKeys, bytes, bytes]],
+) -> Rows:
+    """Checks each (keys, seal, pack) against its trusted leaf, and decrypts the window's rows."""
+    room = sum(len(pack) for _, _, pack in epochs)
+    most = min(int(leaves["rows"].sum()), room // lib.BULLA_PACK_HEADER)
+    devices, seqs, times = np.empty((3, most), np.int64)
+    arrays = ffi.new("bulla_array[]", len(layout.slots))
+    builders = {
+        column: _Builder(out, column.type, most, room)
+        for column, out in zip(layout.schema.payload, arrays, strict=True)
+        if column in columns
+    }
+    scratch = np.empty(lib.BULLA_MAX_PAYLOAD, np.uint8)
+    integers = [ffi.from_buffer("int64_t[]", array) for array in (seqs, times)]
+    table = ffi.new("bulla_table *", [*integers, arrays, ffi.from_buffer(scratch)])
+    trusted = ffi.from_buffer("bulla_hashed_node[]", leaves)
+    for index, (leaf, (keys, seal, pack)) in enumerate(zip(trusted, epochs, strict=True)):
+        before, node = table.count, ffi.addressof(leaf, "node")
+        sent = [(ffi.from_buffer(part), len(part)) for part in (seal, pack)]
+        check(lib.bulla_batch_read(table, layout.c, keys.c, node, *sent, *window), index)
+        devices[before : table.count] = node.device
+    count = table.count
+    values = {column: builder.finish(count) for column, builder in builders.items()}
+    return Rows(devices[:count], seqs[:count], times[:count], values)
+
+
+def fold_summaries(
+    totals: NDArray[np.uint8], groups: Integers, layout: Layout, summaries: NDArray[np.uint8]
+) -> None:
+    at = ffi.from_buffer("int64_t[]", groups)
+    lib.bulla_fold_summaries(
+        ffi.from_buffer(totals), at, layout.c, ffi.from_buffer(summaries), len(summaries)
+    )
+
+
+def fold_rows(totals: NDArray[np.uint8], groups: Integers, layout: Layout, rows: Rows) -> None:
+    arrays = Arrays([rows.values.get(column) for column in layout.schema.payload])
+    at = ffi.from_buffer("int64_t[]", groups)
+    lib.bulla_fold_rows(ffi.from_buffer(totals), at, layout.c, arrays.c, len(rows))
+
+
+def binary_copy(batch: pa.RecordBatch) -> memoryview:
+    """The rows in PostgreSQL's binary COPY format, without its header and trailer."""
+    arrays = Arrays(batch.columns)
+    columns = ffi.new("bulla_copy_column[]", batch.num_columns)
+    for out, array, type in zip(columns, arrays.c, batch.schema.types, strict=True):
+        out.array = array
+        if pa.types.is_decimal(type):
+            out.kind, out.scale = lib.BULLA_COPY_NUMERIC, type.scale
+        elif pa.types.is_primitive(type):
+            out.kind = lib.BULLA_COPY_NUMBER
+            if pa.types.is_temporal(type):
+                out.origin = _DAYS_TO_2000 * (DAY if pa.types.is_timestamp(type) else 1)
+    row_size = 2 + lib.BULLA_COPY_FIELD * batch.num_columns
+    data = np.empty(batch.num_rows * row_size + arrays.bytes, np.uint8)
+    size = lib.bulla_copy_rows(ffi.from_buffer(data), columns, batch.num_columns, batch.num_rows)
+    return data[:size].data

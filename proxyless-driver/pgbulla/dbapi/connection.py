@@ -1,0 +1,186 @@
+"""The connection."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from typing import Any, Self
+
+from psycopg import sql
+from psycopg.rows import RowFactory, tuple_row
+
+from pgbulla.dbapi.cursor import Cursor, Query, query_text
+from pgbulla.errors import InterfaceError, ProgrammingError
+from pgbulla.execute import Demands, Executor
+from pgbulla.execute.follow import Follower
+from pgbulla.execute.insert import commit
+from pgbulla.keyring import Location
+from pgbulla.plan.statement import Params, split
+from pgbulla.read.session import Session
+
+
+def connect(
+    dsn: str | None = None,
+    *,
+    keys: Location = None,
+    verify: str = "complete",
+    max_staleness: timedelta | str | None = None,
+    timezone: str | None = None,
+    autocommit: bool = False,
+    row_factory: RowFactory[Any] = tuple_row,
+    **libpq_options: Any,
+) -> "Connection":
+    """`dsn` defaults to BULLA_DSN, `keys` to BULLA_KEYS, and `timezone` to PGTZ or the system's."""
+    demands = Demands(verify, max_staleness)
+    executor = Executor(Session.connect(dsn, keys, **libpq_options), timezone)
+    return Connection(executor, demands, autocommit, row_factory)
+
+
+class Connection:
+    """Each query has a snapshot of its own. A transaction holds only the rows that it inserted."""
+
+    def __init__(
+        self,
+        executor: Executor,
+        demands: Demands,
+        autocommit: bool = False,
+        row_factory: RowFactory[Any] = tuple_row,
+    ) -> None:
+        self.executor, self._demands = executor, demands
+        self.autocommit, self.row_factory = autocommit, row_factory
+        self.closed = self._begun = False
+        self._lock = threading.RLock()
+
+    def cursor(self, *, row_factory: RowFactory[Any] | None = None) -> Cursor:
+        with self.using():
+            return Cursor(self, row_factory or self.row_factory)
+
+    def execute(
+        self,
+        query: Query,
+        params: Params = None,
+        *,
+        verify: str | None = None,
+        max_staleness: timedelta | str | None = None,
+    ) -> Cursor:
+        return self.cursor().execute(query, params, verify=verify, max_staleness=max_staleness)
+
+    def latest(self, table: str, key: Any, at: datetime | str | None = None) -> Any:
+        """The newest row with this key, as of `at`; or None, which is proved as well."""
+        return self._of_key(table, key, at, "DESC LIMIT 1").fetchone()
+
+    def versions(self, table: str, key: Any, at: datetime | str | None = None) -> list[Any]:
+        """All rows with this key up to `at`, oldest first."""
+        return self._of_key(table, key, at, "").fetchall()
+
+    def follow(
+        self, query: Query, params: Params = None, *, new_only: bool = False, interval: float = 0.5
+    ) -> Iterator[Any]:
+        """The query's rows, and then those of each later seal, checked. It never ends."""
+        follower = self.follower(query, params, new_only)
+
+        def rows() -> Iterator[Any]:
+            while True:
+                with self.using() as executor, follower.news() as ready:
+                    cursor = executor.evaluator.connection.cursor(row_factory=self.row_factory)
+                    cursor.execute(ready.statement.text.encode(), params)
+                yield from cursor
+                time.sleep(interval)
+
+        return rows()
+
+    def follower(self, query: Query, params: Params, new_only: bool) -> Follower:
+        found = split(query_text(query))
+        if len(found) != 1 or found[0].verb != "select":
+            raise ProgrammingError("only a single query can be followed")
+        with self.using() as executor:
+            follower = Follower(executor, found[0], params, self._demands)
+            if new_only:
+                follower.skip_existing()
+        return follower
+
+    def commit(self) -> None:
+        with self.using() as executor:
+            self._begun = False
+            commit(executor)
+
+    def rollback(self) -> None:
+        with self.using() as executor:
+            self._begun = False
+            executor.uncommitted.clear()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Undoes the block's inserts if it raises. The outermost block commits."""
+        waiting = self.executor.uncommitted
+        before = {name: (table, list(batches)) for name, (table, batches) in waiting.items()}
+        nested, self._begun = self._begun, True
+        try:
+            yield
+        except BaseException:
+            waiting.clear()
+            waiting.update(before)
+            raise
+        finally:
+            self._begun = nested
+        if not nested:
+            self.commit()
+
+    def close(self) -> None:
+        with self._lock:
+            if not self.closed:
+                self.closed = True
+                self.executor.close()
+                self.executor.session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *exception: object) -> None:
+        try:
+            if kind is None and not self.closed:
+                self.commit()
+        finally:
+            self.close()
+
+    def demands(
+        self, verify: str | None = None, max_staleness: timedelta | str | None = None
+    ) -> Demands:
+        limit = self._demands.max_staleness if max_staleness is None else max_staleness
+        return Demands(verify or self._demands.verify, limit)
+
+    @contextmanager
+    def using(self) -> Iterator[Executor]:
+        with self._lock:
+            if self.closed:
+                raise InterfaceError("the connection is closed")
+            yield self.executor
+
+    def statement_done(self) -> None:
+        if self.autocommit and not self._begun:
+            self.commit()
+
+    def control(self, verb: str) -> None:
+        if verb in ("begin", "start"):
+            self._begun = True
+        elif verb in ("commit", "end"):
+            self.commit()
+        else:
+            self.rollback()
+
+    def _of_key(self, name: str, key: Any, at: datetime | str | None, order: str) -> Cursor:
+        with self.using() as executor:
+            if not (table := executor.session.manifest.tables.get(name)):
+                with executor.session.snapshot() as snapshot:
+                    table = snapshot.table(name)
+            window = "" if at is None else " AND {time} <= {at}"
+            query = sql.SQL(
+                "SELECT * FROM {table} WHERE {column} = {key}"
+                + window
+                + " ORDER BY {time} "
+                + order
+            )
+            names = {"table": name, "column": table.key.name, "time": table.schema.time.name}
+            identifiers = {place: sql.Identifier(name) for place, name in names.items()}
+            return self.execute(query.format(key=key, at=at, **identifiers))

@@ -1,0 +1,84 @@
+"""A finished answer, as Python rows or as Arrow."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import psycopg
+import pyarrow as pa
+from psycopg.rows import tuple_row
+
+from pgbulla.schema import MAX_PRECISION
+
+_ARROW = {
+    "bool": pa.bool_(),
+    "int2": pa.int16(),
+    "int4": pa.int32(),
+    "int8": pa.int64(),
+    "float4": pa.float32(),
+    "float8": pa.float64(),
+    "bytea": pa.binary(),
+    "uuid": pa.uuid(),
+    "date": pa.date32(),
+    "time": pa.time64("us"),
+    "timestamp": pa.timestamp("us"),
+    "timestamptz": pa.timestamp("us", "UTC"),
+    "interval": pa.duration("us"),
+}
+
+
+class Result:
+    """Holds psycopg's cursor. A direct scan has Arrow instead, and `evaluate` makes the cursor."""
+
+    def __init__(
+        self,
+        cursor: psycopg.Cursor[Any],
+        direct: pa.Table | None = None,
+        evaluate: Callable[[pa.Table], psycopg.Cursor[Any]] | None = None,
+    ) -> None:
+        self._cursor, self._direct, self._evaluate = cursor, direct, evaluate
+        self.description = cursor.description
+        self.rowcount = cursor.rowcount if direct is None else direct.num_rows
+
+    @property
+    def cursor(self) -> psycopg.Cursor[Any]:
+        if self._direct is not None and self._evaluate:
+            self._cursor, self._direct = self._evaluate(self._direct), None
+        return self._cursor
+
+    def arrow(self) -> pa.Table:
+        """The rows not fetched yet."""
+        columns = self.description or []
+        names = [column.name for column in columns]
+        if (direct := self._direct) is not None:
+            self._direct = None
+            arrays = [a.cast(pa.uuid()) if a.type == pa.binary(16) else a for a in direct.columns]
+            return pa.table(arrays, names=names)
+        cursor, factory = self._cursor, self._cursor.row_factory
+        first, cursor.row_factory = cursor.rownumber or 0, tuple_row
+        rows, cursor.row_factory = cursor.fetchall(), factory
+        values = zip(*rows, strict=True) if rows else [()] * len(columns)
+        arrays = [self._array(at, some, first) for at, some in enumerate(values)]
+        return pa.table(arrays, names=names)
+
+    def _array(self, at: int, values: Sequence[Any], first: int) -> pa.Array:
+        assert self.description and self._cursor.pgresult
+        column = self.description[at]
+        known = self._cursor.adapters.types.get(column.type_code)
+        name = known.name if known else ""
+        if name in _ARROW:
+            is_list = known and known.array_oid == column.type_code
+            return pa.array(values, pa.list_(_ARROW[name]) if is_list else _ARROW[name])
+        if name == "numeric" and known and known.oid == column.type_code:
+            if any(value is not None and not value.is_finite() for value in values):
+                return pa.array([v if v is None else float(v) for v in values], pa.float64())
+            if column.precision and 0 <= (column.scale or 0) <= column.precision <= MAX_PRECISION:
+                return pa.array(values, pa.decimal128(column.precision, column.scale or 0))
+            array = pa.array(values)
+            return array.cast(pa.decimal128(1)) if array.type == pa.null() else array
+        if name in ("text", "numeric"):
+            return pa.array(
+                values, pa.string() if known and known.oid == column.type_code else None
+            )
+        result = self._cursor.pgresult
+        texts = [result.get_value(first + row, at) for row in range(len(values))]
+        return pa.array(texts, pa.string())

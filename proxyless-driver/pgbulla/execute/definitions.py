@@ -1,0 +1,80 @@
+"""CREATE TABLE: the private PostgreSQL reads the column list, and the manifest records it."""
+
+from datetime import timedelta
+
+import psycopg
+
+from pgbulla import admin
+from pgbulla.errors import NotSupportedError, ProgrammingError
+from pgbulla.evaluate import Evaluator
+from pgbulla.plan.statement import CreateTable
+from pgbulla.read.session import Session
+from pgbulla.schema import DAY, SECOND, Column, Schema, Type
+
+_OPTIONS = ("device", "time", "epoch", "key", "keys", "filter_height")
+_LONGEST_EPOCH = 36_525 * DAY
+_COLUMNS = """
+    SELECT attname::text, format_type(atttypid, atttypmod), attnotnull,
+           atthasdef OR attidentity <> '' OR attcollation NOT IN (0, 100)
+               OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = attrelid AND contype <> 'n')
+    FROM pg_attribute WHERE attrelid = 'pg_temp.draft'::regclass AND attnum > 0 ORDER BY attnum
+"""
+_SHORT_NAMES = {
+    "timestamp with time zone": "timestamptz",
+    "timestamp without time zone": "timestamp",
+    "character varying": "text",
+}
+
+
+def interval(evaluator: Evaluator, text: str) -> timedelta:
+    [(seconds,)] = evaluator.rows("SELECT extract(epoch FROM $1::text::interval)", text)
+    return timedelta(microseconds=int(seconds * SECOND))
+
+
+def create_table(session: Session, evaluator: Evaluator, create: CreateTable) -> None:
+    options = create.options
+    if unknown := [name for name in options if name not in _OPTIONS]:
+        raise ProgrammingError(f'unknown table option "{unknown[0]}"; use {", ".join(_OPTIONS)}')
+    if "device" not in options or "time" not in options:
+        raise ProgrammingError("a table needs WITH (device = 'column', time = 'column')")
+    columns = _read_columns(evaluator, create.columns)
+    by_name = {column.name: column for column in columns}
+
+    def named(option: str) -> Column:
+        name = options.get(option, options["device"])
+        if column := by_name.get(name) or by_name.get(name.lower()):
+            return column
+        raise psycopg.errors.UndefinedColumn(f"{option} = '{name}' names no column of the table")
+
+    def number(option: str, default: int) -> int:
+        if not (text := options.get(option, str(default))).isdecimal():
+            raise ProgrammingError(f"{option} must be a whole number")
+        return int(text)
+
+    epoch = interval(evaluator, options.get("epoch", "1 hour")) // timedelta(microseconds=1)
+    if epoch > _LONGEST_EPOCH:
+        raise ProgrammingError("an epoch lasts at most 100 years")
+    admin.create_table(
+        session,
+        create.name,
+        Schema(tuple(columns), named("device"), named("time"), epoch),
+        key=named("key"),
+        keys=number("keys", admin.DEFAULT_KEYS),
+        filter_height=number("filter_height", admin.DEFAULT_FILTER_HEIGHT),
+        if_not_exists=create.if_not_exists,
+    )
+
+
+def _read_columns(evaluator: Evaluator, definition: str) -> list[Column]:
+    with evaluator.transaction():
+        evaluator.run(f"CREATE TEMPORARY TABLE draft {definition}")
+        found = evaluator.rows(_COLUMNS)
+    if any(extra for *_, extra in found):
+        raise NotSupportedError(
+            "a column takes a type and NOT NULL, and nothing else: devices write without asking"
+            " anyone, so no default, collation, key or check could be enforced"
+        )
+    return [
+        Column(id, name, Type.parse(_SHORT_NAMES.get(type, type)), not_null)
+        for id, (name, type, not_null, _) in enumerate(found, 1)
+    ]

@@ -1,0 +1,181 @@
+"""The manifest: what the owner has declared, as the sum of a chain of changes."""
+
+import json
+import math
+import struct
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+from uuid import UUID
+
+import pyarrow as pa
+
+from pgbulla.core.crypto import SigningKey, manifest_hash
+from pgbulla.core.layout import Layout
+from pgbulla.errors import NotSupportedError
+from pgbulla.schema import Column, Schema, Type
+
+VERSION = 1
+HEADER = struct.Struct("<B32sI32s")  # version, owner, serial, previous entry's hash
+FILTER_ERROR_RATE = 0.01
+Change: TypeAlias = dict[str, Any]
+
+
+class Pin(NamedTuple):
+    """A device's history at one moment. Any later history must extend it."""
+
+    epochs: int
+    root: bytes
+
+
+@dataclass(frozen=True)
+class Device:
+    """`signers` gives the public key that signs from each epoch on, and None once retired."""
+
+    number: int
+    name: str
+    signers: tuple[tuple[int, bytes | None], ...]
+    pins: tuple[Pin, ...] = ()
+
+    def signer(self, epoch: int) -> bytes | None:
+        return next(key for first, key in reversed(self.signers) if first <= epoch)
+
+    @property
+    def retired(self) -> bool:
+        return self.signers[-1][1] is None
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """`roster` is in the order of the devices' numbers."""
+
+    id: int
+    uuid: UUID
+    name: str
+    schema: Schema
+    key: Column
+    filter_size: int
+    filter_height: int
+    generation: int = 0
+    roster: tuple[Device, ...] = ()
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.schema, self.key, self.filter_size, self.filter_height)
+
+    @cached_property
+    def devices(self) -> Mapping[str, Device]:
+        return {device.name: device for device in self.roster}
+
+    @cached_property
+    def device_values(self) -> pa.Array:
+        """The device column's value for each number."""
+        type, names = self.schema.device.type, [device.name for device in self.roster]
+        if type.name == "uuid":
+            return pa.array([UUID(name).bytes for name in names], type.arrow)
+        return pa.array(names, pa.string()).cast(type.arrow)
+
+
+def device_name(value: str | int | bytes | UUID) -> str:
+    """How the roster spells a value of the device column."""
+    return str(UUID(bytes=value) if isinstance(value, bytes) else value)
+
+
+def filter_size(keys: int) -> int:
+    """The bytes of a Bloom filter for this many keys: -n ln E / (ln 2)^2 bits."""
+    return math.ceil(-keys * math.log(FILTER_ERROR_RATE) / math.log(2) ** 2 / 8)
+
+
+@dataclass(frozen=True, eq=False)
+class Manifest:
+    """`hashes` has one hash for each entry. `locale` holds initdb's options for text's order."""
+
+    owner: bytes
+    hashes: tuple[bytes, ...] = ()
+    database: str = ""
+    locale: Mapping[str, str] = field(default_factory=dict)
+    tables: Mapping[str, Table] = field(default_factory=dict)
+    next_table: int = 1
+
+    @cached_property
+    def known(self) -> frozenset[bytes]:
+        return frozenset(self.hashes)
+
+    def header(self) -> bytes:
+        """How the next entry starts."""
+        previous = self.hashes[-1] if self.hashes else bytes(32)
+        return HEADER.pack(VERSION, self.owner, len(self.hashes), previous)
+
+    def entry(self, changes: Sequence[Change], key: SigningKey) -> bytes:
+        body = self.header() + json.dumps(changes, separators=(",", ":")).encode()
+        return body + key.sign(manifest_hash(body))
+
+    def after(self, changes: Iterable[Change], hashes: Sequence[bytes]) -> "Manifest":
+        manifest = replace(self, hashes=(*self.hashes, *hashes))
+        for change in changes:
+            if change["change"] not in _CHANGES:
+                raise NotSupportedError(
+                    f'the manifest has a change "{change["change"]}" from a later pgbulla: upgrade'
+                )
+            manifest = _CHANGES[change["change"]](manifest, change)
+        return manifest
+
+    def with_table(self, table: Table) -> "Manifest":
+        return replace(self, tables={**self.tables, table.name: table})
+
+
+def _init(manifest: Manifest, change: Change) -> Manifest:
+    return replace(manifest, database=change["database"], locale=change["locale"])
+
+
+def _create_table(manifest: Manifest, change: Change) -> Manifest:
+    columns = {
+        c["id"]: Column(c["id"], c["name"], Type.parse(c["type"]), c["not_null"])
+        for c in change["columns"]
+    }
+    device, time, key = (columns[change[role]] for role in ("device", "time", "key"))
+    table = Table(
+        manifest.next_table,
+        UUID(change["uuid"]),
+        change["table"],
+        Schema(tuple(columns.values()), device, time, change["epoch"]),
+        key,
+        change["filter_size"],
+        change["filter_height"],
+    )
+    return replace(manifest.with_table(table), next_table=table.id + 1)
+
+
+def _drop_table(manifest: Manifest, change: Change) -> Manifest:
+    kept = {name: table for name, table in manifest.tables.items() if name != change["table"]}
+    return replace(manifest, tables=kept)
+
+
+def _enrol(manifest: Manifest, change: Change) -> Manifest:
+    table = manifest.tables[change["table"]]
+    added = [
+        Device(number, name, ((0, bytes.fromhex(key)),))
+        for number, (name, key) in enumerate(change["devices"], len(table.roster))
+    ]
+    return manifest.with_table(replace(table, roster=(*table.roster, *added)))
+
+
+def _set_signer(manifest: Manifest, change: Change) -> Manifest:
+    """The pin keeps the old key from signing another past, and the new one too."""
+    table = manifest.tables[change["table"]]
+    roster, epochs = list(table.roster), change["epochs"]
+    device = roster[change["device"]]
+    key = bytes.fromhex(change["key"]) if change["key"] else None
+    pins = (*device.pins, Pin(epochs, bytes.fromhex(change["root"])))
+    roster[device.number] = replace(device, signers=(*device.signers, (epochs, key)), pins=pins)
+    return manifest.with_table(replace(table, roster=tuple(roster)))
+
+
+_CHANGES: dict[str, Callable[[Manifest, Change], Manifest]] = {
+    "init": _init,
+    "create_table": _create_table,
+    "drop_table": _drop_table,
+    "enrol": _enrol,
+    "set_signer": _set_signer,
+}

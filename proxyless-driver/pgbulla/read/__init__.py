@@ -1,0 +1,1 @@
+"""Joining the server's provers to the verifier and the keyring."""

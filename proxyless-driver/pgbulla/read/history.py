@@ -1,0 +1,152 @@
+"""Reading what a table's checked heads commit to."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from pgbulla.core.history import SEAL_SIZE, Mask, Nodes, may_hold, pick
+from pgbulla.core.rows import Rows
+from pgbulla.keyring import Keyring
+from pgbulla.manifest import Table
+from pgbulla.schema import MAX_TIME, MIN_TIME, Column
+from pgbulla.server.proofs import Prover
+from pgbulla.verify.contents import check_parts, check_rows
+from pgbulla.verify.heads import Head, peaks_of
+from pgbulla.verify.tree import NO_NODES, Walk
+
+_BATCH_BYTES = 3 << 20
+_FIRST_BATCH_ROWS = 2048
+_PARTS_BYTES = 32 << 20
+
+
+class Window(NamedTuple):
+    """Record times from `first` to `last`, both included."""
+
+    first: int = MIN_TIME
+    last: int = MAX_TIME
+
+    @property
+    def empty(self) -> bool:
+        return self.first > self.last
+
+    def touches(self, nodes: Nodes) -> Mask:
+        inside = (nodes["max_time"] >= self.first) & (nodes["min_time"] <= self.last)
+        return np.asarray(inside & (nodes["rows"] > 0) & (not self.empty))
+
+    def holds(self, nodes: Nodes) -> Mask:
+        return np.asarray((nodes["min_time"] >= self.first) & (nodes["max_time"] <= self.last))
+
+
+ALL_TIME = Window()
+
+
+class History:
+    """Each node, row and part that this returns is checked. If `dry`, rows are only counted."""
+
+    def __init__(self, table: Table, heads: list[Head], prover: Prover, keyring: Keyring) -> None:
+        self.table, self.heads, self.prover = table, heads, prover
+        self.keys_of = partial(keyring.range_keys, table)
+        self.records_read = 0
+        self.dry = False
+
+    @property
+    def peaks(self) -> Nodes:
+        return peaks_of(self.heads)
+
+    def walk(self, window: Window = ALL_TIME, span: int | None = None) -> Walk:
+        """The server sends ahead the children of nodes that the window cuts or that last `span`."""
+        return Walk(self.table, partial(self.prover.nodes, window=window, span=span))
+
+    def leaves(
+        self,
+        window: Window,
+        keys: Sequence[bytes] | None = None,
+        wanted: Callable[[Nodes], Mask] | None = None,
+        peaks: Nodes | None = None,
+    ) -> Nodes:
+        """The epochs that may have records in the window, with one of `keys` if those are given.
+
+        Subtrees for which `wanted` is false are left out.
+        """
+
+        def matches(nodes: Nodes) -> Mask:
+            mask = window.touches(nodes) & (wanted(nodes) if wanted else True)
+            if keys is not None:
+                mask[mask] = self.may_hold(pick(nodes, mask), keys)
+            if mask.any():
+                found.append(nodes["id"][mask])
+            return mask
+
+        found = [np.empty(0, np.int64)]
+        walk = self.walk(window, 0 if keys is None and not wanted else None)
+        nodes = walk.refine(self.peaks if peaks is None else peaks, matches)
+        return pick(nodes, np.isin(nodes["id"], np.concatenate(found)))
+
+    def rows(
+        self, leaves: Nodes, columns: Collection[Column], window: Window = ALL_TIME
+    ) -> Iterator[Rows]:
+        """At least one batch. `leaves` are sorted by id."""
+        if self.dry:
+            self.records_read += int(leaves["rows"].sum())
+            self.prover.proof_bytes += len(leaves) * SEAL_SIZE
+            leaves = NO_NODES
+        for batch, sent in self.packs(leaves):
+            self.records_read += int(batch["rows"].sum())
+            yield check_rows(self.table, self.keys_of, batch, sent, columns, window)
+
+    def packs(self, leaves: Nodes) -> Iterator[tuple[Nodes, list[Any]]]:
+        """Not checked. The server makes each batch while the caller checks the one before."""
+        ends = np.cumsum(leaves["rows"] + 8)
+
+        def batch_from(start: int, rows: int) -> Nodes:
+            end = np.searchsorted(ends, (ends[start - 1] if start else 0) + rows)
+            return leaves[start : end + 1]
+
+        batch, done = batch_from(0, _FIRST_BATCH_ROWS), 0
+        sent = self.prover.epochs(batch["id"]) if len(batch) else []
+        with ThreadPoolExecutor(1) as pool:
+            while (done := done + len(batch)) < len(leaves):
+                rows, size = int((batch["rows"] + 8).sum()), sum(len(e[2] or b"") for e in sent)
+                ahead = batch_from(done, min(4 * rows, rows * _BATCH_BYTES // (size + 1)))
+                coming = pool.submit(self.prover.epochs, ahead["id"])
+                yield batch, sent
+                batch, sent = ahead, coming.result()
+        yield batch, sent
+
+    def no_rows(self, columns: Collection[Column]) -> Rows:
+        return next(self.rows(NO_NODES, columns))
+
+    def parts(self, nodes: Nodes, part: str) -> NDArray[np.uint8]:
+        """The plain "summary" or "filter" of each node. Each must have one."""
+        order, layout = np.argsort(nodes["id"]), self.table.layout
+        size = layout.summary_size if part == "summary" else layout.filter_size
+        plain, step = np.empty((len(nodes), size), np.uint8), _PARTS_BYTES // (size + 1)
+        for start in range(0, len(nodes), step):
+            some = nodes.take(at := order[start : start + step])
+            sent = self.prover.parts(some["id"], part)
+            plain[at] = check_parts(self.table, self.keys_of, some, part, sent)
+        return plain
+
+    def may_hold(self, nodes: Nodes, keys: Sequence[bytes]) -> Mask:
+        """False where a node's filter proves that it has none of the keys."""
+        mask, filtered = np.full(len(nodes), bool(keys)), nodes["filter_size"] > 0
+        if keys and filtered.any():
+            mask[filtered] = may_hold(self.parts(pick(nodes, filtered), "filter"), keys)
+        return mask
+
+    def as_arrow(self, rows: Rows, columns: Sequence[Column]) -> pa.RecordBatch:
+        schema = self.table.schema
+
+        def array(column: Column) -> pa.Array:
+            if column == schema.device:
+                return self.table.device_values.take(rows.devices)
+            if column == schema.time:
+                return pa.array(rows.times).view(column.type.arrow)
+            return rows.values[column]
+
+        return pa.record_batch([array(c) for c in columns], names=[c.name for c in columns])

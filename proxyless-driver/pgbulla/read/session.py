@@ -1,0 +1,149 @@
+"""A connection with its keyring, and one consistent, checked view of the database."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Self
+from uuid import UUID
+
+import psycopg
+
+from pgbulla.errors import MissingError
+from pgbulla.keyring import Keyring, Location
+from pgbulla.keyring.pins import Seen
+from pgbulla.manifest import Device, Manifest, Table
+from pgbulla.read.history import History
+from pgbulla.server import READING, NotSetUp, Server
+from pgbulla.server.proofs import Prover, manifest_entries
+from pgbulla.verify import heads as verify_heads
+from pgbulla.verify.heads import Head
+from pgbulla.verify.manifest import ManifestPin, check_pin, extend
+from pgbulla.verify.tree import Walk
+
+
+class Session:
+    """Remembers the manifest and the heads that it has checked. Unpinned, it looks at the past."""
+
+    def __init__(self, server: Server, keyring: Keyring, pinned: bool = True) -> None:
+        self.server, self.keyring, self.pinned = server, keyring, pinned
+        self.manifest = Manifest(keyring.owner.public)
+        self.heads: dict[UUID, dict[int, Head]] = {}
+
+    @classmethod
+    def connect(cls, dsn: str | None = None, keys: Location = None, **options: Any) -> Self:
+        keyring = Keyring(keys)
+        return cls(Server.connect(dsn, **options), keyring)
+
+    def close(self) -> None:
+        self.server.close()
+        self.keyring.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @contextmanager
+    def snapshot(self, mode: str = READING, lock: str = "ACCESS SHARE") -> Iterator["Snapshot"]:
+        seen = self.seen()
+        try:
+            with self.server.transaction(mode, lock):
+                yield self.view(seen)
+        except NotSetUp:
+            self._check_pins(Manifest(self.manifest.owner), seen)
+            raise
+
+    def entries(self, first: int) -> list[bytes]:
+        return manifest_entries(self.server, first)
+
+    def prover(self, table: Table) -> Prover:
+        return Prover(self.server, table)
+
+    def seen(self) -> Seen:
+        return self.keyring.pins.seen() if self.pinned else Seen()
+
+    def view(self, seen: Seen) -> "Snapshot":
+        """Brings the manifest up to date, inside a transaction that started after `seen`."""
+        manifest = extend(self.manifest, self.entries(len(self.manifest.hashes)))
+        self._check_pins(manifest, seen)
+        if not manifest.hashes:
+            raise NotSetUp("this database has no manifest: run bulla init")
+        pin = seen.manifests.get(manifest.database)
+        if self.pinned and (
+            pin != ManifestPin.of(manifest) or self.server.address not in seen.addresses
+        ):
+            self.adopt(manifest, pin)
+        self.manifest = manifest
+        return Snapshot(self, manifest, seen)
+
+    def adopt(self, manifest: Manifest, extended: ManifestPin | None) -> None:
+        """Takes and pins a committed manifest."""
+        self.manifest = manifest
+        self.keyring.pins.move_manifest(self.server.address, extended, ManifestPin.of(manifest))
+
+    def _check_pins(self, manifest: Manifest, seen: Seen) -> None:
+        if not self.pinned:
+            return
+        database = seen.addresses.get(self.server.address, manifest.database)
+        if pin := seen.manifests.get(database):
+            check_pin(manifest, pin)
+        elif manifest.hashes and database != manifest.database:
+            check_pin(manifest, ManifestPin(database, 1, b""))
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    session: Session
+    manifest: Manifest
+    seen: Seen
+
+    def table(self, name: str) -> Table:
+        if name not in self.manifest.tables:
+            raise psycopg.errors.UndefinedTable(f'there is no Bulla table "{name}"')
+        return self.manifest.tables[name]
+
+    def history(
+        self,
+        table: Table,
+        devices: Sequence[Device] | None = None,
+        max_staleness: timedelta | None = None,
+    ) -> History:
+        """Checks the heads of these devices, or of all, and pins them."""
+        prover = self.session.prover(table)
+        devices = table.roster if devices is None else devices
+        seals = prover.heads(
+            [d.name for d in devices] if len(devices) < len(table.roster) else None
+        )
+        known, changed = self.session.heads.setdefault(table.uuid, {}), []
+        for device in devices:
+            if device.number not in seals:
+                problem = "the device is not in the server's roster"
+                raise MissingError(problem, table.name, device.name, 0)
+            head, seal = known.get(device.number), seals[device.number] or b""
+            if head is None or head.seal != seal or head.device is not device:
+                changed.append((device, seal))
+        walk = Walk(table, prover.nodes)
+        if changed:
+            self._check_changed(table, changed, walk)
+        heads = [known[device.number] for device in devices]
+        pins = self.seen.seals.get(table.uuid.bytes, {})
+        moved = [(h, pin) for h in heads if h.pin != (pin := pins.get(h.device.number))]
+        verify_heads.check_pins(table, [(head, pin) for head, pin in moved if pin], walk)
+        moves = [(head.device.number, pin, head.pin) for head, pin in moved if head.seal]
+        if moves and self.session.pinned:
+            self.session.keyring.pins.move_seals(table, moves)
+        if max_staleness is not None:
+            verify_heads.check_fresh(table, heads, time.time_ns() // 1000, max_staleness)
+        return History(table, heads, prover, self.session.keyring)
+
+    def _check_changed(self, table: Table, seals: list[tuple[Device, bytes]], walk: Walk) -> None:
+        sealed = [(device, seal) for device, seal in seals if seal]
+        heads = verify_heads.check_heads(self.manifest, table, sealed, walk)
+        heads += [Head(device) for device, seal in seals if not seal]
+        for turn in range(max(len(head.device.pins) for head in heads)):
+            pinned = [(h, h.device.pins[turn]) for h in heads if turn < len(h.device.pins)]
+            verify_heads.check_pins(table, pinned, walk)
+        self.session.heads[table.uuid].update({head.device.number: head for head in heads})

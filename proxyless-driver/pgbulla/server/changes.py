@@ -1,0 +1,85 @@
+"""Writing to the server."""
+
+from collections.abc import Sequence
+
+import psycopg
+from psycopg import sql
+
+from pgbulla.core.rows import COPY_HEADER, COPY_TRAILER
+from pgbulla.errors import OperationalError
+from pgbulla.manifest import Device, Table
+from pgbulla.server import Server
+
+
+def install(server: Server) -> None:
+    if not server.rows("SELECT 1 FROM pg_available_extensions WHERE name = 'bulla'"):
+        raise OperationalError(
+            "the server lacks the bulla extension: run make && make install there, or try Bulla on"
+            " the server that bulla local start gives"
+        )
+    with server.connection.transaction():
+        server.rows("SELECT pg_advisory_xact_lock(hashtext('bulla.setup'))")
+        server.rows("CREATE EXTENSION IF NOT EXISTS bulla")
+        server.rows("SELECT bulla.setup()")
+
+
+def locale(server: Server) -> dict[str, str]:
+    """How the database orders text, as options of initdb."""
+    query = "SELECT to_jsonb(d) FROM pg_database d WHERE datname = current_database()"
+    [(found,)] = server.rows(query)
+    options = {"lc-collate": str(found["datcollate"]), "lc-ctype": str(found["datctype"])}
+    if found.get("datlocprovider") == "i":
+        icu = found.get("datlocale") or found["daticulocale"]
+        options |= {"locale-provider": "icu", "icu-locale": str(icu)}
+    return options
+
+
+def append_entry(server: Server, serial: int, entry: bytes) -> None:
+    server.rows("INSERT INTO bulla_data.manifest VALUES (%s, %s)", [serial, entry])
+
+
+def create_table(server: Server, owner: bytes, table: Table) -> None:
+    query = "SELECT bulla.create_table(%s::integer, %s, %s, current_schema(), %s)"
+    server.rows(query, [table.id, table.uuid, owner, table.name])
+
+
+def drop_table(server: Server, table: Table) -> None:
+    server.rows("SELECT bulla.drop_table(%s)", [table.name])
+
+
+def enrol(server: Server, table: Table, devices: Sequence[Device]) -> None:
+    query = (
+        "SELECT bulla.enrol(%s, device, name, key)"
+        " FROM unnest(%s::integer[], %s::text[], %s::bytea[]) AS given(device, name, key)"
+    )
+    fields = zip(*[(d.number, d.name, d.signers[-1][1]) for d in devices], strict=True)
+    server.rows(query, [table.name, *map(list, fields)])
+
+
+def lock_devices(server: Server, table: str, names: Sequence[str]) -> None:
+    server.rows("SELECT bulla.lock_devices(%s, %s::text[])", [table, list(names)])
+
+
+def records_relation(server: Server, table: Table) -> sql.Identifier:
+    [(schema,)] = server.rows("SELECT schema FROM bulla_data.tables WHERE id = %s", [table.id])
+    return sql.Identifier(schema, table.name)
+
+
+def copy_records(
+    server: Server, relation: sql.Identifier, data: memoryview, extras: Sequence[str] = ()
+) -> None:
+    columns = sql.SQL(", ").join(map(sql.Identifier, ["device", "seq", "time", "payload", *extras]))
+    statement = sql.SQL("COPY {} ({}) FROM STDIN (FORMAT binary)").format(relation, columns)
+    with server.connection.cursor() as cursor, cursor.copy(statement) as copy:
+        for part in (COPY_HEADER, data, COPY_TRAILER):
+            copy.write(part)
+
+
+def accept(server: Server, table: Table, device: Device, bundles: list[bytes]) -> None:
+    try:
+        server.rows("SELECT bulla.accept(%s, %s, %b)", [table.name, device.name, bundles])
+    except psycopg.errors.CheckViolation as error:
+        raise OperationalError(
+            f'the server refused the seals of device "{device.name}"'
+            f" ({error.diag.message_primary}): run bulla audit"
+        ) from None

@@ -1,0 +1,90 @@
+"""Asking the provers."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+import psycopg
+
+from pgbulla.core.history import Integers
+from pgbulla.errors import AlteredError, MissingError
+from pgbulla.manifest import Table
+from pgbulla.schema import MAX_TIME, MIN_TIME
+from pgbulla.server import Server
+from pgbulla.verdict import to_datetime
+
+_BYTES = (bytes, type(None))
+
+
+def manifest_entries(server: Server, first: int) -> list[bytes]:
+    query = "SELECT entry FROM bulla_data.manifest WHERE serial >= %s ORDER BY serial"
+    return [entry for (entry,) in _shaped(server.rows(query, [first]), (bytes,))]
+
+
+class Prover:
+    """`proof_bytes` counts all that came back but the records."""
+
+    def __init__(self, server: Server, table: Table) -> None:
+        self._server, self._table = server, table
+        self.proof_bytes = 0
+
+    def heads(self, names: Sequence[str] | None) -> dict[int, bytes | None]:
+        query = "SELECT device, seal FROM bulla.prove_heads(%s, %s::text[])"
+        seals = dict(self._ask(query, [names], (int, _BYTES)))
+        self.proof_bytes += sum(len(seal) for seal in seals.values() if seal)
+        return seals
+
+    def nodes(
+        self, ids: Integers, window: tuple[int, int] = (MIN_TIME, MAX_TIME), span: int | None = None
+    ) -> bytes:
+        """The window and the span are hints for what else to send: see bulla.prove_nodes."""
+        query = "SELECT string_agg(node, '') FROM bulla.prove_nodes(%s, %s::bigint[], %s, %s, %s)"
+        length = None if span is None else timedelta(microseconds=span)
+        return self._joined(query, [_array(ids), *map(to_datetime, window), length])
+
+    def parts(self, ids: Integers, part: str) -> bytes:
+        """The "summary" or "filter" of each node, end to end in the order of their ids."""
+        query = f"SELECT string_agg({part}, '') FROM bulla.prove_parts(%s, %s::bigint[])"
+        return self._joined(query, [_array(ids)])
+
+    def entry_parts(self, ids: Integers) -> dict[int, bytes]:
+        query = "SELECT id, summary || filter FROM bulla.prove_parts(%s, %s::bigint[])"
+        return dict(self._ask(query, [_array(ids)], (int, bytes)))
+
+    def epochs(self, leaves: Integers) -> list[tuple[int, bytes | None, bytes | None]]:
+        query = "SELECT id, seal, pack FROM bulla.prove_epochs(%s, %s::bigint[])"
+        epochs = self._ask(query, [_array(leaves)], (int, _BYTES, _BYTES))
+        self.proof_bytes += sum(len(seal) for _, seal, _ in epochs if seal)
+        return epochs
+
+    def bundles(self, device: int, first: int, last: int) -> dict[int, bytes]:
+        query = "SELECT epoch, bundle FROM bulla.prove_bundles(%s, %s::integer, %s, %s)"
+        return dict(self._ask(query, [device, first, last], (int, bytes)))
+
+    def extents(self) -> list[tuple[str, int, int, int]]:
+        """For each device name among the stored rows: their count, and least and greatest seq."""
+        query = "SELECT device, records, first_seq, last_seq FROM bulla.count_records(%s)"
+        return self._ask(query, [], (str, int, int, int))
+
+    def _joined(self, query: str, params: Sequence[Any]) -> bytes:
+        data = b"".join(part or b"" for (part,) in self._ask(query, params, (_BYTES,)))
+        self.proof_bytes += len(data)
+        return data
+
+    def _ask(self, query: str, params: Sequence[Any], types: tuple[Any, ...]) -> list[Any]:
+        try:
+            return _shaped(self._server.rows(query, [self._table.name, *params]), types)
+        except (psycopg.errors.UndefinedTable, psycopg.errors.UndefinedColumn) as error:
+            problem = f"the server says: {error.diag.message_primary}"
+            raise MissingError(problem, self._table.name) from None
+
+
+def _array(ids: Integers) -> str:
+    return f"{{{str(ids.tolist())[1:-1]}}}"
+
+
+def _shaped(rows: list[Any], types: tuple[Any, ...]) -> list[Any]:
+    for row in rows:
+        if len(row) != len(types) or not all(map(isinstance, row, types)):
+            raise AlteredError("the server's answer is not of the shape that its prover has")
+    return rows

@@ -1,0 +1,101 @@
+"""What an answer proves."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
+
+from pgbulla.verify.heads import Head
+
+LEVELS = ("complete", "authentic", "none")
+_ORIGIN = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def to_datetime(microseconds: int) -> datetime:
+    return _ORIGIN + timedelta(microseconds=microseconds)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+class Sealed(NamedTuple):
+    """How far one device's history went. `sealed_at` is by the device's clock."""
+
+    epochs: int
+    records: int
+    sealed_at: datetime | None
+    retired: bool
+
+
+@dataclass(frozen=True)
+class TableVerdict:
+    """`uncommitted` counts this transaction's own rows, which are not sealed yet."""
+
+    name: str
+    plan: str
+    heads: Sequence[Head]
+    records_read: int = 0
+    uncommitted: int = 0
+
+    @property
+    def devices(self) -> dict[str, Sealed]:
+        return {
+            head.device.name: Sealed(
+                head.pin.epochs,
+                head.rows,
+                None if head.sealed_at is None else to_datetime(head.sealed_at),
+                head.device.retired,
+            )
+            for head in self.heads
+        }
+
+    def __str__(self) -> str:
+        live = [sealed for sealed in self.devices.values() if not sealed.retired]
+        times = [sealed.sealed_at for sealed in live if sealed.sealed_at]
+        parts = [f"{self.name} by {self.plan}", counted(len(self.heads), "device")]
+        if times:
+            parts.append(f"sealed through {min(times):%Y-%m-%d %H:%M:%S} UTC")
+        if len(times) < len(live):
+            parts.append(f"{len(live) - len(times)} with no seal yet")
+        if self.uncommitted:
+            parts.append(f"with {counted(self.uncommitted, 'uncommitted row')}")
+        return ", ".join(parts)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`level` holds for `tables`. Nothing is proved of the ordinary tables in `unverified`."""
+
+    level: str
+    tables: Sequence[TableVerdict] = ()
+    unverified: Sequence[str] = ()
+    proof_bytes: int = 0
+
+    def __str__(self) -> str:
+        parts = []
+        if self.tables or not self.unverified:
+            parts.append(f"{self.level}: " + ("; ".join(map(str, self.tables)) or "no table read"))
+        if self.unverified:
+            parts.append(f"unverified, on the server's word: {', '.join(self.unverified)}")
+        return "; ".join(parts)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "level": self.level,
+            "tables": [
+                {
+                    "name": table.name,
+                    "plan": table.plan,
+                    "records_read": table.records_read,
+                    "uncommitted": table.uncommitted,
+                    "devices": {
+                        name: s._asdict() | {"sealed_at": s.sealed_at and s.sealed_at.isoformat()}
+                        for name, s in table.devices.items()
+                    },
+                }
+                for table in self.tables
+            ],
+            "unverified": list(self.unverified),
+            "proof_bytes": self.proof_bytes,
+        }

@@ -1,0 +1,59 @@
+"""Checking and decrypting what trusted nodes commit to: records, summaries and filters."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from pgbulla.core import CoreError
+from pgbulla.core.crypto import RangeKeys
+from pgbulla.core.history import Nodes, epoch_of, open_parts
+from pgbulla.core.rows import Rows, read_epochs
+from pgbulla.errors import DataError, MissingError, VerificationError
+from pgbulla.manifest import Table
+from pgbulla.schema import Column
+from pgbulla.verify import failure
+
+KeysOf: TypeAlias = Callable[[int], RangeKeys]
+
+
+def check_rows(
+    table: Table,
+    keys_of: KeysOf,
+    leaves: Nodes,
+    sent: Sequence[tuple[int, bytes | None, bytes | None]],
+    columns: Collection[Column],
+    window: tuple[int, int],
+) -> Rows:
+    """The records of `leaves` that lie in the window. `sent` is (id, seal, pack) for each."""
+    by_id, epochs = {id: (seal, pack) for id, seal, pack in sent}, []
+    for id in leaves["id"].tolist():
+        seal, pack = by_id.get(id, (None, None))
+        if seal is None or pack is None:
+            name = table.roster[id >> 38].name
+            raise MissingError("the epoch is not there", table.name, name, epoch_of(id))
+        epochs.append((keys_of(id >> 38), seal, pack))
+    try:
+        return read_epochs(table.layout, columns, window, leaves, epochs)
+    except CoreError as error:
+        raise _at(error, "its records are", table, leaves) from None
+    except pa.ArrowInvalid as error:
+        problem = f'a device of "{table.name}" signed a value that its column cannot hold: {error}'
+        raise DataError(problem) from None
+
+
+def check_parts(
+    table: Table, keys_of: KeysOf, nodes: Nodes, part: str, sent: bytes
+) -> NDArray[np.uint8]:
+    keys = [keys_of(number) for number in np.unique(nodes["device"]).tolist()]
+    try:
+        return open_parts(table.layout, nodes, part, sent, keys)
+    except CoreError as error:
+        raise _at(error, f"a {part} in the history tree is", table, nodes) from None
+
+
+def _at(error: CoreError, subject: str, table: Table, nodes: Nodes) -> VerificationError:
+    id = int(nodes["id"][error.index])
+    return failure(error, subject, table, id >> 38, epoch_of(id))

@@ -1,0 +1,127 @@
+"""Checking each device's newest seal: that it is signed, extends the pins, and is fresh."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+
+import numpy as np
+
+from pgbulla.core import CoreError
+from pgbulla.core.history import (
+    NODE,
+    SEAL_SIZE,
+    Chain,
+    Mask,
+    Nodes,
+    epoch_of,
+    first_epoch_of,
+    history_root,
+    node_bytes,
+    parse_seal,
+    peak_ids,
+)
+from pgbulla.errors import AlteredError, RolledBackError, StaleError
+from pgbulla.manifest import Device, Manifest, Pin, Table
+from pgbulla.schema import SECOND
+from pgbulla.verify import failure
+from pgbulla.verify.tree import Walk
+
+CLOCK_SKEW = 5 * SECOND
+
+
+@dataclass(frozen=True)
+class Head:
+    """A device's whole sealed history, by its peaks. With no epochs, the rest is empty."""
+
+    device: Device
+    pin: Pin = Pin(0, b"")  # noqa: RUF009
+    rows: int = 0
+    sealed_at: int | None = None
+    seal: bytes = b""
+    peaks: bytes = b""
+
+
+def peaks_of(heads: Sequence[Head]) -> Nodes:
+    return np.frombuffer(b"".join(head.peaks for head in heads), NODE)
+
+
+def check_heads(
+    manifest: Manifest, table: Table, seals: Sequence[tuple[Device, bytes]], walk: Walk
+) -> list[Head]:
+    parsed = []
+    for device, data in seals:
+        try:
+            seal = parse_seal(data)
+        except CoreError as error:
+            raise failure(error, "the newest seal is", table, device.number, None) from None
+        chain = Chain(manifest.owner, table.uuid.bytes, device.number)
+        if (key := device.signer(seal.epoch)) is None:
+            problem = "the seal is from after the device was retired"
+            raise AlteredError(problem, table.name, device.name, seal.epoch)
+        parsed.append((seal, chain, key, peak_ids(device.number, seal.epoch + 1)))
+    offered = walk.offered(np.array([id for *_, ids in parsed for id in ids], np.int64))
+    heads = []
+    for (device, data), (seal, chain, key, ids) in zip(seals, parsed, strict=True):
+        peaks, offered = offered[: len(ids)], offered[len(ids) :]
+        try:
+            chain.resume(seal, node_bytes(peaks), key)
+        except CoreError as error:
+            raise failure(error, "the history is", table, device.number, seal.epoch) from None
+        if bytes(seal.manifest) not in manifest.known:
+            problem = "the seal was made under a manifest that the server does not show"
+            raise RolledBackError(problem, table.name, device.name, seal.epoch)
+        pin, rows = Pin(seal.epoch + 1, bytes(seal.history_root)), seal.first_seq + seal.rows
+        heads.append(Head(device, pin, rows, seal.sealed_at, data[:SEAL_SIZE], peaks.tobytes()))
+    return heads
+
+
+def check_pins(table: Table, pinned: Sequence[tuple[Head, Pin]], walk: Walk) -> None:
+    """An old history's peaks are nodes of every history that extends it. One pin a device."""
+    grown = []
+    for head, pin in pinned:
+        if head.pin.epochs < pin.epochs:
+            problem = f"the server shows {head.pin.epochs} epochs, but {pin.epochs} were sealed"
+            raise RolledBackError(problem, table.name, head.device.name, head.pin.epochs)
+        if pin.epochs and head.pin != pin:
+            grown.append((head, pin))
+    if not grown:
+        return
+    counts = {head.device.number: pin.epochs for head, pin in grown}
+    nodes = walk.refine(peaks_of([head for head, _ in grown]), Cut(table, counts).splits)
+    for head, pin in grown:
+        start = head.device.number << 38
+        first, end = np.searchsorted(nodes["id"], [start, start + (pin.epochs << 6)])
+        if history_root(pin.epochs, nodes[first:end]) != pin.root:
+            problem = "the history has forked from the one seen before, at or before this epoch"
+            raise RolledBackError(problem, table.name, head.device.name, pin.epochs - 1)
+
+
+class Cut:
+    """A point in each device's history, as a count of epochs by device number."""
+
+    def __init__(self, table: Table, counts: Mapping[int, int]) -> None:
+        self._counts = np.zeros(len(table.roster), np.int64)
+        self._counts[list(counts)] = list(counts.values())
+
+    def reaches_past(self, nodes: Nodes) -> Mask:
+        return np.asarray(epoch_of(nodes["id"]) >= self._counts[nodes["device"]])
+
+    def splits(self, nodes: Nodes) -> Mask:
+        before = first_epoch_of(nodes["id"]) < self._counts[nodes["device"]]
+        return np.asarray(before & self.reaches_past(nodes))
+
+
+def check_fresh(table: Table, heads: Sequence[Head], now: int, limit: timedelta) -> None:
+    for head in heads:
+        if head.device.retired:
+            continue
+        if head.sealed_at is None:
+            problem = "the device has sealed nothing"
+        elif head.sealed_at > now + CLOCK_SKEW:
+            problem = "the newest seal is dated in the future, so it proves no freshness"
+        elif (age := timedelta(microseconds=now - head.sealed_at)) > limit:
+            shown = age - timedelta(microseconds=age.microseconds)
+            problem = f"the newest seal is {shown} old, and the limit is {limit}"
+        else:
+            continue
+        raise StaleError(problem, table.name, head.device.name, max(head.pin.epochs - 1, 0))

@@ -1,0 +1,118 @@
+"""A Bulla database with its keyring, beside a plaintext twin of its tables."""
+
+import contextlib
+import io
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import psycopg
+from psycopg.sql import SQL
+
+import pgbulla
+from pgbulla import admin, cli
+from pgbulla.audit import audit
+from pgbulla.keyring import Keyring
+from pgbulla.read.session import Session
+from pgbulla.server import Server
+from support.servers import temporary_database
+
+FIRST_USER_OID = 16384
+BULLA = str(Path(sys.executable).with_name("bulla"))
+
+
+class Ran(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+class World:
+    """`conn` is the driver's connection, `raw` the server as its operator has it."""
+
+    def __init__(self, dsn, keys):
+        self.dsn, self.keys = dsn, keys
+        with Session(Server.connect(dsn), Keyring.create(keys)) as session:
+            admin.init(session)
+        self.conn = self.connect(autocommit=True)
+        self.raw = psycopg.connect(dsn, autocommit=True)
+        self.twin = psycopg.connect(dsn, autocommit=True)
+        self.twin.execute("CREATE SCHEMA IF NOT EXISTS twin; SET search_path = twin, public")
+        self.set_zone("UTC")
+
+    def close(self):
+        for connection in (self.conn, self.raw, self.twin):
+            connection.close()
+
+    def connect(self, **options):
+        return pgbulla.connect(self.dsn, **{"keys": self.keys, "timezone": "UTC"} | options)
+
+    def session(self):
+        return Session.connect(self.dsn, self.keys)
+
+    def audit(self):
+        with self.session() as session:
+            return audit(session)
+
+    def set_zone(self, zone):
+        self.both(SQL("SET TIME ZONE {}").format(zone))
+
+    def create(self, definition):
+        self.conn.execute(definition)
+        self.twin.execute(re.split(r"\bWITH \(", definition)[0])
+
+    def both(self, statement, params=None):
+        self.conn.execute(statement, params)
+        self.twin.execute(statement, params)
+
+    def insert(self, table, rows):
+        statement = f"INSERT INTO {table} VALUES ({', '.join(['%s'] * len(rows[0]))})"
+        for connection in (self.conn, self.twin):
+            connection.cursor().executemany(statement, rows)
+
+    def same(self, query, params=None, plan=None, **demands):
+        """Asserts that names, types and every value's text are the twin's. Returns the cursor."""
+        ours = self.conn.execute(query, params, **demands)
+        assert printed(ours.result.cursor) == printed(self.twin.execute(query, params)), query
+        if plan:
+            assert [table.plan for table in ours.verdict.tables] == [plan], query
+        return ours
+
+    def twin_csv(self, query):
+        with self.twin.cursor().copy(f"COPY ({query}) TO STDOUT (FORMAT csv, HEADER)") as copy:
+            return b"".join(copy).decode()
+
+    @property
+    def environment(self):
+        return os.environ | {"BULLA_DSN": self.dsn, "BULLA_KEYS": str(self.keys), "PGTZ": "UTC"}
+
+    def bulla(self, *arguments):
+        """Runs the command in this process, which is quicker than spawn()."""
+        out, err = io.TextIOWrapper(io.BytesIO(), write_through=True), io.StringIO()
+        with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+            try:
+                words = ["--dsn", self.dsn, "--keys", self.keys, *arguments]
+                status = cli.run([str(word) for word in words])
+            except SystemExit as exit:
+                status = exit.code
+        return Ran(status, out.buffer.getvalue().decode(), err.getvalue())
+
+    def spawn(self, *arguments, **options):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen([BULLA, *arguments], env=self.environment, **pipes | options)
+
+
+def printed(cursor):
+    result = cursor.pgresult
+    fields = range(result.nfields)
+    head = [(result.fname(at), min(result.ftype(at), FIRST_USER_OID)) for at in fields]
+    return [head, *([result.get_value(row, at) for at in fields] for row in range(result.ntuples))]
+
+
+@contextlib.contextmanager
+def temporary_world(server, keys):
+    with temporary_database(server) as dsn, contextlib.closing(World(dsn, keys)) as world:
+        yield world
