@@ -1,0 +1,107 @@
+"""1,000 devices, each on a connection of its own, send an epoch as fast as Mosquitto takes it."""
+
+import socket
+import statistics
+import struct
+import subprocess
+import time
+from contextlib import ExitStack
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from pgbulla.gateway import packets
+from support.broker import temporary_broker, wait_for
+from support.gateway import ACK, create_fleet, running_gateway, stored
+from support.measure import report
+from support.servers import temporary_database, temporary_server
+
+DEVICES, RECORDS, ROUNDS = 1000, 256, 3
+
+
+class Device:
+    """Its packets are made beforehand, so that the load costs the machine little."""
+
+    def __init__(self, sensor):
+        frames, topic = sensor.epoch(RECORDS), f"bulla/{sensor.name}/up".encode()
+        self.name, self.frames = sensor.name, len(frames)
+        self.stream = b"".join(packets.publish(topic, f, i) for i, f in enumerate(frames, 2))
+        self.last = sensor.frame(ACK, struct.pack("<QQ32s", *sensor.done))
+
+    def connect(self, broker):
+        self.socket = socket.create_connection(("127.0.0.1", broker.port))
+        self.socket.sendall(packets.connect(self.name, 600, None, None))
+        self.socket.sendall(packets.subscribe(f"bulla/{self.name}/down".encode()))
+        self.socket.recv(9, socket.MSG_WAITALL)
+        self.socket.setblocking(False)
+        self.splitter, self.unsent, self.acknowledged = packets.Splitter(1024), self.stream, False
+        return self.socket
+
+    def poll(self):
+        try:
+            if self.unsent:
+                self.unsent = self.unsent[self.socket.send(self.unsent) :]
+            for first, body in self.splitter.feed(self.socket.recv(65_536)):
+                if first >> 4 == packets.PUBLISH:
+                    _, frame, receipt = packets.delivery(first, body)
+                    self.unsent += receipt
+                    self.acknowledged |= frame == self.last
+        except BlockingIOError:
+            pass
+
+
+def send(broker, devices, finished):
+    """Seconds from the first frame until `finished`. No device sends anything twice."""
+    with ExitStack() as connections:
+        for device in devices:
+            connections.enter_context(device.connect(broker))
+        start = time.perf_counter()
+        while True:
+            for device in devices:
+                device.poll()
+            if finished():
+                return time.perf_counter() - start
+            assert time.perf_counter() < start + 300, "frames were lost"
+            time.sleep(0.1)
+
+
+def do_nothing(devices):
+    with temporary_broker() as broker:
+        count = str(sum(device.frames for device in devices))
+        command = ["mosquitto_sub", "-h", "127.0.0.1", "-p", str(broker.port), "-q", "1", "-i", "n"]
+        command += ["-t", "bulla/+/up", "-C", count, "-F", " ", "-N"]
+        subscriber = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+        try:
+            wait_for(lambda: " as n " in broker.log.read_text(), "the subscriber")
+            return send(broker, devices, lambda: subscriber.poll() == 0)
+        finally:
+            subscriber.kill()
+            subscriber.wait()
+
+
+def ingest(server, template, devices, rows):
+    with temporary_database(server, template) as dsn, temporary_broker() as broker:
+        with running_gateway(dsn, "--mqtt", broker.url):
+            seconds = send(broker, devices, lambda: all(device.acknowledged for device in devices))
+        with psycopg.connect(dsn) as db:
+            assert stored(db) == rows
+    return seconds
+
+
+def main():
+    with temporary_server() as server, temporary_database(server) as empty:
+        with psycopg.connect(empty, autocommit=True) as db:
+            sensors = create_fleet(db, DEVICES)
+        devices = [Device(sensor) for sensor in sensors]
+        rows = sorted(row for sensor in sensors for row in sensor.rows)
+        template = conninfo_to_dict(empty)["dbname"]
+        rounds = [
+            (do_nothing(devices), ingest(server, template, devices, rows)) for _ in range(ROUNDS)
+        ]
+    idle, gateway = (len(rows) / statistics.median(times) for times in zip(*rounds, strict=True))
+    report(
+        f"gateway's record rate against mosquitto_sub's, {DEVICES:,} devices",
+        gateway / idle,
+        at_least=0.5,
+        detail=f"{gateway:,.0f} against {idle:,.0f} records/s; all {len(rows):,} stored once",
+    )
