@@ -33,6 +33,7 @@ from pgbulla.files.jsonl import JsonLines
 from pgbulla.files.options import Options
 from pgbulla.schema import DAY, MAX_DEVICE_BYTES, MAX_TIME, MIN_TIME, Column, Schema
 
+MAX_TEXT_BYTES = 1 << 20
 _TEMPORAL = ("date", "timestamp", "timestamptz")
 _ONE_SPELLING = {"boolean": values.to_boolean, "uuid": values.to_uuid}
 
@@ -107,6 +108,13 @@ class FileReader:
                     problems.setdefault(at, Problem(int(chunk.lines[at]), label, reason))
             if result.rounded is not None:
                 roundings.append((column, cells, result.values, result.rounded))
+
+        texts = [array for array in arrays if array.type in (pa.string(), pa.binary())]
+        if sum(array.nbytes for array in texts) > MAX_TEXT_BYTES:
+            sizes = np.sum([pc.binary_length(a).fill_null(0).to_numpy() for a in texts], axis=0)
+            for at in indices(sizes > MAX_TEXT_BYTES):
+                reason = "the row has more than the limit of 1 MiB"
+                problems.setdefault(at, Problem(int(chunk.lines[at]), None, reason))
 
         good = np.ones(count, bool)
         good[list(problems)] = False

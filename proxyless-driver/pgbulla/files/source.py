@@ -5,11 +5,10 @@ import dataclasses
 import os
 import unicodedata
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Any
-from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +22,7 @@ from pgbulla.files.infer import choose_epoch, infer_schema
 from pgbulla.files.inputs import STDIN, Input
 from pgbulla.files.options import Options
 from pgbulla.files.sorter import Sorter
+from pgbulla.manifest import device_name
 from pgbulla.schema import Schema
 
 # Called with the step's name, the bytes done, and the bytes in all.
@@ -65,10 +65,8 @@ class Source:
             epoch = choose_epoch(*self._sorter.sample())
             self.schema = dataclasses.replace(self.schema, epoch=epoch)
         self.rows = self._sorter.rows
-        self.devices = [
-            str(UUID(bytes=name) if isinstance(name, bytes) else name) for name in self._numbers
-        ]
-        self.notes = self._file_notes() + _lookalikes(self.devices)
+        self.devices = [device_name(value) for value in self._numbers]
+        self.notes = self._file_notes()
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """The table's columns, then the ordinal of the row's file as the last column.
@@ -182,14 +180,18 @@ def _refusal(reader: FileReader, problem: Problem) -> DataError:
     )
 
 
-def _lookalikes(devices: list[str]) -> list[str]:
-    seen: dict[str, str] = {}
-    notes = []
-    for name in devices:
-        other = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
-        if other != name:
-            notes.append(f"{quoted(other)} and {quoted(name)} look alike but are two devices")
-    return notes[:10]
+def lookalikes(known: Iterable[str], new: Iterable[str]) -> list[str]:
+    """Notes on new devices whose names may be slips of the keyboard."""
+
+    def look(name: str) -> str:
+        return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+
+    seen = {look(name): name for name in known}
+    return [
+        f"{quoted(other)} and {quoted(name)} look alike but are two devices"
+        for name in new
+        if (other := seen.setdefault(look(name), name)) != name
+    ][:10]
 
 
 @contextmanager

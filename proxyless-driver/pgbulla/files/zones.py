@@ -6,9 +6,9 @@ import zoneinfo
 from bisect import bisect_left
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
+from tzlocal import get_localzone_name
 
 from pgbulla.errors import ProgrammingError
 from pgbulla.files.chunk import Integers, quoted
@@ -41,24 +41,15 @@ def find_zone(option: str | None) -> tuple[str, tzinfo]:
     """The name and rules of the option's zone, else PGTZ's, else the system's."""
     if option is not None:
         name, zone = option, fixed_zone(option) or named_zone(option)
-    elif name := (os.environ.get("PGTZ") or os.environ.get("TZ", "")).removeprefix(":"):
-        if name.startswith("/") and Path(name).is_file():
-            return _zone_file(Path(name))
-        # In these variables "UTC+8" lies west of Greenwich, as POSIX has it, and a bare "8" east.
+    else:
+        # Here "UTC+8" lies west of Greenwich, as POSIX has it, and a bare "8" east.
+        name = os.environ.get("PGTZ") or get_localzone_name() or "UTC"
         posix = _POSIX.fullmatch(name)
         sign = 1 if name.lstrip("+-").isdigit() else -1
         zone = fixed_zone(posix[1], sign) if posix else named_zone(name)
-    else:
-        system = Path("/etc/localtime")
-        return _zone_file(system) if system.is_file() else ("UTC", UTC)
     if zone is None:
         raise ProgrammingError(f"unknown time zone {quoted(name)}; {_HINT}")
     return name, zone
-
-
-def _zone_file(path: Path) -> tuple[str, tzinfo]:
-    with path.open("rb") as file:
-        return str(path.resolve()).rpartition("zoneinfo/")[2], zoneinfo.ZoneInfo.from_file(file)
 
 
 def utc_offsets(local: Integers, zone: tzinfo) -> Integers:

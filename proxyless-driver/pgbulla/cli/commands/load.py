@@ -1,0 +1,160 @@
+"""Encrypt, seal and add the rows of CSV, JSON Lines or Parquet files."""
+
+import argparse
+import dataclasses
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from psycopg import sql
+
+from pgbulla.cli import UsageError, add_connection_options, say
+from pgbulla.errors import ProgrammingError
+from pgbulla.files import Options
+from pgbulla.files.source import Progress
+from pgbulla.load import Report, load
+from pgbulla.read.session import Session
+from pgbulla.schema import DAY, SECOND
+from pgbulla.verdict import counted
+
+_UNITS = {"day": DAY, "hour": 3600 * SECOND, "minute": 60 * SECOND, "second": SECOND}
+_RESERVED = (
+    "all|analy[sz]e|and|any|array|as|asc|asymmetric|authorization|binary|both|case|cast|check|"
+    "collate|collation|column|concurrently|constraint|create|cross|current_.*|default|deferrable|"
+    "desc|distinct|do|else|end|except|false|fetch|for|foreign|freeze|from|full|grant|group|having|"
+    "ilike|in|initially|inner|intersect|into|is|isnull|join|lateral|leading|left|like|limit|"
+    "localtime|localtimestamp|natural|not|notnull|null|offset|on|only|or|order|outer|overlaps|"
+    "placing|primary|references|returning|right|select|session_user|similar|some|symmetric|"
+    "system_user|table|tablesample|then|to|trailing|true|union|unique|user|using|variadic|verbose|"
+    "when|where|window|with"
+)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_connection_options(parser)
+    add = parser.add_argument
+    add("table")
+    add("files", nargs="*", metavar="file", help="plain or gzipped; default: stdin, which - names")
+    add("--create", action="store_true", help="infer the table if there is none, and print it")
+    add("--dry-run", action="store_true", help="check the files and change nothing")
+    add("--rejects", type=Path, metavar="FILE", help="write bad rows here and load the rest")
+
+    devices = parser.add_argument_group("devices")
+    add = devices.add_mutually_exclusive_group().add_argument
+    add("--device", metavar="NAME", help="every row is from this device")
+    add("--device-column", metavar="COLUMN", help="this column names the device")
+    add("--device-from-filename", action="store_true", help="each file's name names its device")
+    devices.add_argument("--no-enrol", action="store_true", help="refuse unknown devices")
+
+    add = parser.add_argument_group("times").add_argument
+    add("--time", action="append", metavar="COLUMNS", help="such as ts, or year,month,day,hour")
+    add(
+        "--time-format",
+        metavar="FORMAT",
+        help="dmy, mdy, ymd, unix, unix_ms, unix_us, unix_ns, excel, or like '%%d/%%m/%%Y %%H:%%M'",
+    )
+    add("--timezone", metavar="ZONE", help="for times with no offset (default: $PGTZ, or local)")
+
+    add = parser.add_argument_group("columns and layout").add_argument
+    add("--null", action="append", metavar="TEXT", help="a further marker of missing values")
+    add("--rename", action="append", type=_pair, metavar="A=B", help="read the file's A as B")
+    add("--drop", action="append", metavar="COLUMNS", help="leave out columns of the file")
+    add("--skip", type=int, metavar="N", help="the header comes after N lines")
+    add("--delimiter", metavar="C", help="between fields; 'tab' for a tab")
+    add("--decimal", choices=[".", ","], metavar="C", help="the decimal mark: . or ,")
+
+
+def _pair(text: str) -> tuple[str, str]:
+    old, _, new = text.rpartition("=")
+    if not old or not new:
+        raise argparse.ArgumentTypeError("write it as FILE_COLUMN=TABLE_COLUMN")
+    return old, new
+
+
+def _options(args: argparse.Namespace) -> Options:
+    given = {field.name: getattr(args, field.name) for field in dataclasses.fields(Options)}
+    given["rename"] = dict(args.rename or ())
+    if args.delimiter in ("tab", r"\t"):
+        given["delimiter"] = "\t"
+    try:
+        return Options(**{name: value for name, value in given.items() if value is not None})
+    except ProgrammingError as error:
+        raise UsageError(str(error)) from None
+
+
+def run(args: argparse.Namespace) -> None:
+    options = _options(args)
+    if not args.files and sys.stdin.isatty():
+        raise UsageError("name the files to load, or pipe one in")
+    with Session.connect(args.dsn, args.keys) as session:
+        with _progress_bar() as progress:
+            report = load(
+                session,
+                args.table,
+                args.files or ["-"],
+                options,
+                create=args.create,
+                enrol=not args.no_enrol,
+                dry_run=args.dry_run,
+                progress=progress,
+            )
+        if report.created:
+            print(_definition(report), flush=True)
+    _summarise(report, args)
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Progress]:
+    if not sys.stderr.isatty():
+        yield lambda step, done, total: None
+        return
+    from tqdm import tqdm
+
+    with tqdm(desc="reading", unit="B", unit_scale=True, leave=False) as bar:
+
+        def show(step: str, done: int, total: int) -> None:
+            if (step, total) != (bar.desc, bar.total):
+                bar.desc, bar.unit = step, " rows" if step == "sealing" else "B"
+                bar.reset(total)
+            bar.update(done - bar.n)
+
+        yield show
+
+
+def _identifier(name: str) -> str:
+    plain = re.fullmatch("[a-z_][a-z0-9_]*", name) and not re.fullmatch(_RESERVED, name)
+    return name if plain else sql.Identifier(name).as_string()
+
+
+def _definition(report: Report) -> str:
+    schema = report.schema
+    columns = ",\n".join(f"    {_identifier(c.name)} {c.type}" for c in schema.columns)
+    unit = next(unit for unit, length in _UNITS.items() if schema.epoch % length == 0)
+    return (
+        f"CREATE TABLE {_identifier(report.table)} (\n{columns}\n)"
+        f" WITH (device = '{schema.device.name}', time = '{schema.time.name}',"
+        f" epoch = '{counted(schema.epoch // _UNITS[unit], unit)}');"
+    )
+
+
+def _summarise(report: Report, args: argparse.Namespace) -> None:
+    for note in report.notes:
+        say(f"note: {note}")
+    for name, rounding in report.rounded.items():
+        column = report.schema.column(name)
+        assert column
+        say(
+            f'rounded {counted(rounding.count, "value")} of "{name}" to fit {column.type},'
+            f" first {rounding.before} to {rounding.after} ({rounding.where})"
+        )
+    if report.rejected:
+        say(f"rejected {counted(report.rejected, 'row')}: see {args.rejects}")
+    new = f" ({len(report.enrolled):,} newly enrolled)" if report.enrolled else ""
+    say(
+        f"{'dry run: would have loaded' if args.dry_run else 'loaded'}"
+        f" {counted(report.added, 'row')} from {counted(len(report.devices), 'device')}{new}"
+        f' into "{report.table}"'
+        + (f"; skipped {counted(report.skipped, 'duplicate row')}" if report.skipped else "")
+    )

@@ -1,0 +1,153 @@
+"""Loading files into a table: all of their new rows, or none."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import groupby
+
+import psycopg
+import pyarrow as pa
+
+from pgbulla import admin
+from pgbulla.errors import DataError, OperationalError
+from pgbulla.files import Options, Source, read_files
+from pgbulla.files.binding import listed
+from pgbulla.files.convert import Rounding
+from pgbulla.files.repeats import new_rows
+from pgbulla.files.source import Progress, lookalikes
+from pgbulla.manifest import Manifest, Table, device_name
+from pgbulla.read.history import Window
+from pgbulla.read.session import Session
+from pgbulla.schema import Schema
+from pgbulla.verify.heads import peaks_of
+from pgbulla.write import appending
+
+_Existing = Callable[[str, Window], Iterator[pa.RecordBatch]]
+_Append = Callable[[pa.RecordBatch], None]
+
+
+@dataclass
+class Report:
+    """What a load did, or after a dry run what it would do."""
+
+    table: str
+    schema: Schema
+    created: bool
+    devices: list[str]
+    enrolled: list[str]
+    rejected: int
+    rounded: dict[str, Rounding]
+    notes: list[str] = field(default_factory=list)
+    added: int = 0
+    skipped: int = 0
+
+
+def load(
+    session: Session,
+    name: str,
+    paths: Sequence[str | os.PathLike[str]],
+    options: Options | None = None,
+    *,
+    create: bool = False,
+    enrol: bool = True,
+    dry_run: bool = False,
+    progress: Progress = lambda step, done, total: None,
+) -> Report:
+    """The table and its new devices are committed first, and then all the rows at once.
+
+    Each step skips what is already there, so a load that was cut short can simply be run again.
+    """
+    with session.snapshot() as snapshot:
+        name = _table_name(name, snapshot.manifest)
+        table = snapshot.manifest.tables.get(name)
+    if table is None and not create:
+        raise psycopg.errors.UndefinedTable(
+            f'there is no Bulla table "{name}"; --create infers one from the files'
+        )
+    schema, roster = (table.schema, table.devices) if table else (None, {})
+    with read_files(paths, options or Options(), schema, progress) as source:
+        new = [device for device in source.devices if device not in roster]
+        if new and not enrol:
+            raise DataError(f'not enrolled in "{name}", and --no-enrol is given: {listed(new)}')
+        report = Report(
+            name, source.schema, not table, source.devices, new, source.rejected, source.rounded
+        )
+        report.notes = source.notes + lookalikes(roster, new)
+        if not dry_run:
+            if table is None:
+                _check_columns(
+                    admin.create_table(session, name, source.schema, if_not_exists=True), source
+                )
+            if new:
+                report.enrolled = admin.enrol(session, name, dict.fromkeys(new))
+        if source.rows:
+            with (_rehearsing if dry_run else _writing)(session, name, source) as (
+                existing,
+                append,
+            ):
+                _transfer(source, existing, append, report, progress)
+    return report
+
+
+def _table_name(name: str, manifest: Manifest) -> str:
+    """A plain word means what it means in SQL, unless a table has exactly that name."""
+    plain = re.fullmatch(r"\w+", name, re.ASCII)
+    return name.lower() if plain and name not in manifest.tables else name
+
+
+def _check_columns(table: Table, source: Source) -> None:
+    ours, theirs = source.schema, table.schema
+    if (ours.columns, ours.device, ours.time) != (theirs.columns, theirs.device, theirs.time):
+        raise OperationalError(
+            f'table "{table.name}" was defined anew while the files were read; load them again'
+        )
+
+
+@contextmanager
+def _writing(session: Session, name: str, source: Source) -> Iterator[tuple[_Existing, _Append]]:
+    """The devices are locked, so a second load of the same rows waits and then finds them."""
+    with appending(session, {name: source.devices}) as appenders:
+        _check_columns(appenders[name].table, source)
+        yield appenders[name].existing, appenders[name].append
+
+
+@contextmanager
+def _rehearsing(session: Session, name: str, source: Source) -> Iterator[tuple[_Existing, _Append]]:
+    with session.snapshot() as snapshot:
+        heads = {}
+        if table := snapshot.manifest.tables.get(name):
+            _check_columns(table, source)
+            known = [table.devices[device] for device in source.devices if device in table.devices]
+            history = snapshot.history(table, known)
+            heads = {head.device.name: head for head in history.heads}
+
+        def existing(device: str, window: Window) -> Iterator[pa.RecordBatch]:
+            if device in heads:
+                columns = source.schema.columns
+                leaves = history.leaves(window, peaks=peaks_of([heads[device]]))
+                for rows in history.rows(leaves, columns, window):
+                    yield history.as_arrow(rows, columns)
+
+        yield existing, lambda batch: None
+
+
+def _transfer(
+    source: Source, existing: _Existing, append: _Append, report: Report, progress: Progress
+) -> None:
+    schema = source.schema
+    device_at, time_at = schema.columns.index(schema.device), schema.columns.index(schema.time)
+
+    def stored(device: str, first: int, last: int) -> Iterator[pa.RecordBatch]:
+        return existing(device, Window(first, last))
+
+    for device, batches in groupby(
+        source.batches(), lambda b: device_name(b[device_at][0].as_py())
+    ):
+        for rows, read in new_rows(batches, time_at, partial(stored, device)):
+            append(rows)
+            report.added += len(rows)
+            report.skipped += read - len(rows)
+            progress("sealing", report.added + report.skipped, source.rows)
