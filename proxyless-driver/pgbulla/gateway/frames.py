@@ -2,23 +2,22 @@
 
 import struct
 import zlib
-from dataclasses import dataclass
 from enum import StrEnum
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
-from pgbulla._core import ffi, lib
+from pgbulla.core.parts import Seal
 from pgbulla.schema import MAX_TIME, MIN_TIME
 
 RECORD, NODE, SEAL, ANSWER, ACK, QUESTION = 1, 2, 3, 4, 128, 129
-MAX_FRAME: int = lib.BULLA_FRAME_MAX
-MAX_REPLY_BODY: int = lib.BULLA_FRAME_DOWN_MAX - lib.BULLA_FRAME_OVERHEAD
+MAX_FRAME = 4 << 20
+MAX_REPLY_BODY = 512 - 26
 
 _VERSION = 1
 _CRC_RESIDUE = 0x2144DF1C  # the CRC-32 of any bytes followed by their own
 _RECORD = struct.Struct("<IQqI")
 _TERM = struct.Struct("<IBH")
 _ANSWER = struct.Struct("<16sIHH")
-_PAYLOAD_SIZES = range(lib.BULLA_TAG_SIZE, lib.BULLA_MAX_PAYLOAD + 1)
+_PAYLOAD_SIZES = range(16, (1 << 20) + 1)
 _TOKEN_SIZES = range(17, 1042)
 _TERM_SIZES = {1: _TOKEN_SIZES, 2: _TOKEN_SIZES, 3: (33,), 4: (65, 97)}
 _ORDERED = 2
@@ -92,45 +91,6 @@ def read_record(body: bytes, ordered: set[int]) -> int:
     if seq >> 62 or size not in _PAYLOAD_SIZES or not MIN_TIME <= time <= MAX_TIME:
         raise BadFrameError(Reason.MALFORMED, "the record's number, time or size is out of range")
     return int(seq)
-
-
-def _check(status: int, what: str) -> None:
-    if status:
-        reason = Reason.UNSUPPORTED if status == lib.BULLA_UNSUPPORTED else Reason.MALFORMED
-        text = ffi.string(lib.bulla_status_text(status)).decode()
-        raise BadFrameError(reason, f"{what} is {text}")
-
-
-def read_node(body: bytes) -> tuple[int, int]:
-    """Returns the epoch and the height."""
-    node = ffi.new("bulla_node *")
-    _check(lib.bulla_entry_parse(node, body, len(body)), "the node")
-    if lib.bulla_entry_size(node) != len(body):
-        raise BadFrameError(Reason.MALFORMED, "bytes follow the node")
-    if node.height >= lib.BULLA_MAX_PEAKS or (node.epoch + 1) % (1 << node.height):
-        raise BadFrameError(Reason.MALFORMED, f"epoch {node.epoch} ends no node of that height")
-    return node.epoch, node.height
-
-
-@dataclass(frozen=True)
-class Seal:
-    """`epochs` and `end_seq` count the epochs and records up to the end of its own."""
-
-    epochs: int = 0
-    end_seq: int = 0
-    hash: bytes = bytes(32)
-
-    @classmethod
-    def read(cls, body: bytes, public_key: bytes | None = None) -> Self:
-        """Checks the signature too, if there is a key."""
-        seal, digest = ffi.new("bulla_seal *"), ffi.new("uint8_t[32]")
-        _check(lib.bulla_seal_parse(seal, body, len(body)), "the seal")
-        if len(body) != lib.BULLA_SEAL_SIZE:
-            raise BadFrameError(Reason.MALFORMED, "bytes follow the seal")
-        if public_key is not None and lib.bulla_seal_verify(seal, public_key):
-            raise BadFrameError(Reason.BAD_SIGNATURE, "the roster's key did not sign the seal")
-        lib.bulla_seal_hash(digest, seal)
-        return cls(seal.epoch + 1, seal.first_seq + seal.rows, ffi.buffer(digest)[:])
 
 
 class Answer(NamedTuple):

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from pgbulla.core import CoreError
+from pgbulla.core.parts import Seal, node_position
 from pgbulla.gateway import frames
-from pgbulla.gateway.frames import Answer, BadFrameError, Reason, Rejected, Seal
+from pgbulla.gateway.frames import Answer, BadFrameError, Reason, Rejected
 
 # How far past a missing record others are kept.
 WINDOW = 8192
@@ -50,6 +52,10 @@ class Intake:
                     self._take_other(frame[1], frame[22:-4])
             except BadFrameError as error:
                 self.reject(error.reason, str(error), frame)
+            except CoreError as error:
+                reason = Reason.__members__.get(error.status, Reason.MALFORMED)
+                part = "seal" if frame[1] == frames.SEAL else "node"
+                self.reject(reason, f"the {part} is {error}", frame)
         self._place(records)
         for bodies in (self.fresh.values(), self.again.values(), self.parts.values()):
             self.charged += sum(map(len, bodies)) + ROW_OVERHEAD * len(bodies)
@@ -59,7 +65,7 @@ class Intake:
 
     def _take_other(self, kind: int, body: bytes) -> None:
         if kind == frames.NODE:
-            epoch, height = frames.read_node(body)
+            epoch, height = node_position(body)
             self._take_part(epoch, height + 1, body)
         elif kind == frames.SEAL:
             seal = Seal.read(body, self.public_key)

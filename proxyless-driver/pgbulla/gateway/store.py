@@ -8,9 +8,10 @@ from uuid import UUID
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
+from pgbulla.core.parts import Seal
 from pgbulla.errors import OperationalError
 from pgbulla.gateway import frames
-from pgbulla.gateway.frames import Reason, Rejected, Seal
+from pgbulla.gateway.frames import Reason, Rejected
 from pgbulla.gateway.intake import Intake
 
 SET_ASIDE_ROWS = 10_000
