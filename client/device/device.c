@@ -117,13 +117,12 @@ static bulla_status adopt(bulla_device *device, const bulla_identity *identity,
     memcpy(writer->open.table, identity->table, sizeof identity->table);
     memcpy(writer->open.manifest, identity->manifest, sizeof identity->manifest);
     device->journal = (bulla_journal){.storage = config->storage,
-                                      .address.device = identity->device,
+                                      .address = provision->address,
                                       .item = writer->work + memory.work,
                                       .item_capacity = memory.item,
                                       .leaf_size = leaf_size(&writer->layout),
                                       .filter_size = writer->layout.filter_size,
                                       .filter_height = writer->layout.filter_height};
-    memcpy(device->journal.address.table, identity->table, sizeof identity->table);
     return BULLA_OK;
 }
 

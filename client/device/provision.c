@@ -1,7 +1,6 @@
 #include "bulla/provision.h"
 
 #include "../bytes.h"
-#include "bulla/frame.h"
 
 _Static_assert(sizeof(bulla_identity) == 200 && sizeof(bulla_rule) == 33 &&
                    sizeof(bulla_term_spec) == 104 && sizeof(bulla_column) == 2,
@@ -90,6 +89,7 @@ bulla_status bulla_provision_parse(bulla_provision *provision, const uint8_t *bl
         return BULLA_MALFORMED;
     *provision = (bulla_provision){
         .identity = blob,
+        .address.device = (uint32_t)FIELD(blob, device),
         .layout = {.columns = (const bulla_column *)sections[BULLA_SECTION_COLUMNS].bytes,
                    .epoch_length = (int64_t)FIELD(blob, epoch_length),
                    .filter_size = (uint32_t)FIELD(blob, filter_size),
@@ -102,6 +102,7 @@ bulla_status bulla_provision_parse(bulla_provision *provision, const uint8_t *bl
         .history = sections[BULLA_SECTION_HISTORY],
         .names = names,
         .text_size = (uint32_t)FIELD(blob, text_size)};
+    memcpy(provision->address.table, blob + offsetof(bulla_identity, table), BULLA_UUID_SIZE);
     return parts_valid(provision) ? BULLA_OK : BULLA_MALFORMED;
 }
 

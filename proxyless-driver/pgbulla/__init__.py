@@ -40,6 +40,7 @@ from pgbulla.errors import (
 if TYPE_CHECKING:
     from pgbulla.dbapi.connection import Connection, connect
     from pgbulla.dbapi.cursor import Cursor
+    from pgbulla.device import Device
     from pgbulla.verdict import Verdict
 
 # Imported on first use, so that a gateway's process never loads the keyring's code.
@@ -47,6 +48,7 @@ _LAZY = {
     "Connection": "dbapi.connection",
     "connect": "dbapi.connection",
     "Cursor": "dbapi.cursor",
+    "Device": "device",
     "Verdict": "verdict",
 }
 
@@ -68,6 +70,7 @@ __all__ = [
     "DatabaseError",
     "Date",
     "DateFromTicks",
+    "Device",
     "Error",
     "IntegrityError",
     "InterfaceError",

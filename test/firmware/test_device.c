@@ -146,6 +146,33 @@ static void test_decay_never_takes_the_device_back_in_time(void)
     CHECK(refused);
 }
 
+static void test_values_that_a_reader_would_refuse(void)
+{
+    static const char *const bad[] = {"\x80",         "\xc0\x80",        "\xc3",
+                                      "\xe0\x9f\xbf", "\xed\xa0\x80",    "\xf4\x90\x80\x80",
+                                      "\xc3(",        "\xf8\x88\x80\x80"};
+    const bulla_column columns[] = {{BULLA_EXACT, 2}, {BULLA_VARIABLE, 4}};
+    const bulla_rule rules[] = {{BULLA_RULE_NOT_NULL | BULLA_RULE_RANGE, {0xf7, 0xff}, {9}},
+                                {.flags = BULLA_RULE_TEXT}};
+    const bulla_provision table = {.layout = {columns, .count = 2}, .rules = rules, .text_size = 4};
+    int16_t number = -300;
+    bulla_value values[] = {{(uint8_t *)&number, 2}, {(const uint8_t *)"\xf4\x8f\xbf\xbf", 4}};
+
+    for (; number < 300; number++)
+        CHECK(bulla_values_check(&table, values) == (abs(number) > 9 ? BULLA_OUT_OF_RANGE : 0));
+    number = 0;
+    values[1].size = 5;
+    CHECK(bulla_values_check(&table, values) == BULLA_TOO_LARGE);
+    for (size_t i = 0; i < sizeof bad / sizeof *bad; i++) {
+        values[1] = (bulla_value){(const uint8_t *)bad[i], (uint32_t)strlen(bad[i])};
+        CHECK(bulla_values_check(&table, values) == BULLA_MALFORMED);
+    }
+    values[1] = (bulla_value){(const uint8_t *)"", 1};
+    CHECK(bulla_values_check(&table, values) == BULLA_MALFORMED);
+    values[0].bytes = NULL;
+    CHECK(bulla_values_check(&table, values) == BULLA_OUT_OF_RANGE);
+}
+
 static uint8_t *put_token(uint8_t *out, int64_t number)
 {
     uint8_t bytes[4];
@@ -198,6 +225,7 @@ int main(void)
     test_boundaries_heartbeats_and_a_clock_reset();
     test_storage_that_is_not_this_journal_is_left_alone();
     test_decay_never_takes_the_device_back_in_time();
+    test_values_that_a_reader_would_refuse();
     test_only_genuine_order_tokens_are_compared();
     return 0;
 }

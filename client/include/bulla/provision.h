@@ -10,7 +10,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "bulla/pack.h"
+#include "bulla/frame.h"
 #include "bulla/record.h"
 
 #define BULLA_PROVISION_VERSION 1
@@ -70,6 +70,7 @@ typedef struct {
 /* A view of a blob, which must outlive it. */
 typedef struct {
     const uint8_t *identity; /* not aligned */
+    bulla_address address;
     bulla_layout layout;
     const bulla_rule *rules;
     bulla_pack terms, seed, history, names;

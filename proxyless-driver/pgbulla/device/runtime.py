@@ -1,0 +1,210 @@
+"""A Linux board as a device."""
+
+import logging
+import os
+import ssl
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Self, TypeAlias
+
+from pgbulla.core import CoreError
+from pgbulla.core.crypto import SigningKey
+from pgbulla.core.device import Blob, Machine, Progress
+from pgbulla.device.journal import JournalFile
+from pgbulla.device.links import MqttLink, SerialLink
+from pgbulla.device.values import Names, encode
+from pgbulla.errors import DataError, InterfaceError, OperationalError, ProgrammingError
+
+File: TypeAlias = str | os.PathLike[str]
+
+_POLL_SECONDS = 0.1
+_PROBLEMS = {
+    "FOREIGN": "belongs to another blob: give each blob a journal of its own",
+    "DAMAGED": "is damaged: run bulla device replace, and start a new journal",
+    "STORAGE": "failed earlier: open the device again",
+    "TOO_LARGE": "is too small for this table: raise journal_size",
+    "UNSUPPORTED": "is in a later format: upgrade pgbulla",
+}
+_FORKED = (
+    "the gateway reports seals that this journal did not make:"
+    " the blob has been used elsewhere, or the device was replaced"
+)
+log = logging.getLogger("pgbulla.device")
+
+
+class JournalFull(OperationalError):
+    """The record was not added. There is room again once a gateway acknowledges an epoch."""
+
+
+class Device:
+    """Encrypts, signs and journals records. A thread sends them, and seals on time.
+
+    `blob` is a file from `bulla device add`. Give `mqtt` or `serial` to reach a gateway, and
+    `seed` if the board made its own signing key. Threads may share a Device.
+    """
+
+    def __init__(
+        self,
+        blob: File,
+        journal: File,
+        *,
+        mqtt: str | None = None,
+        cafile: File | None = None,
+        cert: File | None = None,
+        key: File | None = None,
+        serial: File | None = None,
+        baud: int = 115_200,
+        seed: bytes | None = None,
+        journal_size: int = 16 << 20,
+    ) -> None:
+        if (mqtt is None) == (serial is None):
+            raise InterfaceError("give either mqtt= or serial=")
+        if seed is not None:
+            self.public_key(seed)
+        try:
+            self._blob = Blob(Path(blob).read_bytes())
+        except CoreError as error:
+            reason = "damaged" if error.status == "ALTERED" else error
+            raise InterfaceError(f"{blob} is not a usable blob: it is {reason}") from None
+        self._names, self._journal = Names.parse(self._blob.names), journal
+        self._state, self._wake = threading.Condition(), threading.Event()
+        self._closed = self._forked = False
+        self._failure: Exception | None = None
+        tls = ssl.create_default_context(cafile=cafile) if cafile or cert else None
+        if tls and cert:
+            tls.load_cert_chain(cert, key)
+        self._link: MqttLink | SerialLink = (
+            SerialLink(os.fspath(serial), baud)
+            if serial
+            else MqttLink(mqtt or "", self._blob.link_name, tls, self._wake.set)
+        )
+        with ExitStack() as stack, self._working():
+            storage = JournalFile(Path(journal), journal_size, self._blob.block_size)
+            stack.callback(storage.close)
+            self._machine = Machine(self._blob, seed, storage, self._link)
+            stack.callback(self._machine.close)
+            self._link.open()
+            stack.callback(self._link.close)
+            self._resources = stack.pop_all()
+        self._thread = threading.Thread(target=self._run, name="pgbulla.Device", daemon=True)
+        self._thread.start()
+
+    @staticmethod
+    def public_key(seed: bytes) -> str:
+        """What `bulla device add --public-key` takes, for a seed of 32 secret random bytes."""
+        if len(seed) != 32:
+            raise InterfaceError("a seed has 32 bytes")
+        return SigningKey(seed).public.hex()
+
+    def append(self, row: Mapping[str, object]) -> None:
+        """Returns once the record is on disk. A column left out is NULL, or for the time, now."""
+        columns = (self._names.time, *self._names.payload)
+        if unknown := row.keys() - {column.name for column in columns}:
+            names = ", ".join(column.name for column in columns)
+            raise ProgrammingError(f'this device has no column "{min(unknown)}"; it has {names}')
+        when, *values = (
+            None if c is columns[0] and row.get(c.name) is None else encode(c, row.get(c.name))
+            for c in columns
+        )
+        at = int.from_bytes(when, "little", signed=True) if when else time.time_ns() // 1000
+        with self._working():
+            try:
+                self._machine.append(at, values)
+            except CoreError as error:
+                if error.status != "TOO_LARGE":
+                    raise
+                raise DataError(
+                    f"this device's records hold at most {self._blob.text_size} bytes of text and"
+                    " bytea: see bulla device replace --text-size"
+                ) from None
+
+    def seal(self) -> None:
+        """Ends the epoch now. With no records in it, that is a heartbeat."""
+        with self._working():
+            self._machine.seal()
+
+    def flush(self, timeout: float = 30) -> None:
+        """Seals any open records, and waits until the gateway has committed all that is sealed."""
+        with self._working():
+            if self._machine.progress().open_records:
+                self._machine.seal()
+            epochs = self._machine.progress().epochs
+            self._wake.set()
+            if self._state.wait_for(lambda: self.progress.acknowledged >= epochs, timeout):
+                return
+        reason = self._link.problem or (_FORKED if self._forked else "no gateway has answered")
+        raise OperationalError(f"not delivered in {timeout} s, and still in the journal: {reason}")
+
+    @property
+    def progress(self) -> Progress:
+        with self._state:
+            self._check_usable()
+            return self._machine.progress()
+
+    def close(self) -> None:
+        """Does not wait. What is not yet delivered goes out when the journal is next opened."""
+        with self._state:
+            self._closed = True
+            self._state.notify_all()
+        self._wake.set()
+        self._thread.join()
+        self._resources.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _check_usable(self) -> None:
+        if self._closed:
+            raise InterfaceError("the device is closed")
+        if self._failure:
+            raise OperationalError(f"the device has stopped: {self._failure}") from self._failure
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        with self._state:
+            self._check_usable()
+            try:
+                yield
+            except CoreError as error:
+                raise self._explained(error) from None
+            except OSError as error:
+                raise OperationalError(f"the journal {self._journal} failed: {error}") from error
+            finally:
+                self._wake.set()
+
+    def _explained(self, error: CoreError) -> Exception:
+        if error.status == "FULL":
+            return JournalFull(f"the journal {self._journal} is full of unacknowledged records")
+        if error.status == "WRONG_KEY":
+            return InterfaceError("this blob needs the seed of the public key that was enrolled")
+        problem = _PROBLEMS.get(error.status, f"cannot go on: {error}")
+        return OperationalError(f"the journal {self._journal} {problem}")
+
+    def _run(self) -> None:
+        while not self._failure:
+            self._wake.wait(_POLL_SECONDS)
+            with self._state:
+                if self._closed:
+                    return
+                self._wake.clear()
+                self._poll()
+                self._state.notify_all()
+
+    def _poll(self) -> None:
+        try:
+            self._machine.poll()
+        except CoreError as error:
+            if error.status != "OUT_OF_ORDER":
+                self._failure = self._explained(error)
+            elif not self._forked:
+                # Acknowledgements are not signed, so one is no reason to stop taking records.
+                self._forked = True
+                log.warning(_FORKED)
+        except Exception as error:
+            self._failure = error
