@@ -33,7 +33,7 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	clang-format --dry-run --Werror $(C_FILES)
-	scripts/tidy $(filter %.c,$(C_FILES))
+	scripts/tidy $(filter-out zephyr/%,$(filter %.c,$(C_FILES)))
 
 bench: setup
 	@scripts/install-packages scripts/packages/test*.txt

@@ -1,0 +1,31 @@
+if(NOT CONFIG_BULLA)
+  return()
+endif()
+
+set(client ${ZEPHYR_CURRENT_MODULE_DIR}/client)
+get_filename_component(sources ${CONFIG_BULLA_SOURCES} ABSOLUTE
+                       BASE_DIR ${ZEPHYR_CURRENT_MODULE_DIR})
+set(sodium ${sources}/libsodium/src/libsodium)
+if(NOT EXISTS ${sodium})
+  message(FATAL_ERROR "Run: ${ZEPHYR_CURRENT_MODULE_DIR}/scripts/firmware-sources ${sources}")
+endif()
+
+zephyr_include_directories(${client}/include include)
+
+zephyr_library_named(bulla)
+file(GLOB core ${client}/*.c ${client}/device/*.c ${client}/terms/*.c)
+zephyr_library_include_directories(${sodium}/include ${sources}/include)
+zephyr_library_sources(${core} src/clock.c src/flash.c)
+zephyr_library_sources_ifdef(CONFIG_BULLA_MQTT src/mqtt.c)
+zephyr_library_sources_ifdef(CONFIG_BULLA_SENSOR src/sensor.c)
+zephyr_library_sources_ifdef(CONFIG_BULLA_UART src/uart.c)
+
+# These parts of libsodium need no configure step, no sodium_init() and no random numbers.
+zephyr_library_named(bulla_sodium)
+file(STRINGS ${client}/device/libsodium.txt parts)
+list(TRANSFORM parts PREPEND ${sodium}/)
+zephyr_library_include_directories(${sodium}/include/sodium)
+zephyr_library_compile_definitions(CONFIGURED=1 NATIVE_LITTLE_ENDIAN HAVE_WEAK_SYMBOLS
+                                   HAVE_INLINE_ASM)
+zephyr_library_compile_options(-w)
+zephyr_library_sources(${parts})

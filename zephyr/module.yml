@@ -1,0 +1,6 @@
+name: bulla
+build:
+  cmake: zephyr
+  kconfig: zephyr/Kconfig
+samples:
+  - zephyr/samples

@@ -1,0 +1,23 @@
+cmake_minimum_required(VERSION 3.20.0)
+list(APPEND EXTRA_ZEPHYR_MODULES ${CMAKE_CURRENT_LIST_DIR}/../../..)
+find_package(Zephyr REQUIRED HINTS $ENV{ZEPHYR_BASE})
+project(bulla_sensor)
+
+target_sources(app PRIVATE src/main.c)
+if(CONFIG_BULLA_MQTT)
+  target_sources(app PRIVATE src/over_mqtt.c)
+  set(secrets device.blob ca.crt device.crt device.key)
+else()
+  target_sources(app PRIVATE src/over_uart.c)
+  set(secrets device.blob)
+endif()
+
+# Without -DSECRETS=DIRECTORY the image builds, and says at start-up that it has no blob.
+set(generated ${ZEPHYR_BINARY_DIR}/include/generated)
+foreach(name ${secrets})
+  if(DEFINED SECRETS)
+    generate_inc_file_for_target(app ${SECRETS}/${name} ${generated}/${name}.inc)
+  else()
+    file(WRITE ${generated}/${name}.inc "0,\n")
+  endif()
+endforeach()

@@ -1,0 +1,36 @@
+#include <errno.h>
+#include <zephyr/net/socket.h>
+#include <zephyr/net/tls_credentials.h>
+
+#include "transport.h"
+
+#define TAG 1
+
+/* Mbed TLS reads PEM only with a final zero. */
+static const uint8_t authority[] = {
+#include "ca.crt.inc"
+    0};
+static const uint8_t certificate[] = {
+#include "device.crt.inc"
+    0};
+static const uint8_t key[] = {
+#include "device.key.inc"
+    0};
+
+int open_transport(bulla_device_config *config)
+{
+    static bulla_zephyr_broker broker = {.hostname = CONFIG_SAMPLE_BROKER_HOSTNAME,
+                                         .credentials = TAG};
+    struct sockaddr_in *address = (struct sockaddr_in *)&broker.address;
+
+    address->sin_family = AF_INET;
+    address->sin_port = htons(8883);
+    /* Zephyr files a client's own certificate as a server certificate. */
+    if (zsock_inet_pton(AF_INET, CONFIG_SAMPLE_BROKER_ADDRESS, &address->sin_addr) != 1 ||
+        tls_credential_add(TAG, TLS_CREDENTIAL_CA_CERTIFICATE, authority, sizeof authority) ||
+        tls_credential_add(TAG, TLS_CREDENTIAL_SERVER_CERTIFICATE, certificate,
+                           sizeof certificate) ||
+        tls_credential_add(TAG, TLS_CREDENTIAL_PRIVATE_KEY, key, sizeof key))
+        return -EINVAL;
+    return bulla_zephyr_mqtt(&config->transport, &broker, config->blob, config->blob_size);
+}
