@@ -1,0 +1,110 @@
+"""Real firmware on an emulated Cortex-M3, read back through the driver."""
+
+import socket
+import threading
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+
+import paho.mqtt.client as mqtt
+import pytest
+
+from firmware.board import POWER_CUT, Toolchain, powered, printed
+from firmware.deployment import temporary_site
+from support import ROOT
+from support.broker import temporary_broker, wait_for
+from support.gateway import running_gateway
+
+END, ESC = b"\xc0", b"\xdb"
+START = datetime.fromtimestamp(1_750_000_000, UTC)
+EVERYTHING = "SELECT ts, pm25, temp, wd FROM air ORDER BY ts"
+
+
+def readings(count):
+    """What qemu/sensor.c measures."""
+    return [
+        (
+            START + timedelta(minutes=10 * n),
+            Decimal(n * 37 % 500) / 10 if n % 11 else None,
+            Decimal(n % 90 - 40) / 10,
+            ["N", "SØ", ""][n % 3],
+        )
+        for n in range(count)
+    ]
+
+
+@pytest.fixture(scope="module")
+def toolchain(tmp_path_factory):
+    return Toolchain(tmp_path_factory.mktemp("objects"))
+
+
+@pytest.fixture
+def site(server, tmp_path):
+    with temporary_site(server, tmp_path) as site:
+        yield site
+
+
+@contextmanager
+def modem(broker, name):
+    """Stands for a board's radio: its UART's packets are MQTT messages. Yields QEMU's options."""
+    near, far = socket.socketpair()
+    client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2)
+    subscribed = threading.Event()
+
+    def down(_, __, message):
+        with suppress(OSError):
+            near.sendall(
+                END + message.payload.replace(ESC, ESC + b"\xdd").replace(END, ESC + b"\xdc") + END
+            )
+
+    def up():
+        rest = b""
+        while chunk := near.recv(65_536):
+            *packets, rest = (rest + chunk).split(END)
+            for packet in filter(None, packets):
+                frame = packet.replace(ESC + b"\xdc", END).replace(ESC + b"\xdd", ESC)
+                client.publish(f"bulla/{name}/up", frame, 1)
+
+    client.on_connect = lambda *_: client.subscribe(f"bulla/{name}/down", 1)
+    client.on_subscribe, client.on_message = lambda *_: subscribed.set(), down
+    client.connect("127.0.0.1", broker.port)
+    client.loop_start()
+    (reader := threading.Thread(target=up)).start()
+    try:
+        assert subscribed.wait(20)
+        yield far.fileno()
+    finally:
+        far.close()
+        near.shutdown(socket.SHUT_RDWR)
+        reader.join()
+        client.disconnect()
+        client.loop_stop()
+        near.close()
+
+
+def until_delivered(qemu, directory):
+    def done():
+        assert qemu.poll() is None, (directory / "console").read_text()
+        return printed(directory).get("stack")
+
+    return wait_for(done, "the firmware to deliver all its records", 90)
+
+
+def test_through_mosquitto_with_power_cuts(site, toolchain):
+    site.create_air()
+    blob, here = site.add("air", "roof", "--epoch-rows", 50).read_bytes(), site.directory
+    assert (here / "air.h").read_text() == (ROOT / "zephyr/samples/sensor/src/air.h").read_text()
+    image = toolchain.link("sensor", here)
+    with (
+        temporary_broker() as broker,
+        running_gateway(site.dsn, "--mqtt", broker.url),
+        modem(broker, site.link_name) as line,
+    ):
+        for cut_at in (30, 140, 3, 57, 2, 211):
+            with powered(image, here, blob, 600, line=line, cut_at=cut_at) as qemu:
+                assert qemu.wait(60) == POWER_CUT
+        with powered(image, here, blob, 600, line=line) as qemu:
+            until_delivered(qemu, here)
+    assert site.rows(EVERYTHING, max_staleness=timedelta(minutes=5)) == readings(600)
+    assert site.verdict.level == "complete"
+    site.run("audit")
