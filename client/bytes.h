@@ -11,7 +11,10 @@
 #error "Bulla's codecs need a little-endian processor"
 #endif
 
-static inline uint64_t load_le(const uint8_t *bytes, size_t size)
+/* Even when optimising for size: with a constant size, each is a load or a store and no call. */
+#define CODEC_INLINE static inline __attribute__((always_inline))
+
+CODEC_INLINE uint64_t load_le(const uint8_t *bytes, size_t size)
 {
     uint64_t value = 0;
 
@@ -26,13 +29,13 @@ static inline bool same_hash(const uint8_t a[32], const uint8_t b[32])
 }
 
 /* The put functions return the position after what they wrote. */
-static inline uint8_t *put_bytes(uint8_t *out, const void *bytes, size_t size)
+CODEC_INLINE uint8_t *put_bytes(uint8_t *out, const void *bytes, size_t size)
 {
     memcpy(out, bytes, size);
     return out + size;
 }
 
-static inline uint8_t *put_le(uint8_t *out, uint64_t value, size_t size)
+CODEC_INLINE uint8_t *put_le(uint8_t *out, uint64_t value, size_t size)
 {
     return put_bytes(out, &value, size);
 }

@@ -23,8 +23,16 @@ uint32_t bulla_crc32(uint32_t crc, const uint8_t *bytes, size_t size)
     static const uint32_t table[256] = {CRC64(0), CRC64(64), CRC64(128), CRC64(192)};
 
     crc = ~crc;
-    for (size_t i = 0; i < size; i++)
-        crc = table[(crc ^ bytes[i]) & 0xff] ^ crc >> 8;
+    /* A word at a time takes half the instructions on a Cortex-M3. */
+    for (; size >= 4; size -= 4, bytes += 4) {
+        crc ^= (uint32_t)load_le(bytes, 4);
+        crc = table[crc & 0xff] ^ crc >> 8;
+        crc = table[crc & 0xff] ^ crc >> 8;
+        crc = table[crc & 0xff] ^ crc >> 8;
+        crc = table[crc & 0xff] ^ crc >> 8;
+    }
+    for (; size; size--)
+        crc = table[(crc ^ *bytes++) & 0xff] ^ crc >> 8;
     return ~crc;
 }
 
