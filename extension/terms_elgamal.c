@@ -23,7 +23,7 @@ static bool vectorize = true;
 void bulla_terms_init(void)
 {
     DefineCustomBoolVariable("bulla.vectorize",
-                             "Adds ElGamal terms with AVX-512 IFMA if the processor has it.", NULL,
+                             "Adds ElGamal terms with AVX2 if the processor has it.", NULL,
                              &vectorize, true, PGC_USERSET, 0, NULL, NULL, NULL);
 }
 

@@ -27,13 +27,14 @@ END $$;
 COMMENT ON FUNCTION bulla.order_create IS 'makes the dictionary of an empty column of order terms';
 
 CREATE FUNCTION bulla.order_drop(dictionary text, records regclass) RETURNS void
-LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    EXECUTE format(
-        'DROP TRIGGER %2$I ON %1$s; DROP TRIGGER %3$I ON %1$s;
-         DROP TABLE bulla_data.%4$I, bulla_data.%5$I',
-        records, dictionary || '_insert', dictionary || '_update', dictionary,
-        dictionary || '_pending');
+    IF records IS NOT NULL THEN
+        EXECUTE format('DROP TRIGGER IF EXISTS %2$I ON %1$s; DROP TRIGGER IF EXISTS %3$I ON %1$s',
+                       records, dictionary || '_insert', dictionary || '_update');
+    END IF;
+    EXECUTE format('DROP TABLE IF EXISTS bulla_data.%I, bulla_data.%I',
+                   dictionary, dictionary || '_pending');
 END $$;
 COMMENT ON FUNCTION bulla.order_drop IS 'undoes order_create';
 

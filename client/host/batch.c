@@ -136,8 +136,8 @@ static void put_value(bulla_array *array, size_t row, bulla_value value)
     }
 }
 
-static bulla_status put_row(bulla_table *table, const bulla_layout *layout, uint16_t stored,
-                            const bulla_record *record)
+bulla_status bulla_table_append(bulla_table *table, const bulla_layout *layout, uint16_t stored,
+                                const bulla_record *record)
 {
     bulla_layout written = *layout;
     bulla_fields fields;
@@ -179,7 +179,7 @@ bulla_status bulla_batch_read(bulla_table *table, const bulla_layout *layout,
         if (record.time < first_time || record.time > last_time)
             continue;
         bulla_record_decrypt_sealed(table->scratch, record.payload, record.size, key, record.seq);
-        status = put_row(table, layout, seal.columns, &record);
+        status = bulla_table_append(table, layout, seal.columns, &record);
     }
     sodium_memzero(key, sizeof key);
     return status;

@@ -12,6 +12,8 @@ from pgbulla.read.session import Session, Snapshot
 from pgbulla.schema import MAX_DEVICE_BYTES, MAX_NAME_BYTES, Column, Schema
 from pgbulla.server import WRITING, NotSetUp, changes
 from pgbulla.server.proofs import manifest_entries
+from pgbulla.server.terms import TermStore
+from pgbulla.terms import declare
 from pgbulla.verify.manifest import ManifestPin, extend
 
 DEFAULT_KEYS = 1024
@@ -74,6 +76,7 @@ def create_table(
     keys: int = DEFAULT_KEYS,
     filter_height: int = DEFAULT_FILTER_HEIGHT,
     if_not_exists: bool = False,
+    terms: Mapping[str, str] | None = None,
 ) -> Table:
     key = key or schema.device
     if key.type.name not in _KEY_TYPES:
@@ -108,13 +111,30 @@ def create_table(
             }
         )
         changes.create_table(session.server, manifest.owner, manifest.tables[name])
-    return manifest.tables[name]
+        if terms:
+            amend_terms(amendment, name, terms)
+    return amendment.manifest.tables[name]
+
+
+def amend_terms(amendment: Amendment, name: str, options: Mapping[str, str]) -> Table:
+    """Leaves a table with the terms that the options ask for, under its current keys.
+
+    New ones are absent from every record until maintain() has run.
+    """
+    tables = amendment.manifest.tables
+    table, others = tables[name], [t for n in tables.keys() - {name} for t in tables[n].terms]
+    terms = declare(table.schema, options, table.terms, table.next_term, table.generation, others)
+    listed = [vars(term) | {"columns": [column.id for column in term.columns]} for term in terms]
+    change = {"change": "set_terms", "table": name, "options": dict(options), "terms": listed}
+    TermStore(amendment.server, table).change(terms)
+    return amendment.declare(change).tables[name]
 
 
 def drop_tables(session: Session, names: Iterable[str], if_exists: bool = False) -> None:
     with amending(session, "ACCESS EXCLUSIVE") as amendment:
         for name in dict.fromkeys(names):
             if name in amendment.manifest.tables or not if_exists:
+                TermStore(session.server, amendment.snapshot.table(name)).change([])
                 changes.drop_table(session.server, amendment.snapshot.table(name))
                 amendment.declare({"change": "drop_table", "table": name})
 

@@ -9,6 +9,7 @@ from pgbulla.core import CoreError
 from pgbulla.core.history import NODE_SIZE, SEAL_SIZE, Chain, check_pack, parse_nodes, parse_seal
 from pgbulla.core.writer import Rewriter
 from pgbulla.errors import AlteredError, MissingError, RolledBackError, VerificationError
+from pgbulla.maintain import TermAuditor
 from pgbulla.manifest import Device, Manifest, Table
 from pgbulla.read.history import History
 from pgbulla.read.session import Session, Snapshot
@@ -58,11 +59,14 @@ class _Auditor:
         for name in stored.keys() - table.devices.keys():
             problem = "there are records under a name that is not in the roster"
             findings.append(AlteredError(problem, table.name, name))
+        terms = TermAuditor(self._snapshot.session, table)
+        findings += terms.dictionaries()
         for history, head in self._heads(table.roster):
             self._report.devices += 1
             before, name = len(findings), head.device.name
             try:
                 self._check_device(history, head)
+                findings += terms.device(history, head) if len(findings) == before else ()
             except VerificationError as error:
                 findings.append(error)
             count, first, last = stored.get(name, (0, 0, -1))

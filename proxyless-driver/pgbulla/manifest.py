@@ -15,6 +15,7 @@ from pgbulla.core.crypto import SigningKey, manifest_hash
 from pgbulla.core.layout import Layout
 from pgbulla.errors import NotSupportedError
 from pgbulla.schema import Column, Schema, Type
+from pgbulla.terms import Term
 
 VERSION = 1
 HEADER = struct.Struct("<B32sI32s")  # version, owner, serial, previous entry's hash
@@ -59,6 +60,9 @@ class Table:
     filter_height: int
     generation: int = 0
     roster: tuple[Device, ...] = ()
+    terms: tuple[Term, ...] = ()
+    term_options: Mapping[str, str] = field(default_factory=dict)
+    next_term: int = 1
 
     @cached_property
     def layout(self) -> Layout:
@@ -172,10 +176,24 @@ def _set_signer(manifest: Manifest, change: Change) -> Manifest:
     return manifest.with_table(replace(table, roster=tuple(roster)))
 
 
+def _set_terms(manifest: Manifest, change: Change) -> Manifest:
+    table = manifest.tables[change["table"]]
+    columns = {column.id: column for column in table.schema.columns}
+    terms = tuple(
+        Term(**term | {"columns": tuple(columns[id] for id in term["columns"])})
+        for term in change["terms"]
+    )
+    unused = max([table.next_term, *(term.number + 1 for term in terms)])
+    return manifest.with_table(
+        replace(table, terms=terms, term_options=change["options"], next_term=unused)
+    )
+
+
 _CHANGES: dict[str, Callable[[Manifest, Change], Manifest]] = {
     "init": _init,
     "create_table": _create_table,
     "drop_table": _drop_table,
     "enrol": _enrol,
+    "set_terms": _set_terms,
     "set_signer": _set_signer,
 }

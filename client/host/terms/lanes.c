@@ -1,4 +1,4 @@
-/* The addition of points.c on eight points at once. */
+/* The addition of points.c on four points at once, with ten limbs of 26 and 25 bits in turn. */
 #include <stdlib.h>
 
 #include "bulla/host/points.h"
@@ -7,113 +7,117 @@
 #ifdef __x86_64__
 #include <immintrin.h>
 
-#define IFMA __attribute__((target("avx512f,avx512ifma")))
-#define IFMA_INLINE FIELD_INLINE IFMA
-#define UNROLL _Pragma("GCC unroll 10")
+#define AVX2 __attribute__((target("avx2")))
+#define AVX2_INLINE FIELD_INLINE AVX2
+#define BITS(limb) (26 - (limb) % 2)
+#define MASK(limb) ((UINT64_C(1) << BITS(limb)) - 1)
+#define START(limb) ((51 * (limb) + 1) / 2)
 
-typedef uint64_t vector __attribute__((vector_size(64)));
+typedef uint64_t vector __attribute__((vector_size(32), aligned(8), may_alias));
 
-/* The multiplier reads 52 bits of each limb, so every operation ends by carrying. */
-typedef struct {
-    vector limb[5];
+typedef struct __attribute__((may_alias)) {
+    vector limb[10];
 } fields;
 
-IFMA_INLINE vector times19(vector a)
+/* Of the low 32 bits of each lane. */
+AVX2_INLINE vector times(vector a, vector b)
 {
-    return (a << 4) + (a << 1) + a;
+    return (vector)_mm256_mul_epu32((__m256i)a, (__m256i)b);
 }
 
-IFMA_INLINE fields carry(fields a)
+AVX2_INLINE void add_subtract(fields *sum, fields *difference, const fields *a, const fields *b)
 {
-    fields carried;
+#pragma GCC unroll 10
+    for (int i = 0; i < 10; i++) {
+        const vector left = a->limb[i], right = b->limb[i];
 
-    carried.limb[0] = (a.limb[0] & FIELD_MASK) + times19(a.limb[4] >> 51);
-    UNROLL for (int i = 1; i < 5; i++) carried.limb[i] =
-        (a.limb[i] & FIELD_MASK) + (a.limb[i - 1] >> 51);
-    return carried;
+        sum->limb[i] = left + right;
+        difference->limb[i] = left + 2 * (MASK(i) - (i ? 0 : 18)) - right;
+    }
 }
 
-IFMA_INLINE fields add(fields a, fields b)
+/* The limbs of `a` may be four times those of a product, and the limbs of `b` three times. */
+static AVX2 __attribute__((noinline)) void multiply(fields *product, const fields *a,
+                                                    const fields *b)
 {
-    UNROLL for (int i = 0; i < 5; i++) a.limb[i] += b.limb[i];
-    return carry(a);
-}
+    static const int carries[] = {0, 4, 1, 5, 2, 6, 3, 7, 4, 8, 9, 0};
+    vector wrapped[10], sums[10] = {0};
 
-IFMA_INLINE fields subtract(fields a, fields b)
-{
-    UNROLL for (int i = 0; i < 5; i++) a.limb[i] += 2 * (FIELD_MASK - (i ? 0 : 18)) - b.limb[i];
-    return carry(a);
-}
+#pragma GCC unroll 10
+    for (int j = 0; j < 10; j++)
+        wrapped[j] = times(b->limb[j], (vector){0} + 19);
+#pragma GCC unroll 10
+    for (int i = 0; i < 10; i++) {
+        const vector limb = a->limb[i], doubled = limb + limb;
 
-IFMA_INLINE fields multiply(fields a, fields b)
-{
-    __m512i low[10] = {0}, high[10] = {0};
+#pragma GCC unroll 10
+        for (int j = 0; j < 10; j++) {
+            vector *sum = &sums[(i + j) % 10];
 
-    UNROLL for (int i = 0; i < 5; i++)
-    {
-        UNROLL for (int j = 0; j < 5; j++)
-        {
-            const __m512i x = (__m512i)a.limb[i], y = (__m512i)b.limb[j];
-
-            low[i + j] = _mm512_madd52lo_epu64(low[i + j], x, y);
-            high[i + j + 1] = _mm512_madd52hi_epu64(high[i + j + 1], x, y);
+            *sum += times(i & j & 1 ? doubled : limb, i + j < 10 ? b->limb[j] : wrapped[j]);
+            /* Or the compiler forms all hundred products first, and spills them. */
+            __asm__("" : "+x"(*sum));
         }
     }
-    /* A product splits at bit 52 and limbs at bit 51, so the high half counts twice. */
-    UNROLL for (int i = 0; i < 5; i++) a.limb[i] =
-        (vector)low[i] + ((vector)high[i] << 1) +
-        times19((vector)low[i + 5] + ((vector)high[i + 5] << 1));
-    return carry(a);
+#pragma GCC unroll 12
+    for (int step = 0; step < 12; step++) {
+        const int i = carries[step];
+        const vector carry = sums[i] >> BITS(i);
+
+        sums[i] &= MASK(i);
+        sums[(i + 1) % 10] += carry;
+        if (i == 9)
+            sums[0] += (carry << 4) + (carry << 1);
+    }
+#pragma GCC unroll 10
+    for (int i = 0; i < 10; i++)
+        product->limb[i] = sums[i];
 }
 
-IFMA_INLINE fields from_words(const void *words)
+AVX2_INLINE void from_words(fields *a, const vector *words)
 {
-    vector w[4];
+#pragma GCC unroll 10
+    for (int i = 0; i < 10; i++) {
+        const int word = START(i) / 64, shift = START(i) % 64;
+        vector bits = words[word] >> shift;
 
-    memcpy(w, words, sizeof w);
-    return (fields){{w[0] & FIELD_MASK, (w[0] >> 51 | w[1] << 13) & FIELD_MASK,
-                     (w[1] >> 38 | w[2] << 26) & FIELD_MASK, (w[2] >> 25 | w[3] << 39) & FIELD_MASK,
-                     w[3] >> 12 & FIELD_MASK}};
+        if (shift + BITS(i) > 64)
+            bits |= words[word + 1] << (64 - shift);
+        a->limb[i] = bits & MASK(i);
+    }
 }
 
-IFMA_INLINE fields load(const void *limbs)
+static AVX2 void add_waiting(bulla_lanes *lanes)
 {
-    fields a;
+    fields *const sum = (fields *)lanes->sums;
+    fields x, y, a, b, c, e, f, g, h;
 
-    UNROLL for (int i = 0; i < 5; i++) a.limb[i] =
-        (vector)_mm512_loadu_si512((const uint8_t *)limbs + 64 * i);
-    return a;
-}
-
-IFMA_INLINE void store(void *limbs, fields a)
-{
-    UNROLL for (int i = 0; i < 5; i++)
-        _mm512_storeu_si512((uint8_t *)limbs + 64 * i, (__m512i)a.limb[i]);
-}
-
-static IFMA void add_waiting(bulla_lanes *lanes)
-{
-    const fields x = from_words(lanes->waiting[0]), y = from_words(lanes->waiting[4]);
-    const fields sum_x = load(lanes->sums[0]), sum_y = load(lanes->sums[1]);
-    const fields sum_z = load(lanes->sums[2]), sum_t = load(lanes->sums[3]);
-    fields d2;
-
-    UNROLL for (int i = 0; i < 5; i++) d2.limb[i] = (vector){0} + FIELD_D2.limb[i];
-    const fields a = multiply(subtract(sum_y, sum_x), subtract(y, x));
-    const fields b = multiply(add(sum_y, sum_x), add(y, x));
-    const fields c = multiply(multiply(sum_t, d2), multiply(x, y));
-    const fields d = add(sum_z, sum_z);
-    const fields e = subtract(b, a), f = subtract(d, c), g = add(d, c), h = add(b, a);
-
-    store(lanes->sums[0], multiply(e, f));
-    store(lanes->sums[1], multiply(g, h));
-    store(lanes->sums[2], multiply(g, f));
-    store(lanes->sums[3], multiply(e, h));
+    from_words(&x, (const vector *)lanes->waiting);
+    from_words(&y, (const vector *)lanes->waiting + 4);
+#pragma GCC unroll 10
+    for (int i = 0; i < 10; i++)
+        c.limb[i] = (vector){0} + (FIELD_D2.limb[i / 2] >> i % 2 * 26 & MASK(i));
+    multiply(&c, &c, &sum[3]);
+    multiply(&e, &x, &y);
+    add_subtract(&b, &a, &sum[1], &sum[0]);
+    add_subtract(&y, &x, &y, &x);
+    multiply(&a, &a, &x);
+    multiply(&b, &b, &y);
+    multiply(&c, &c, &e);
+    add_subtract(&h, &e, &b, &a);
+#pragma GCC unroll 10
+    for (int i = 0; i < 10; i++)
+        a.limb[i] = sum[2].limb[i] << 1;
+    add_subtract(&g, &f, &a, &c);
+    multiply(&sum[3], &h, &e);
+    multiply(&sum[0], &f, &e);
+    multiply(&sum[1], &h, &g);
+    multiply(&sum[2], &f, &g);
 }
 
 bool bulla_lanes_available(void)
 {
-    return __builtin_cpu_supports("avx512ifma");
+    return __builtin_cpu_supports("avx2");
 }
 #else
 static void add_waiting(bulla_lanes *lanes)
@@ -151,10 +155,10 @@ void bulla_lanes_fold(bulla_point *sum, const bulla_lanes *lanes)
 {
     for (size_t lane = 0; lane < BULLA_LANES; lane++) {
         uint8_t affine[BULLA_AFFINE_SIZE];
-        field parts[4];
+        field parts[4] = {0};
 
-        for (int i = 0; i < 4 * 5; i++)
-            parts[i / 5].limb[i % 5] = lanes->sums[i / 5][i % 5][lane];
+        for (int i = 0; i < 4 * 10; i++)
+            parts[i / 10].limb[i % 10 / 2] += lanes->sums[i / 10][i % 10][lane] << i % 2 * 26;
         bulla_point_add(sum, &(bulla_point){parts[0], parts[1], parts[2], parts[3]});
         for (int i = 0; i < 8; i++)
             put_le(affine + 8 * i, lanes->waiting[i][lane], 8);

@@ -22,7 +22,7 @@ typedef struct {
     uint128_t halves[2];
     cursor words;
     size_t group, source;
-    uint64_t word_count, rows;
+    uint64_t word_count, rows, first_seq;
 } subtotal;
 
 typedef struct {
@@ -182,7 +182,8 @@ static uint64_t bits_before(uint64_t index, uint64_t seq)
 static bulla_status sweep(const entry *entries, size_t count, bool summed,
                           const bulla_source *source)
 {
-    const bulla_span *span = source->spans, *keyed = NULL;
+    const bulla_span *span = source->spans;
+    const uint8_t *keyed = NULL;
     size_t spans_left = source->span_count;
     uint8_t stream[BULLA_KEY_SIZE];
 
@@ -200,9 +201,9 @@ static bulla_status sweep(const entry *entries, size_t count, bool summed,
                 bits_before(index, span->end) & ~bits_before(index, span->first);
 
             if (summed && rows & within) {
-                if (keyed != span)
+                if (!keyed || memcmp(keyed, span->incarnation, BULLA_INCARNATION_SIZE) != 0)
                     bulla_sum_stream(stream, source->sum_key, span->incarnation);
-                keyed = span;
+                keyed = span->incarnation;
                 remove_pads(entries + first, end - first, within, stream);
             }
             rows &= ~within;
@@ -253,6 +254,8 @@ static bulla_status open_source(bulla_group *groups, subtotal *parts, size_t cou
         for (uint64_t i = 0, next = 0; i < part->word_count; i++, end++) {
             *end = (entry){take_word(&part->words, next), part};
             next = end->word.index + 1;
+            if (!i && end->word.mask)
+                part->first_seq = end->word.index * 64 + (uint64_t)__builtin_ctzll(end->word.mask);
             part->rows += (uint64_t)__builtin_popcountll(end->word.mask);
         }
         if (part->words.failed || part->words.left)
@@ -266,7 +269,10 @@ static bulla_status open_source(bulla_group *groups, subtotal *parts, size_t cou
     for (const subtotal *part = parts; !status && part < parts + count; part++) {
         bulla_group *group = &groups[part->group];
 
-        group->source = group->rows ? -1 : (int64_t)part->source;
+        if (!group->sources++) {
+            group->source = part->source;
+            group->seq = part->first_seq;
+        }
         group->rows += part->rows;
         if (summed)
             status = add_to_total(&group->total, part, p127_load(mac));
@@ -292,7 +298,7 @@ bulla_status bulla_row_sets_open(bulla_group *groups, int64_t *culprit, const ui
         for (size_t i = 0; i < count && !status; i++) {
             const cursor in = {results + offsets[i], (size_t)(offsets[i + 1] - offsets[i]), false};
 
-            groups[i] = (bulla_group){.source = -1};
+            groups[i] = (bulla_group){0};
             status = parse(parts, &part_count, in, i, summed, sources, source_count);
         }
     }

@@ -71,6 +71,27 @@ class _Builder:
         return array if self._type == self._wanted else array.cast(self._wanted)
 
 
+class RowsBuilder:
+    """`c` is a bulla_table with room for `most` rows, and `room` bytes in each variable column."""
+
+    def __init__(self, layout: Layout, columns: Collection[Column], most: int, room: int) -> None:
+        self.devices, self._seqs, self._times = np.empty((3, most), np.int64)
+        self._arrays = ffi.new("bulla_array[]", len(layout.slots))
+        self._builders = {
+            column: _Builder(out, column.type, most, room)
+            for column, out in zip(layout.schema.payload, self._arrays, strict=True)
+            if column in columns
+        }
+        self._scratch = np.empty(lib.BULLA_MAX_PAYLOAD, np.uint8)
+        integers = [ffi.from_buffer("int64_t[]", array) for array in (self._seqs, self._times)]
+        self.c = ffi.new("bulla_table *", [*integers, self._arrays, ffi.from_buffer(self._scratch)])
+
+    def finish(self) -> Rows:
+        count = self.c.count
+        values = {column: builder.finish(count) for column, builder in self._builders.items()}
+        return Rows(self.devices[:count], self._seqs[:count], self._times[:count], values)
+
+
 def read_epochs(
     layout: Layout,
     columns: Collection[Column],
@@ -81,25 +102,15 @@ def read_epochs(
     """Checks each (keys, seal, pack) against its trusted leaf, and decrypts the window's rows."""
     room = sum(len(pack) for _, _, pack in epochs)
     most = min(int(leaves["rows"].sum()), room // lib.BULLA_PACK_HEADER)
-    devices, seqs, times = np.empty((3, most), np.int64)
-    arrays = ffi.new("bulla_array[]", len(layout.slots))
-    builders = {
-        column: _Builder(out, column.type, most, room)
-        for column, out in zip(layout.schema.payload, arrays, strict=True)
-        if column in columns
-    }
-    scratch = np.empty(lib.BULLA_MAX_PAYLOAD, np.uint8)
-    integers = [ffi.from_buffer("int64_t[]", array) for array in (seqs, times)]
-    table = ffi.new("bulla_table *", [*integers, arrays, ffi.from_buffer(scratch)])
+    rows = RowsBuilder(layout, columns, most, room)
+    table, devices = rows.c, rows.devices
     trusted = ffi.from_buffer("bulla_hashed_node[]", leaves)
     for index, (leaf, (keys, seal, pack)) in enumerate(zip(trusted, epochs, strict=True)):
         before, node = table.count, ffi.addressof(leaf, "node")
         sent = [(ffi.from_buffer(part), len(part)) for part in (seal, pack)]
         check(lib.bulla_batch_read(table, layout.c, keys.c, node, *sent, *window), index)
         devices[before : table.count] = node.device
-    count = table.count
-    values = {column: builder.finish(count) for column, builder in builders.items()}
-    return Rows(devices[:count], seqs[:count], times[:count], values)
+    return rows.finish()
 
 
 def fold_summaries(

@@ -16,10 +16,12 @@ from pgbulla.errors import InterfaceError, NotSupportedError, ProgrammingError
 from pgbulla.execute import APPEND_ONLY, Demands, definitions
 from pgbulla.execute.explain import explain
 from pgbulla.execute.insert import insert
+from pgbulla.maintain import alter_terms
 from pgbulla.manifest import Table
 from pgbulla.plan import statement as statements
 from pgbulla.plan.lexer import quote, starts
 from pgbulla.plan.statement import Params, Statement
+from pgbulla.plan.terms import alter_table
 from pgbulla.verdict import Verdict
 
 if TYPE_CHECKING:
@@ -49,6 +51,7 @@ class Cursor:
         self._result: Result | None = None
         self.verdict: Verdict | None = None
         self.statusmessage: str | None = None
+        self.notices: list[str] = []
         self.rowcount = -1
 
     @property
@@ -98,8 +101,13 @@ class Cursor:
                 self._explain(statement.after(1), each[0], demands)
             elif starts(tokens, "create", "table"):
                 create = statements.create_table(statement)
-                definitions.create_table(executor.session, executor.evaluator, create)
+                self.notices = definitions.create_table(
+                    executor.session, executor.evaluator, create
+                )
                 self.statusmessage = "CREATE TABLE"
+            elif starts(tokens, "alter", "table"):
+                self.notices = alter_terms(executor.session, *alter_table(statement))
+                self.statusmessage = "ALTER TABLE"
             elif starts(tokens, "drop", "table"):
                 names, if_exists = statements.drop_tables(statement)
                 admin.drop_tables(executor.session, names, if_exists)
@@ -121,7 +129,7 @@ class Cursor:
                 words = " ".join(token.value for token in tokens[:2]).upper()
                 raise NotSupportedError(
                     f"{words} is not supported. Bulla runs SELECT, INSERT, CREATE TABLE,"
-                    " DROP TABLE, EXPLAIN and SET TIME ZONE"
+                    " ALTER TABLE, DROP TABLE, EXPLAIN and SET TIME ZONE"
                 )
 
     def _select(self, statement: Statement, params: Params, demands: Demands) -> None:

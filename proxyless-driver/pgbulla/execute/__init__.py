@@ -12,6 +12,7 @@ from pgbulla.errors import NotSupportedError, ProgrammingError
 from pgbulla.evaluate import Evaluator, default_time_zone
 from pgbulla.execute.definitions import interval
 from pgbulla.execute.plans import DirectScan, Summaries, VerifiedScan, choose_plans
+from pgbulla.execute.terms import ByTerms, TermPlanner
 from pgbulla.manifest import Manifest, Table
 from pgbulla.plan.lexer import quote
 from pgbulla.plan.scans import Node, find_scans, hides_scans, walk
@@ -95,7 +96,13 @@ class Executor:
                 scans = find_scans(plan, manifest.tables, statement)
                 fast = after is None and not any(s.table.name in self.uncommitted for s in scans)
                 ready = Ready(statement, plan, manifest)
-                for step in choose_plans(evaluator, scans, statement, params, fast, not ordinary):
+                steps = choose_plans(evaluator, scans, statement, params, fast, not ordinary)
+                if fast and demands.verify != "complete":
+                    planner = TermPlanner(
+                        self.session, evaluator, statement, params, demands.verify
+                    )
+                    steps = planner.improve(steps, scans, not ordinary)
+                for step in steps:
                     step.after = after
                     history = snapshot.history(step.table, step.scope.devices, self._limit(demands))
                     history.dry = dry and step.name != "freshness proof"
@@ -151,7 +158,7 @@ class Executor:
         count, relation = step.load(evaluator, history), f"public.{quote(step.table.name)}"
         if step.after is None:
             count += evaluator.load(relation, self._own_rows(step.table))
-        if isinstance(step, Summaries) and step.statement:
+        if isinstance(step, Summaries | ByTerms) and step.statement:
             ready.statement = step.statement
         nodes = [node for node, _ in walk(ready.plan)]
         if count > _WORTH_AN_INDEX and sum("Relation Name" in node for node in nodes) > 1:
@@ -179,4 +186,5 @@ class Executor:
             for step, history in ready.steps
         ]
         size = sum(history.prover.proof_bytes for _, history in ready.steps)
-        return Verdict("complete", tables, [table.name for table in ordinary], size)
+        level = max((step.level for step, _ in ready.steps), key=LEVELS.index, default="complete")
+        return Verdict(level, tables, [table.name for table in ordinary], size)

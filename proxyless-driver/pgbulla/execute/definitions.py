@@ -4,14 +4,14 @@ from datetime import timedelta
 
 import psycopg
 
-from pgbulla import admin
+from pgbulla import admin, terms
 from pgbulla.errors import NotSupportedError, ProgrammingError
 from pgbulla.evaluate import Evaluator
 from pgbulla.plan.statement import CreateTable
 from pgbulla.read.session import Session
 from pgbulla.schema import DAY, SECOND, Column, Schema, Type
 
-_OPTIONS = ("device", "time", "epoch", "key", "keys", "filter_height")
+_OPTIONS = ("device", "time", "epoch", "key", "keys", "filter_height", *terms.OPTIONS)
 _LONGEST_EPOCH = 36_525 * DAY
 _COLUMNS = """
     SELECT attname::text, format_type(atttypid, atttypmod), attnotnull,
@@ -31,7 +31,8 @@ def interval(evaluator: Evaluator, text: str) -> timedelta:
     return timedelta(microseconds=int(seconds * SECOND))
 
 
-def create_table(session: Session, evaluator: Evaluator, create: CreateTable) -> None:
+def create_table(session: Session, evaluator: Evaluator, create: CreateTable) -> list[str]:
+    """Returns what its terms reveal."""
     options = create.options
     if unknown := [name for name in options if name not in _OPTIONS]:
         raise ProgrammingError(f'unknown table option "{unknown[0]}"; use {", ".join(_OPTIONS)}')
@@ -54,7 +55,7 @@ def create_table(session: Session, evaluator: Evaluator, create: CreateTable) ->
     epoch = interval(evaluator, options.get("epoch", "1 hour")) // timedelta(microseconds=1)
     if epoch > _LONGEST_EPOCH:
         raise ProgrammingError("an epoch lasts at most 100 years")
-    admin.create_table(
+    table = admin.create_table(
         session,
         create.name,
         Schema(tuple(columns), named("device"), named("time"), epoch),
@@ -62,7 +63,9 @@ def create_table(session: Session, evaluator: Evaluator, create: CreateTable) ->
         keys=number("keys", admin.DEFAULT_KEYS),
         filter_height=number("filter_height", admin.DEFAULT_FILTER_HEIGHT),
         if_not_exists=create.if_not_exists,
+        terms={name: options[name] for name in terms.OPTIONS if name in options},
     )
+    return terms.describe(table.terms)
 
 
 def _read_columns(evaluator: Evaluator, definition: str) -> list[Column]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from pgbulla.execute import Ready
 from pgbulla.execute.plans import FreshnessProof, Summaries, VerifiedScan
+from pgbulla.execute.terms import ByTerms
 from pgbulla.read.history import ALL_TIME, History, Window
 from pgbulla.schema import MAX_TIME, MIN_TIME
 from pgbulla.verdict import counted, to_datetime
@@ -31,6 +32,9 @@ def _details(step: VerifiedScan, history: History) -> Iterator[str]:
     shown = ", ".join(names[:_NAMED]) + (", ..." if len(names) > _NAMED else "")
     yield f"Devices: {len(names):,} of {len(table.roster):,}" + (f" ({shown})" if names else "")
     yield f"Window: {_window(scope.window)}"
+    if isinstance(step, ByTerms) and step.level != "complete":
+        yield from step.claims(history)
+        return
     yield f"Records read: {history.records_read:,}"
     yield f"Proof size: {counted(history.prover.proof_bytes, 'byte')}"
     proves, learns = "every sealed record in the window is there, unaltered and once", ""

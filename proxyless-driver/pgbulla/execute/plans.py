@@ -1,6 +1,6 @@
 """The ways to bring what a query needs of one table into the private PostgreSQL."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -36,6 +36,7 @@ class VerifiedScan:
     columns: Sequence[Column]
     after: Mapping[int, int] | None = None
     name = "verified scan"
+    level = "complete"
 
     def batches(self, history: History) -> Iterator[pa.RecordBatch]:
         scope, layout = self.scope, self.table.layout
@@ -46,9 +47,12 @@ class VerifiedScan:
             yield history.as_arrow(rows, self.columns)
 
     def load(self, evaluator: Evaluator, history: History) -> int:
+        return self.copy(evaluator, self.batches(history))
+
+    def copy(self, evaluator: Evaluator, batches: Iterable[pa.RecordBatch]) -> int:
         relation = f"public.{quote(self.table.name)}"
         evaluator.run(f"TRUNCATE {relation}")
-        return evaluator.load(relation, self.batches(history))
+        return evaluator.load(relation, batches)
 
 
 @dataclass

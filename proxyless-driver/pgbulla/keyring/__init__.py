@@ -79,6 +79,9 @@ class Keyring:
     def table_key(self, table: Table, generation: int) -> bytes:
         return derive(self._master, "table", table.uuid.bytes + struct.pack("<I", generation))
 
+    def join_key(self, group: str, generation: int) -> bytes:
+        return derive(self._master, "join", struct.pack("<I", generation) + group.encode())
+
     def device_key(self, table: Table, device: int, generation: int) -> bytes:
         return derive(self.table_key(table, generation), "device", struct.pack("<I", device))
 

@@ -33,7 +33,7 @@ def find_latest(
     if step["Node Type"] == "Result" and len(above) > 2 and "Filter" not in step:
         step = above[2]
     if step["Node Type"] == "Limit" and order[0] == newest:
-        limit = _limit(tokens, params)
+        limit = find_limit(tokens, params)
         return Latest(limit) if limit is not None and 0 < limit <= MAX_LIMIT else None
     if step["Node Type"] != "Unique" or not (on := _distinct_on(tokens)):
         return None
@@ -56,7 +56,7 @@ def _sort_key(scan: Scan, text: str) -> tuple[Column | None, bool]:
     return scan.column(key.part(0, words[0] if words else None)), bool(key.find("desc"))
 
 
-def _limit(tokens: Sequence[Token], params: Params) -> int | None:
+def find_limit(tokens: Sequence[Token], params: Params) -> int | None:
     """EXPLAIN does not print the count, so it is taken from a statement's only LIMIT."""
     found = [at for at, token in enumerate(tokens) if token.means("limit", "offset", "fetch")]
     if len(found) != 1 or not tokens[at := found[0]].means("limit"):

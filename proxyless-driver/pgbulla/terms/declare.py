@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pgbulla.errors import NotSupportedError, ProgrammingError
-from pgbulla.schema import Column, Schema
+from pgbulla.schema import Column, Schema, Type
 
 OPTIONS = ("equality", "ordered", "summable")
 TOKENS = ("equality", "ordered")
@@ -56,9 +56,17 @@ class Term:
 
 
 def declare(
-    schema: Schema, options: Mapping[str, str], old: Sequence[Term], number: int, generation: int
+    schema: Schema,
+    options: Mapping[str, str],
+    old: Sequence[Term],
+    number: int,
+    generation: int,
+    others: Sequence[Term],
 ) -> tuple[Term, ...]:
-    """The terms that the options ask for. Those not among `old` are numbered from `number` up."""
+    """The terms that the options ask for. Those not among `old` are numbered from `number` up.
+
+    `others` are the terms of other tables.
+    """
     kept = {replace(term, number=0): term for term in old}
     terms = []
     for wanted in _wanted(schema, options):
@@ -68,6 +76,13 @@ def declare(
         else:
             terms.append(replace(wanted, number=number))
             number += 1
+    types: dict[str, Type] = {}
+    for term in [*others, *terms]:
+        if term.group and types.setdefault(term.group, term.column.type) != term.column.type:
+            raise ProgrammingError(
+                f'"{term.column.name}" is {term.column.type}, but the columns of the join group'
+                f' "{term.group}" are {types[term.group]}'
+            )
     return tuple(sorted(terms, key=lambda term: term.number))
 
 

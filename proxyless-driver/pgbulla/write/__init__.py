@@ -12,12 +12,14 @@ from pgbulla.core import CoreError
 from pgbulla.core.history import node_bytes, parse_seal
 from pgbulla.core.writer import Writer
 from pgbulla.errors import DataError, IntegrityError, ProgrammingError
+from pgbulla.keyring.terms import TermKeys
 from pgbulla.manifest import Pin, Table, device_name
 from pgbulla.read.history import Window
 from pgbulla.read.session import Session, Snapshot
 from pgbulla.server import WRITING, changes
 from pgbulla.verify import failure
 from pgbulla.verify.heads import Head, peaks_of
+from pgbulla.write.terms import make_terms, place_written
 
 _BUNDLES_AT_ONCE = 512
 _REASONS = {
@@ -69,9 +71,13 @@ class Appender:
             return
         check_not_null(self.table, batch)
         head, writer = self._writer(device_name(batch[self.table.schema.device.name][0].as_py()))
+        terms, keys = self.table.terms, TermKeys(self._snapshot.session.keyring, self.table)
+        place = head.device.number, writer.incarnation, writer.next_seq
+        values = {column: batch[column.name] for term in terms for column in term.columns}
         with self._explained(head):
-            data = writer.write(batch)
-        self._send(partial(changes.copy_records, self._server, self._relation, data))
+            data = writer.write(batch, make_terms(keys, terms, *place, values))
+        names = [term.name for term in terms]
+        self._send(partial(changes.copy_records, self._server, self._relation, data, names))
         if len(writer.bundles) >= _BUNDLES_AT_ONCE:
             self._send_bundles(head, writer)
 
@@ -175,3 +181,5 @@ def appending(session: Session, devices: dict[str, Sequence[str]]) -> Iterator[d
             appender.finish()
     for appender in appenders.values():
         session.keyring.pins.move_seals(appender.table, list(appender.moves.values()))
+    for appender in appenders.values():
+        place_written(session, appender.table)

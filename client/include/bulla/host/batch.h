@@ -59,6 +59,10 @@ typedef struct {
     size_t count;
 } bulla_table;
 
+/* Appends a record of `stored` columns whose payload is decrypted in `scratch`. */
+BULLA_CHECKED bulla_status bulla_table_append(bulla_table *table, const bulla_layout *layout,
+                                              uint16_t stored, const bulla_record *record);
+
 /*
  * Checks an epoch against its trusted leaf, and appends its records from first_time to last_time.
  * The table needs room for leaf->rows rows, and for pack.size bytes in each variable column.

@@ -13,7 +13,7 @@
 
 /* The coordinates x and y, little-endian. */
 #define BULLA_AFFINE_SIZE 64
-#define BULLA_LANES 8
+#define BULLA_LANES 4
 
 typedef struct {
     uint64_t limb[5];
@@ -35,9 +35,9 @@ BULLA_CHECKED bulla_status bulla_point_expand(uint8_t affine[BULLA_AFFINE_SIZE],
                                               const uint8_t compressed[32]);
 BULLA_CHECKED bulla_status bulla_point_compress(uint8_t compressed[32], const bulla_point *point);
 
-/* Eight running sums, added side by side with AVX-512 IFMA. */
+/* Four running sums, added side by side with AVX2. */
 typedef struct {
-    uint64_t sums[4][5][BULLA_LANES];
+    uint64_t sums[4][10][BULLA_LANES];
     uint64_t waiting[8][BULLA_LANES];
     size_t count;
 } bulla_lanes;

@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #include "bulla/elgamal.h"
+#include "bulla/host/batch.h"
 #include "bulla/padded.h"
 #include "bulla/status.h"
 #include "bulla/tokens.h"
@@ -40,6 +41,28 @@ BULLA_CHECKED bulla_status bulla_tokens_open(uint8_t *values, int64_t *offsets, 
 void bulla_padded_encrypt_many(uint8_t *terms, bulla_padder *padder, uint64_t first_seq,
                                bulla_numbers numbers, size_t count);
 
+/* Records that the server picked */
+
+/*
+ * One device's writers. `seals` are trusted: the last of each run of epochs, in order. `starts` is
+ * not: for each epoch with records, its number and first sequence number, as in its seal.
+ */
+typedef struct {
+    const bulla_seal *seals;
+    size_t seal_count;
+    const uint8_t *starts;
+    size_t start_count;
+} bulla_runs;
+
+/*
+ * Appends a pack of any of a device's records, each checked by its tag. The table needs room as for
+ * bulla_batch_read(). Returns BULLA_OK, BULLA_SURPLUS for a record past the last seal,
+ * BULLA_ALTERED, BULLA_MALFORMED or BULLA_NO_KEY; `epoch` is then where it failed, if known.
+ */
+BULLA_CHECKED bulla_status bulla_records_open(bulla_table *table, int64_t *epoch,
+                                              const bulla_layout *layout, const bulla_keys *keys,
+                                              const bulla_runs *runs, bulla_pack pack);
+
 /* Row sets and padded sums */
 
 #define BULLA_ROW_SET_VERSION 1
@@ -61,11 +84,11 @@ typedef struct {
     size_t span_count;
 } bulla_source;
 
-/* `source` is the group's only device, or -1. */
+/* `source` and `seq` name the group's first record, if it has any. */
 typedef struct {
     bulla_total total;
-    uint64_t rows;
-    int64_t source;
+    uint64_t rows, sources;
+    uint64_t source, seq;
 } bulla_group;
 
 /*

@@ -67,6 +67,8 @@ def run_statement(
         printer.verdict(ready.verdict)
         return None
     cursor = connection.execute(statement.text)
+    for notice in cursor.notices:
+        say(f"note: {notice}")
     if cursor.description is None:
         if cursor.verdict and cursor.verdict.unverified:
             printer.verdict(cursor.verdict)

@@ -1,0 +1,28 @@
+"""Fill in absent terms and place order terms. It resumes where it was stopped."""
+
+import argparse
+
+from tqdm import tqdm
+
+from pgbulla.cli import add_connection_options
+from pgbulla.maintain import maintain
+from pgbulla.read.session import Session
+from pgbulla.verdict import counted
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_connection_options(parser)
+    parser.add_argument("tables", nargs="*", metavar="TABLE", help="default: all that have terms")
+
+
+def run(args: argparse.Namespace) -> None:
+    with Session.connect(args.dsn, args.keys) as session:
+        with session.snapshot() as snapshot:
+            tables = snapshot.manifest.tables
+        for name in args.tables or [name for name in tables if tables[name].terms]:
+            with tqdm(
+                desc=name, unit=" records", unit_scale=True, disable=None, leave=False
+            ) as bar:
+                work = maintain(session, name, bar.update)
+            filled, placed = counted(work.filled, "record"), counted(work.placed, "value")
+            print(f"{name}: {filled} filled in, {placed} placed")

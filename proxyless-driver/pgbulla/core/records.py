@@ -1,0 +1,51 @@
+"""Opening records that the server picked out of their epochs."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from pgbulla.core import CoreError, ffi, lib
+from pgbulla.core.crypto import RangeKeys
+from pgbulla.core.layout import Layout
+from pgbulla.core.rows import Rows, RowsBuilder
+from pgbulla.schema import Column
+
+START_SIZE = 12
+
+
+class Runs(NamedTuple):
+    """A bulla_runs: trusted seals end to end, and the server's word on where epochs start."""
+
+    seals: bytes = b""
+    starts: bytes = b""
+
+
+class RecordError(CoreError):
+    def __init__(self, status: int, device: int, epoch: int) -> None:
+        super().__init__(status)
+        self.device, self.epoch = device, epoch if epoch >= 0 else None
+
+
+def open_records(
+    layout: Layout, columns: Collection[Column], packs: Sequence[tuple[int, RangeKeys, Runs, bytes]]
+) -> Rows:
+    """Checks and decrypts each (device, keys, runs, pack)."""
+    room = sum(len(pack) for *_, pack in packs)
+    rows = RowsBuilder(layout, columns, room // (lib.BULLA_PACK_HEADER + lib.BULLA_TAG_SIZE), room)
+    epoch = ffi.new("int64_t *")
+    for device, keys, (seals, starts), pack in packs:
+        known = ffi.from_buffer("bulla_seal[]", seals)
+        runs = ffi.new(
+            "bulla_runs *", [known, len(known), ffi.from_buffer(starts), len(starts) // START_SIZE]
+        )
+        before, sent = rows.c.count, (ffi.from_buffer(pack), len(pack))
+        if status := lib.bulla_records_open(rows.c, epoch, layout.c, keys.c, runs, sent):
+            raise RecordError(status, device, epoch[0])
+        rows.devices[before : rows.c.count] = device
+    return rows.finish()
+
+
+def epoch_hash(seal: bytes) -> bytes:
+    """Of a seal that parses."""
+    digest = ffi.new("uint8_t[32]")
+    lib.bulla_epoch_hash(digest, ffi.from_buffer("bulla_seal[]", seal))
+    return bytes(digest)

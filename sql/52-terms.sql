@@ -1,0 +1,54 @@
+CREATE FUNCTION bulla.add_term(table_name text, number integer, scheme text) RETURNS void
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    t record := bulla.find_table(table_name);
+    term text := 'term_' || number;
+BEGIN
+    EXECUTE format('ALTER TABLE %s ADD %I bytea, ALTER %2$I SET STORAGE MAIN', t.records, term);
+    -- Every query looks for records whose terms are absent, so sums need an index too.
+    EXECUTE format(CASE WHEN scheme IN ('equality', 'ordered') THEN 'CREATE INDEX %I ON %s (%I)'
+                        ELSE 'CREATE INDEX %I ON %s (device) WHERE %I IS NULL' END,
+                   format('bulla_term_%s_%s', t.id, number), t.records, term);
+    IF scheme = 'ordered' THEN
+        PERFORM bulla.order_create(format('order_%s_%s', t.id, number), t.records::regclass, term);
+    END IF;
+END $$;
+COMMENT ON FUNCTION bulla.add_term IS 'adds the column of a term, absent in every record';
+
+CREATE FUNCTION bulla.drop_term(table_name text, number integer) RETURNS void
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    t record := bulla.find_table(table_name);
+BEGIN
+    PERFORM bulla.order_drop(format('order_%s_%s', t.id, number), to_regclass(t.records));
+    EXECUTE format('ALTER TABLE IF EXISTS %s DROP IF EXISTS %I', t.records, 'term_' || number);
+END $$;
+COMMENT ON FUNCTION bulla.drop_term IS 'drops the column of a term, and its dictionary';
+
+-- Of a seal, bytes 3 to 8 are its columns and generation, 13 to 24 its epoch and first sequence
+-- number, 25 to 32 its count of records, and 129 to 144 its incarnation.
+CREATE FUNCTION bulla.prove_runs(table_name text, devices integer[], first_epochs bigint[])
+RETURNS TABLE (device integer, starts bytea, seal bytea)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off
+SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+BEGIN
+    RETURN QUERY EXECUTE format($sql$
+        SELECT wanted.device, runs.starts,
+               (SELECT seal FROM %1$s WHERE device = wanted.device AND epoch = runs.last)
+        FROM unnest($1, $2) AS wanted (device, first), LATERAL (
+            SELECT string_agg(start, '' ORDER BY epoch) AS starts, max(epoch) AS last
+            FROM (SELECT *, count(*) FILTER (WHERE changed) OVER (ORDER BY epoch) AS run FROM (
+                SELECT epoch, start, writer <> lag(writer) OVER (ORDER BY epoch) AS changed FROM (
+                    SELECT epoch, substr(seal, 13, 12) AS start,
+                           substr(seal, 3, 6) || substr(seal, 129, 16) AS writer
+                    FROM %1$s WHERE device = wanted.device AND epoch >= wanted.first
+                      AND substr(seal, 25, 8) <> int8send(0)
+                ) AS epochs
+            ) AS epochs) AS epochs GROUP BY run
+        ) AS runs
+        ORDER BY wanted.device, runs.last
+    $sql$, (bulla.find_table(table_name)).seals) USING devices, first_epochs;
+END $$;
+COMMENT ON FUNCTION bulla.prove_runs IS
+    'for each run of epochs that one incarnation wrote: where its epochs start, and its last seal';
+
