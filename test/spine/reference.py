@@ -1,0 +1,332 @@
+"""A second verifier, written from docs/formats.md alone. It shares no code with the product."""
+
+import hashlib
+import hmac
+import json
+import struct
+import uuid
+from collections import namedtuple
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+
+from cryptography.exceptions import InvalidSignature, InvalidTag
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
+from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
+from xxhash import xxh64_intdigest
+
+SEAL = struct.Struct("<BBHIIIQQqq32s16s32s16s16s32s32s32s64s")
+Seal = namedtuple(
+    "Seal",
+    "version scheme columns generation device epoch first count period sealed_at owner table"
+    " manifest incarnation commitment previous digest root signature",
+)
+NODE = struct.Struct("<BBHIIIQQqqII16s16s32s32s32s32s")
+Node = namedtuple(
+    "Node",
+    "version height columns generation device epoch first count least greatest summary_size"
+    " filter_size incarnation commitment left right summary filter",
+)
+RECORD, PAIR, NODE_HASH, ROOT, EPOCH, SEAL_HASH, PART, ENTRY, COMMITMENT = range(9)
+INTEGERS = {"smallint": 2, "integer": 4, "bigint": 8}
+SLOTS = INTEGERS | {"real": 4, "double precision": 8, "boolean": 1, "date": 4, "uuid": 16}
+SLOTS |= {"timestamp": 8, "timestamptz": 8, "text": 4, "bytea": 4}
+VARIABLE = ("text", "bytea")
+ORIGIN = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class RejectedError(Exception):
+    pass
+
+
+def require(condition, what):
+    if not condition:
+        raise RejectedError(what)
+
+
+def little(value, size):
+    return value.to_bytes(size, "little", signed=True)
+
+
+def signed(data):
+    return int.from_bytes(data, "little", signed=True)
+
+
+def digest(kind, data):
+    return hashlib.sha256(bytes([kind]) + data).digest()
+
+
+def mac(key, message):
+    return hmac.digest(key, message, "sha256")
+
+
+def derive(key, label, context=b""):
+    return mac(key, b"bulla/1/" + label.encode() + b"\0" + context)
+
+
+def chacha20(key, nonce, data, block=0):
+    cipher = Cipher(algorithms.ChaCha20(key, little(block, 4) + nonce), None)
+    return cipher.encryptor().update(data)
+
+
+def hchacha20(key, data):
+    """The first and last rows of a ChaCha20 block, without its final addition."""
+    data = data.ljust(16, b"\0")
+    block = chacha20(key, data[4:], bytes(64), signed(data[:4]))
+    words = struct.unpack("<8I", block[:16] + block[48:])
+    start = struct.unpack("<8I", b"expand 32-byte k" + data)
+    return struct.pack("<8I", *((a - b) % 2**32 for a, b in zip(words, start, strict=True)))
+
+
+def unseal(key, nonce, payload, associated):
+    try:
+        return ChaCha20Poly1305(key).decrypt(nonce, payload, associated)
+    except InvalidTag:
+        raise RejectedError("tag") from None
+
+
+def public_key(seed):
+    return Ed25519PrivateKey.from_private_bytes(seed).public_key().public_bytes_raw()
+
+
+def check_signature(key, signature, message):
+    try:
+        Ed25519PublicKey.from_public_bytes(key).verify(signature, message)
+    except InvalidSignature:
+        raise RejectedError("signature") from None
+
+
+def merkle_root(hashes):
+    if len(hashes) <= 1:
+        return hashes[0] if hashes else bytes(32)
+    half = 1 << (len(hashes) - 1).bit_length() - 1
+    return digest(PAIR, merkle_root(hashes[:half]) + merkle_root(hashes[half:]))
+
+
+def node_id(device, epoch, height):
+    return device << 38 | epoch << 6 | height
+
+
+def peaks(epochs):
+    """The last epoch and the height of each peak, highest first."""
+    return [((epochs >> h << h) - 1, h) for h in reversed(range(32)) if epochs >> h & 1]
+
+
+def path(period):
+    return f"{period + 2**63:016x}"
+
+
+class Column:
+    def __init__(self, member):
+        self.id, self.type = member["id"], member["type"]
+        self.scale = None
+        if self.type.startswith("numeric("):
+            precision, self.scale = map(int, self.type[8:-1].split(","))
+            self.size = 4 if precision <= 9 else 8 if precision <= 18 else 16
+        else:
+            self.size = SLOTS[self.type]
+        self.summed = self.scale is not None or self.type in INTEGERS
+
+    def value(self, data):
+        """The Python value of a slot, or of variable bytes."""
+        if self.scale is not None:
+            return Decimal(f"{signed(data)}e{-self.scale}")
+        return {
+            "real": lambda: struct.unpack("<f", data)[0],
+            "double precision": lambda: struct.unpack("<d", data)[0],
+            "boolean": lambda: {b"\0": False, b"\1": True}[data],
+            "date": lambda: date(1970, 1, 1) + timedelta(days=signed(data)),
+            "timestamp": lambda: moment(signed(data)).replace(tzinfo=None),
+            "timestamptz": lambda: moment(signed(data)),
+            "uuid": lambda: uuid.UUID(bytes=data),
+            "text": data.decode,
+            "bytea": lambda: data,
+        }.get(self.type, lambda: signed(data))()
+
+
+def moment(time):
+    return ORIGIN + timedelta(microseconds=time)
+
+
+def split(plaintext, columns):
+    """Each column's slot or variable bytes, or None for NULL."""
+    at = (len(columns) + 7) // 8
+    nulls = int.from_bytes(plaintext[:at], "little")
+    start = end = at + sum(column.size for column in columns)
+    fields = []
+    for i, column in enumerate(columns):
+        field = plaintext[at : at + column.size]
+        at += column.size
+        require(not (nulls >> i & 1 and any(field)), "slot of a NULL")
+        if column.type in VARIABLE:
+            field = plaintext[end : end + signed(field)]
+            end += len(field)
+        fields.append(None if nulls >> i & 1 else field)
+    variable = any(column.type in VARIABLE for column in columns)
+    padded = max(16, (end - start + 15) // 16 * 16) if variable else 0
+    require(plaintext[end:] == bytes(start + padded - end), "padding")
+    return fields
+
+
+def summary_of(rows, columns):
+    summary = b""
+    for i, column in enumerate(columns):
+        values = [signed(row[i]) for row in rows if row[i] is not None]
+        summary += little(len(values), 8)
+        if column.summed:
+            w = max(column.size, 4)
+            summary += little(sum(values), w + 8) + little(sum(v * v for v in values), 2 * w + 8)
+            summary += little(min(values, default=0), w) + little(max(values, default=0), w)
+    return summary
+
+
+def filter_of(values, size):
+    bits = 0
+    for value in values:
+        b, a = divmod(xxh64_intdigest(value), 2**32)
+        for i in range(7):
+            bits |= 1 << (a + i * b) % 2**32 % (8 * size)
+    return bits.to_bytes(size, "little")
+
+
+def read_manifest(master, entries):
+    """Checks the chain, and returns its tables by name."""
+    owner = public_key(derive(master, "owner"))
+    tables, hashes, created = {}, [], 0
+    for serial, entry in enumerate(entries):
+        previous = hashes[-1] if hashes else bytes(32)
+        require(entry[:69] == b"\1" + owner + little(serial, 4) + previous, "manifest chain")
+        hashes.append(digest(ENTRY, entry[:-64]))
+        check_signature(owner, entry[-64:], hashes[-1])
+        for change in json.loads(entry[69:-64]):
+            if change["change"] == "create_table":
+                created += 1
+                tables[change["table"]] = Table(master, owner, hashes, created, change)
+            elif change["change"] == "drop_table":
+                del tables[change["table"]]
+            elif change["change"] == "enrol":
+                for name, key in change["devices"]:
+                    tables[change["table"]].roster.append((name, [(0, None, key)]))
+            elif change["change"] == "set_signer":
+                _, signers = tables[change["table"]].roster[change["device"]]
+                signers.append((change["epochs"], change["root"], change["key"]))
+            else:
+                require(change["change"] == "init", "unknown change")
+    return tables
+
+
+class Table:
+    def __init__(self, master, owner, manifest_hashes, number, change):
+        self.master, self.owner, self.manifest_hashes = master, owner, manifest_hashes
+        self.number, self.uuid = number, uuid.UUID(change["uuid"]).bytes
+        self.epoch_length = change["epoch"]
+        self.filter_size, self.filter_height = change["filter_size"], change["filter_height"]
+        clear = (change["device"], change["time"])
+        self.columns = [Column(each) for each in change["columns"] if each["id"] not in clear]
+        ids = [column.id for column in self.columns]
+        self.key = ids.index(change["key"]) if change["key"] in ids else None
+        self.roster = []
+
+    def host_key(self, device):
+        return public_key(derive(self.master, "host signing", self.uuid + little(device, 4)))
+
+    def stream_key(self, holder, digits, use, height):
+        """The key of a seal's records or of a node, checked against its commitment."""
+        key = derive(self.master, "table", self.uuid + little(holder.generation, 4))
+        key = derive(derive(key, "device", little(holder.device, 4)), "ranges")
+        for digit in digits:
+            key = hchacha20(key, bytes([0, int(digit, 16)]))
+        key = hchacha20(key, bytes([use, height]) + bytes(6) + little(holder.epoch, 8))
+        key = hchacha20(key, holder.incarnation)
+        require(digest(COMMITMENT, key)[:16] == holder.commitment, "commitment")
+        return key
+
+    def audit(self, device, seals, packs, entries):
+        """Checks all of a device's history. Returns its rows, as name, time and payload values.
+
+        `seals` and `packs` are lists by epoch; `entries` maps ids to node, summary and filter.
+        """
+        name, signers = self.roster[device]
+        records, starts, roots, previous = [], [], {}, bytes(32)
+        for epoch, (data, pack) in enumerate(zip(seals, packs, strict=True)):
+            require(len(data) == SEAL.size, "size of a seal")
+            seal = Seal(*SEAL.unpack(data))
+            signer = [key for since, _, key in signers if since <= epoch][-1]
+            require(signer, "retired device")
+            require(seal.previous == previous, "seal chain")
+            previous = digest(SEAL_HASH, data[:256])
+            check_signature(bytes.fromhex(signer), seal.signature, previous)
+            place = (seal.version, seal.scheme, seal.owner, seal.table, seal.device, seal.epoch)
+            require(place == (1, 0, self.owner, self.uuid, device, epoch), "place of a seal")
+            require(seal.manifest in self.manifest_hashes, "manifest of a seal")
+            require(seal.first == len(records), "first seq")
+            starts.append(len(records))
+            records += self.open_pack(seal, pack)
+            below = (digest(EPOCH, data[:224]), bytes(32))
+            for height in range(((epoch + 1) & -(epoch + 1)).bit_length()):
+                if height:
+                    ends = (epoch - (1 << height - 1), epoch)
+                    below = [node_hash(entries, device, end, height - 1) for end in ends]
+                first = starts[epoch + 1 - (1 << height)]
+                entry = entries.get(node_id(device, epoch, height))
+                require(entry, "missing node")
+                expected = self.entry(seal, height, below, first, records, entry[0])
+                require(tuple(entry) == expected, "node")
+            tops = b"".join(node_hash(entries, device, *peak) for peak in peaks(epoch + 1))
+            require(seal.root == digest(ROOT, little(epoch + 1, 4) + tops), "history root")
+            roots[epoch + 1] = seal.root.hex()
+        require(all(roots.get(epochs) == root for epochs, root, _ in signers if epochs), "pin")
+        return [(name, moment(time), *self.values(fields)) for time, fields in records]
+
+    def values(self, fields):
+        pairs = zip(self.columns, fields, strict=True)
+        return [None if field is None else column.value(field) for column, field in pairs]
+
+    def open_pack(self, seal, pack):
+        found, hashes, at = [], [], 0
+        while at < len(pack):
+            require(at + 20 <= len(pack), "size of a pack")
+            seq, time, size = struct.unpack_from("<QqI", pack, at)
+            payload = pack[at + 20 : at + 20 + size]
+            require(seq == seal.first + len(found) and len(payload) == size, "seq")
+            require(time // self.epoch_length == seal.period, "period")
+            found.append((seq, time, payload))
+            hashes.append(digest(RECORD, pack[at : at + 16] + payload))
+            at += 20 + size
+        require((len(found), merkle_root(hashes)) == (seal.count, seal.digest), "digest")
+        if not found:
+            require(not any([seal.period, *seal.incarnation, *seal.commitment]), "empty seal")
+            return []
+        key = self.stream_key(seal, path(seal.period), 1, 0)
+        later = [None] * (len(self.columns) - seal.columns)
+        records = []
+        for seq, time, payload in found:
+            plaintext = unseal(key, little(seq, 8) + bytes(4), payload, little(time, 8))
+            records.append((time, split(plaintext, self.columns[: seal.columns]) + later))
+        return records
+
+    def entry(self, seal, height, below, first, records, stored):
+        """What a node's entry must be. Only the incarnation and commitment come from `stored`."""
+        require(len(stored) == NODE.size, "size of a node")
+        claimed = Node(*NODE.unpack(stored))
+        times = [time for time, _ in records[first:]]
+        rows = [fields for _, fields in records[first:]]
+        least, greatest = min(times, default=0), max(times, default=0)
+        summary, bloom, secrets = b"", b"", (bytes(16), bytes(16))
+        if rows:
+            low, high = (path(time // self.epoch_length) for time in (least, greatest))
+            shared = next(low[:n] for n in range(16, -1, -1) if low[:n] == high[:n])
+            key = self.stream_key(claimed, shared, 2, height)
+            secrets = (claimed.incarnation, claimed.commitment)
+            summary = chacha20(key, bytes(12), summary_of(rows, self.columns[: seal.columns]))
+            if self.key is not None and height <= self.filter_height:
+                keys = [row[self.key] for row in rows if row[self.key] is not None]
+                bloom = chacha20(key, b"\1" + bytes(11), filter_of(keys, self.filter_size))
+        parts = [digest(PART, part) if part else bytes(32) for part in (summary, bloom)]
+        head = (1, height, seal.columns, seal.generation, seal.device, seal.epoch, first, len(rows))
+        sizes = (len(summary), len(bloom))
+        return NODE.pack(*head, least, greatest, *sizes, *secrets, *below, *parts), summary, bloom
+
+
+def node_hash(entries, device, epoch, height):
+    return digest(NODE_HASH, entries[node_id(device, epoch, height)][0])
