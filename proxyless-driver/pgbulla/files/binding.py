@@ -15,6 +15,8 @@ from pgbulla.schema import Column, Schema
 
 DEVICE_HINT = "use --device-column COLUMN, --device NAME or --device-from-filename"
 TIME_HINT = "name its column or columns with --time"
+# Rules out plain numbers and words before the long patterns are tried.
+_MAYBE_TIME = re.compile(r"(?![+-]?\d*[.,]?\d*$).*\d").match
 
 
 def listed(headers: Iterable[str]) -> str:
@@ -28,6 +30,7 @@ class Headers:
     def __init__(self, file: str, columns: Mapping[str, pa.Array], options: Options) -> None:
         self.file = file
         self._columns = columns
+        self._samples: dict[str, list[str]] = {}
         # Those names in --drop and --rename that this file has.
         self.used: set[str] = set()
         self.names = {header: header for header in columns}
@@ -71,7 +74,10 @@ class Headers:
             return pattern == DATED and (
                 pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type)
             )
-        sample = [cell.strip() for cell in cells[:4096].drop_null()[:25].to_pylist()]
+        if header not in self._samples:
+            sample = [cell.strip() for cell in cells[:4096].drop_null()[:25].to_pylist()]
+            self._samples[header] = sample if any(map(_MAYBE_TIME, sample)) else []
+        sample = self._samples[header]
         return 2 * sum(bool(re.fullmatch(pattern, cell)) for cell in sample) > len(sample)
 
     def time(self, named: str | None, taken: Iterable[str] = ()) -> tuple[str, ...]:

@@ -59,9 +59,13 @@ class Appender:
 
     def existing(self, name: str, window: Window) -> Iterator[pa.RecordBatch]:
         """The device's checked rows from before this transaction. Read all before appending."""
+        peaks = peaks_of([self._heads[name]])
+        # Usually the rows are newer than all that is stored, and the server is not interrupted.
+        if not window.touches(peaks).any():
+            return
         self._wait()
         history, columns = self._history, self.table.schema.columns
-        leaves = history.leaves(window, peaks=peaks_of([self._heads[name]]))
+        leaves = history.leaves(window, peaks=peaks)
         for rows in history.rows(leaves, columns, window):
             yield history.as_arrow(rows, columns)
 
