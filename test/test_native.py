@@ -3,6 +3,7 @@
 import re
 import subprocess
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,13 @@ import pytest
 from pgbulla import cluster
 from support import ROOT
 from support.servers import temporary_database, temporary_server
+from support.world import World
 
+AIR = """
+    CREATE TABLE air (station text, ts timestamptz, v int) WITH (device = 'station', time = 'ts');
+    INSERT INTO air SELECT s, timestamptz '2024-01-01Z' + i * interval '10 min', i
+    FROM unnest('{a, b}'::text[]) s, generate_series(0, 29) i
+"""
 SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 COMPILE = [
     *["cc", "-std=gnu11", "-O1", "-g", "-Wall", "-Wextra", "-Werror", *SANITIZE],
@@ -69,10 +76,22 @@ def test_c(source, core_objects, tmp_path):
 
 
 @pytest.mark.parametrize("script", files("*/test_*.sql"))
-def test_pgtap(script, sanitized_server):
+def test_pgtap(script, sanitized_server, tmp_path):
+    """A script that mentions the table air finds it filled, since only the driver can seal."""
     with temporary_database(sanitized_server) as dsn:
+        if re.search(r"\bair\b", script.read_text()):
+            with closing(World(dsn, tmp_path)) as world:
+                world.conn.execute(AIR)
         psql = [cluster.program("psql"), "-XqAt", "-v", "ON_ERROR_STOP=1", dsn]
-        output = run([*psql, "-c", "CREATE EXTENSION pgtap; CREATE EXTENSION bulla", "-f", script])
+        output = run(
+            [
+                *psql,
+                "-c",
+                "CREATE EXTENSION pgtap; CREATE EXTENSION IF NOT EXISTS bulla",
+                "-f",
+                script,
+            ]
+        )
     planned = re.search(r"^1\.\.(\d+)$", output, re.MULTILINE)
     assert planned, output
     assert len(re.findall(r"^ok \d+", output, re.MULTILINE)) == int(planned[1]) > 0, output

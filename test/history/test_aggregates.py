@@ -61,7 +61,9 @@ def generate(chance):
 
     groups = chance.sample(["d", *chance.sample(BUCKETS, 2)], chance.choice([0, 1, 1, 2]))
     calls = [f"{chance.choice(FUNCTIONS)}({chance.choice(NUMBERS)})" for _ in range(3)]
-    calls += chance.sample(["count(*)", "min(ts)", "max(ts)", "count(note)", "count(DISTINCT d)"], 2)
+    calls += chance.sample(
+        ["count(*)", "min(ts)", "max(ts)", "count(note)", "count(DISTINCT d)"], 2
+    )
     calls += ["round(avg(fine) * 2 - min(small), 2)"] * chance.randrange(2)
     conditions = [(f"ts {chance.choice(pair)} %s", moment()) for pair in ([">", ">="], ["<", "<="])]
     conditions += [("d = ANY(%s)", chance.sample(["a", "b", "c", "lonely", "nobody"], 2))]
@@ -84,7 +86,9 @@ def test_generated_queries(fleet, zone):
     for _ in range(45):
         fleet.same(*generate(chance), plan="summaries")
     for bucket in BUCKETS:
-        fleet.same(f"SELECT {bucket}, count(*), sum(fine) FROM m GROUP BY 1 ORDER BY 1", plan="summaries")
+        fleet.same(
+            f"SELECT {bucket}, count(*), sum(fine) FROM m GROUP BY 1 ORDER BY 1", plan="summaries"
+        )
 
 
 @pytest.mark.parametrize(
@@ -149,7 +153,12 @@ def test_only_cut_epochs_are_read(fleet):
 
 def test_timestamp_without_zone(world):
     world.create("CREATE TABLE n (d int, ts timestamp, v int) WITH (device = 'd', time = 'ts')")
-    world.both("INSERT INTO n SELECT 1, timestamp '2024-03-09' + i * interval '7 min', i FROM generate_series(0, 600) i")
+    world.both(
+        "INSERT INTO n SELECT 1, timestamp '2024-03-09' + i * interval '7 min', i FROM generate_series(0, 600) i"
+    )
     world.set_zone("America/New_York")
-    world.same("SELECT ts::date, sum(v) FROM n WHERE ts > '2024-03-10 02:30' GROUP BY 1 ORDER BY 1", plan="summaries")
+    world.same(
+        "SELECT ts::date, sum(v) FROM n WHERE ts > '2024-03-10 02:30' GROUP BY 1 ORDER BY 1",
+        plan="summaries",
+    )
     world.same("SELECT sum(v) FROM n WHERE ts >= timestamptz '2024-03-10 03:10'")

@@ -57,7 +57,9 @@ def test_staleness(fleet, monkeypatch):
 def test_follow_delivers_each_row_once(fleet):
     rows = fleet.conn.follow("SELECT d, v FROM t WHERE v > %s", [98], interval=0)
     assert [next(rows), next(rows)] == [("a", 99), ("b", 99)]
-    fleet.both("INSERT INTO t VALUES ('b', '1999-01-01', 100), ('a', now(), 0), ('new', now(), 101)")
+    fleet.both(
+        "INSERT INTO t VALUES ('b', '1999-01-01', 100), ('a', now(), 0), ('new', now(), 101)"
+    )
     assert [next(rows), next(rows)] == [("b", 100), ("new", 101)]
     fleet.both("INSERT INTO t VALUES ('a', now(), 102)")
     fleet.raw.execute("UPDATE t SET time = time + '1 s' WHERE seq = 101")
@@ -68,7 +70,9 @@ def test_follow_delivers_each_row_once(fleet):
 
 
 def test_follow_command(fleet):
-    with fleet.spawn("sql", "SELECT d, v FROM t", "--follow", "--new-only", "--format", "csv") as child:
+    with fleet.spawn(
+        "sql", "SELECT d, v FROM t", "--follow", "--new-only", "--format", "csv"
+    ) as child:
         try:
             assert child.stdout.readline() == "d,v\n"
             for value in (1, 2):

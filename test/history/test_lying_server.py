@@ -110,7 +110,9 @@ def test_wrong_hints_cost_only_time(versions):
     versions.same("SELECT * FROM t ORDER BY ts")
 
 
-@pytest.mark.parametrize("answer", ["1, 'text'::text", "NULL::int, NULL::bytea", "0, '\\x00'::bytea"])
+@pytest.mark.parametrize(
+    "answer", ["1, 'text'::text", "NULL::int, NULL::bytea", "0, '\\x00'::bytea"]
+)
 def test_a_prover_that_returns_nonsense(versions, answer):
     types = "text" if "text" in answer else "bytea"
     versions.raw.execute(

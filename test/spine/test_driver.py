@@ -87,10 +87,17 @@ def test_fetching(small, query):
 
 
 def test_arrow_of_computed_columns(small):
-    query = "SELECT avg(v), array_agg(d), array_agg(1), now() - now(), '{}'::json, NULL::numeric FROM t"
+    query = (
+        "SELECT avg(v), array_agg(d), array_agg(1), now() - now(), '{}'::json, NULL::numeric FROM t"
+    )
     types = small.conn.execute(query).fetch_arrow().schema.types
     assert pa.types.is_decimal(types[0]) and pa.types.is_decimal(types[5])
-    assert types[1:5] == [pa.list_(pa.string()), pa.list_(pa.int32()), pa.duration("us"), pa.string()]
+    assert types[1:5] == [
+        pa.list_(pa.string()),
+        pa.list_(pa.int32()),
+        pa.duration("us"),
+        pa.string(),
+    ]
     assert small.conn.execute("SELECT * FROM t WHERE ts > now()").fetch_arrow().shape == (0, 3)
 
 
@@ -155,7 +162,10 @@ def test_plaintext_is_gone_after_a_kill(small):
 
 
 def test_first_commands_of_a_new_user(tmp_path):
-    variables = os.environ | {"BULLA_LOCAL": str(tmp_path / "a b"), "BULLA_KEYS": str(tmp_path / "k")}
+    variables = os.environ | {
+        "BULLA_LOCAL": str(tmp_path / "a b"),
+        "BULLA_KEYS": str(tmp_path / "k"),
+    }
 
     def bulla(*arguments):
         return subprocess.check_output([BULLA, *arguments], env=variables, text=True)
@@ -163,7 +173,9 @@ def test_first_commands_of_a_new_user(tmp_path):
     variables["BULLA_DSN"] = bulla("local", "start").removesuffix("\n")
     try:
         assert bulla("local", "start") == variables["BULLA_DSN"] + "\n"
-        assert bulla("init") == bulla("sql", f"{CREATE}; INSERT INTO t VALUES ('a', now(), 1)") == ""
+        assert (
+            bulla("init") == bulla("sql", f"{CREATE}; INSERT INTO t VALUES ('a', now(), 1)") == ""
+        )
         assert bulla("sql", COUNT, "--format", "csv") == "count\n1\n"
     finally:
         bulla("local", "stop")

@@ -43,7 +43,9 @@ def test_canaries(server, tmp_path):
                     "CREATE TABLE t (d text, ts timestamptz, k text, n bigint)"
                     " WITH (device = 'd', time = 'ts', key = 'k')"
                 )
-                world.conn.execute(f"INSERT INTO t VALUES ('seen-device', now(), '{VALUE}', {NUMBER})")
+                world.conn.execute(
+                    f"INSERT INTO t VALUES ('seen-device', now(), '{VALUE}', {NUMBER})"
+                )
                 assert world.bulla("load", "t", file).status == 0
                 assert world.conn.latest("t", VALUE)[3] == NUMBER
                 for query in (
@@ -54,11 +56,20 @@ def test_canaries(server, tmp_path):
                 assert world.bulla("sql", f"SELECT * FROM {ALIAS}").status == 1
                 assert world.audit().findings == []
                 world.raw.execute("CHECKPOINT")
-                [(oid,)] = world.raw.execute("SELECT oid FROM pg_database WHERE datname = current_database()")
+                [(oid,)] = world.raw.execute(
+                    "SELECT oid FROM pg_database WHERE datname = current_database()"
+                )
         finally:
             relay.shutdown()
-        stored = [*(server.data / "base" / str(oid)).iterdir(), *(server.data / "pg_wal").glob("0*")]
-        places = [b"".join(traffic), server.log.read_bytes(), b"".join(p.read_bytes() for p in stored)]
+        stored = [
+            *(server.data / "base" / str(oid)).iterdir(),
+            *(server.data / "pg_wal").glob("0*"),
+        ]
+        places = [
+            b"".join(traffic),
+            server.log.read_bytes(),
+            b"".join(p.read_bytes() for p in stored),
+        ]
     master = bytes.fromhex(json.loads((tmp_path / "keys" / "owner.json").read_text())["master"])
     secrets = [str(text).encode() for text in (VALUE, CONSTANT, ALIAS, NUMBER)]
     secrets += [master, NUMBER.to_bytes(8, "little"), NUMBER.to_bytes(8, "big")]

@@ -44,7 +44,9 @@ def add(world, day, table="air", value="i"):
 
 def backup(world):
     for at, name in enumerate(STORED):
-        world.raw.execute(f"DROP TABLE IF EXISTS pg_temp.b{at}; CREATE TEMP TABLE b{at} AS TABLE {name}")
+        world.raw.execute(
+            f"DROP TABLE IF EXISTS pg_temp.b{at}; CREATE TEMP TABLE b{at} AS TABLE {name}"
+        )
 
 
 def restore(world):
@@ -87,7 +89,12 @@ def air(filled):
         ("DELETE FROM air WHERE device = 'b'", MissingError, "b", 0),
         ("DELETE FROM bulla_data.seals_1 WHERE device = 1", RolledBackError, "b", 0),
         ("DELETE FROM bulla_data.roster WHERE name = 'b'", MissingError, "b", 0),
-        (f"UPDATE air SET payload = (SELECT payload FROM other WHERE {ROW}) WHERE {ROW}", AlteredError, "b", 2),
+        (
+            f"UPDATE air SET payload = (SELECT payload FROM other WHERE {ROW}) WHERE {ROW}",
+            AlteredError,
+            "b",
+            2,
+        ),
         (COPY_FROM, AlteredError, "a", 4),
     ],
 )
@@ -170,7 +177,9 @@ def test_restored_and_then_forked_database(world, tmp_path):
     with pytest.raises(RolledBackError):
         add(world, 2)
     with world.connect(keys=elsewhere) as conn:
-        conn.execute("INSERT INTO air SELECT station, ts + d * interval '9 day', 0 FROM air, generate_series(1, 2) d")
+        conn.execute(
+            "INSERT INTO air SELECT station, ts + d * interval '9 day', 0 FROM air, generate_series(1, 2) d"
+        )
     with pytest.raises(RolledBackError, match="forked"):
         world.conn.execute(SCAN)
     assert world.bulla("init").status == 0

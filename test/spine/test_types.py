@@ -20,7 +20,7 @@ EDGES = {
     "real": ["1.1", "-0", "NaN", "-Infinity", "1e-45"],
     "double precision": ["0.1", "1.7976931348623157e308", "NaN", "5e-324"],
     "boolean": ["true", "false"],
-    "text": ["", "a,\"b\"\n\t\\.", "ü€😀", "x" * 16, "y" * 70_000],
+    "text": ["", 'a,"b"\n\t\\.', "ü€😀", "x" * 16, "y" * 70_000],
     "bytea": ["\\x", "\\x00ff00"],
     "uuid": ["00000000-0000-0000-0000-000000000000", "A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11"],
     "date": ["0001-01-01", "1969-12-31", "9999-12-31"],
@@ -76,7 +76,9 @@ def test_random_numerics_of_every_scale(world):
         limit = 10 ** chance.randint(0, precision) - 1
         return f"{chance.randint(-limit, limit)}e-{scale}"
 
-    rows = [[1, f"2024-01-01 {n // 6}:{n}", *(value(*shape) for shape in shapes)] for n in range(60)]
+    rows = [
+        [1, f"2024-01-01 {n // 6}:{n}", *(value(*shape) for shape in shapes)] for n in range(60)
+    ]
     world.insert("n", rows)
     world.same("SELECT * FROM n ORDER BY t")
     calls = [f"{f}(n{p}_{s})" for p, s in shapes for f in ("sum", "avg", "stddev", "min")]
@@ -97,7 +99,9 @@ def test_device_types_and_odd_names(world, type, devices):
         " WITH (device = 'The id', time = 'time')"
     )
     world.insert('"A ""b"', [[device, "2024-01-01", 1] for device in devices])
-    world.same('SELECT "The id", sum("select") FROM "A ""b" GROUP BY 1 ORDER BY 1', plan="summaries")
+    world.same(
+        'SELECT "The id", sum("select") FROM "A ""b" GROUP BY 1 ORDER BY 1', plan="summaries"
+    )
     for device in devices:
         assert world.conn.latest('A "b', device)[0] == device
     assert world.audit().findings == []
@@ -153,6 +157,10 @@ def test_bad_rows_add_nothing(shared_world, values, message):
 def test_epochs_close_at_their_limits(world):
     world.create("CREATE TABLE big (d int, t timestamp, s text) WITH (device = 'd', time = 't')")
     world.both("INSERT INTO big SELECT 1, '2024-01-01', NULL FROM generate_series(1, 65537)")
-    world.both("INSERT INTO big SELECT 2, '2024-01-01', repeat('x', 1000000) FROM generate_series(1, 17)")
-    verdict = world.same("SELECT d, count(*), sum(length(s)) FROM big GROUP BY 1 ORDER BY 1").verdict
+    world.both(
+        "INSERT INTO big SELECT 2, '2024-01-01', repeat('x', 1000000) FROM generate_series(1, 17)"
+    )
+    verdict = world.same(
+        "SELECT d, count(*), sum(length(s)) FROM big GROUP BY 1 ORDER BY 1"
+    ).verdict
     assert [sealed.epochs for sealed in verdict.tables[0].devices.values()] == [2, 2]
