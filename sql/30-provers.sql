@@ -67,7 +67,7 @@ BEGIN
                (SELECT seal FROM %2$s
                 WHERE device = n.id >> 38 AND epoch = (n.id >> 6) & 4294967295),
                (SELECT bulla.pack(seq, "time", payload) FROM (
-                    SELECT seq, "time", payload FROM %1$s
+                    SELECT seq, "time", payload FROM %1$s r
                     WHERE device = (SELECT name FROM bulla_data.roster
                                     WHERE table_id = $2 AND device = n.id >> 38)
                       AND seq >= n.first_seq AND seq < n.first_seq + n.rows

@@ -37,7 +37,7 @@ BEGIN
         SELECT s.device, s.epoch, s.sealed_at, s.seal FROM unnest($1) b, bulla.read_seal(b) s
         WHERE bulla.check_pack(b, (
             SELECT bulla.pack(seq, "time", payload) FROM (
-                SELECT seq, "time", payload FROM %1$s
+                SELECT seq, "time", payload FROM %1$s r
                 WHERE device = $2 AND seq >= s.first_seq AND seq < s.first_seq + s.rows
                 ORDER BY seq
             ) records)) = s.rows

@@ -8,7 +8,19 @@ import pytest
 START = datetime(2010, 11, 4, tzinfo=UTC)
 # St John's turned its clocks back at 00:01 that week, into the day before.
 ZONES = ["UTC", "America/St_Johns", "America/New_York", "Asia/Kathmandu"]
-FUNCTIONS = "count sum avg min max stddev stddev_pop stddev_samp variance var_pop var_samp".split()
+FUNCTIONS = [
+    "count",
+    "sum",
+    "avg",
+    "min",
+    "max",
+    "stddev",
+    "stddev_pop",
+    "stddev_samp",
+    "variance",
+    "var_pop",
+    "var_samp",
+]
 NUMBERS = ["small", "whole", "big", "fine", "wide", "never"]
 BUCKETS = [
     "date_trunc('hour', ts)",
@@ -104,7 +116,8 @@ def test_generated_queries(fleet, zone):
         "WITH v AS (SELECT * FROM m WHERE ts < now() - interval '1 year') SELECT sum(big) FROM v",
         "SELECT sum(fine) FROM m WHERE ts::date = '2010-11-06'",
         "SELECT count(*) FROM m WHERE extract(hour FROM ts) BETWEEN 8 AND 17",
-        "SELECT upper(d) || 'x', stddev(never), sum(never), count(never) FROM m GROUP BY 1 ORDER BY 1",
+        "SELECT upper(d) || 'x', stddev(never), sum(never), count(never) FROM m GROUP BY 1"
+        " ORDER BY 1",
     ],
 )
 def test_other_shapes_keep_the_fast_plan(fleet, query):
@@ -129,7 +142,8 @@ def test_other_shapes_keep_the_fast_plan(fleet, query):
         "SELECT count(*) FROM m WHERE random() < 2",
         "SELECT note, count(*) FROM m GROUP BY 1 ORDER BY 1",
         "SELECT min(note), length(string_agg(d, '')) FROM m",
-        "SELECT count(*), (SELECT count(*) FROM generate_series(1, length(d))) FROM m GROUP BY d ORDER BY d",
+        "SELECT count(*), (SELECT count(*) FROM generate_series(1, length(d))) FROM m GROUP"
+        " BY d ORDER BY d",
         "SELECT count(*) FROM m, generate_series(1, 2)",
         "SELECT count(*) FROM (SELECT * FROM m LIMIT 7) s",
         "SELECT date_trunc('minute', ts), count(*) FROM m GROUP BY 1 ORDER BY 1",
@@ -147,14 +161,18 @@ def test_only_cut_epochs_are_read(fleet):
         return fleet.same(query, plan="summaries").verdict.tables[0].records_read
 
     assert records("ts >= '2010-11-05 03:00Z' AND ts < '2010-11-09 10:00Z'") == 0
-    hour = "SELECT count(*) FROM m WHERE d = 'c' AND date_trunc('hour', ts, 'UTC') = '2010-11-07 02:00Z'"
+    hour = (
+        "SELECT count(*) FROM m WHERE d = 'c' AND date_trunc('hour', ts, 'UTC') = '2010-11-07"
+        " 02:00Z'"
+    )
     assert records("ts >= '2010-11-07 02:30Z'") == fleet.twin.execute(hour).fetchone()[0]
 
 
 def test_timestamp_without_zone(world):
     world.create("CREATE TABLE n (d int, ts timestamp, v int) WITH (device = 'd', time = 'ts')")
     world.both(
-        "INSERT INTO n SELECT 1, timestamp '2024-03-09' + i * interval '7 min', i FROM generate_series(0, 600) i"
+        "INSERT INTO n SELECT 1, timestamp '2024-03-09' + i * interval '7 min', i FROM"
+        " generate_series(0, 600) i"
     )
     world.set_zone("America/New_York")
     world.same(

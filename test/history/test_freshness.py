@@ -36,7 +36,7 @@ def test_staleness(fleet, monkeypatch):
     fleet.same(COUNT)
     fleet.same(COUNT, max_staleness=timedelta(hours=2))
     fleet.same(f"{COUNT} WHERE d = 'a'", max_staleness="10 min")
-    with pytest.raises(StaleError, match="device 'b', epoch 12.*1:00:"):
+    with pytest.raises(StaleError, match=r"device 'b', epoch 12.*1:00:"):
         fleet.conn.execute(COUNT, max_staleness="10 min")
     assert fleet.bulla("sql", COUNT, "--max-staleness", "10 min")[:2] == (3, "")
     assert fleet.bulla("sql", COUNT, "--max-staleness", "soon").status == 1

@@ -53,7 +53,8 @@ def test_generated_queries(tags):
         "SELECT DISTINCT ON (reader) * FROM tags ORDER BY reader, ts DESC",
         "SELECT DISTINCT ON (t.reader) v FROM tags t WHERE tag = 't30' ORDER BY reader, ts DESC",
         "SELECT DISTINCT ON (reader) v FROM tags WHERE ts < '2024-01-02' ORDER BY reader, ts DESC",
-        "SELECT DISTINCT ON (tag) * FROM tags WHERE tag IN ('t1', 't35', 'no') ORDER BY tag, ts DESC",
+        "SELECT DISTINCT ON (tag) * FROM tags WHERE tag IN ('t1', 't35', 'no') ORDER BY tag,"
+        " ts DESC",
         "SELECT DISTINCT ON (tag) * FROM tags WHERE tag = 't35' ORDER BY tag, ts DESC",
         "SELECT avg(v) FROM (SELECT DISTINCT ON (reader) v FROM tags ORDER BY reader, ts DESC) l",
     ],
@@ -95,10 +96,12 @@ def test_methods(tags):
 
 def test_filters_spare_the_reading(world):
     world.create(
-        "CREATE TABLE k (d int, ts timestamp, k numeric(5,1)) WITH (device = 'd', time = 'ts', key = 'k')"
+        "CREATE TABLE k (d int, ts timestamp, k numeric(5,1)) WITH (device = 'd', time ="
+        " 'ts', key = 'k')"
     )
     world.both(
-        "INSERT INTO k SELECT 1, timestamp '2024-01-01' + i * interval '6 min', i FROM generate_series(0, 639) i"
+        "INSERT INTO k SELECT 1, timestamp '2024-01-01' + i * interval '6 min', i FROM"
+        " generate_series(0, 639) i"
     )
     for key, records in [("11.00", 10), ("11.04", 0), ("700", 0), ("1e9", 640)]:
         for order in ("ORDER BY ts DESC LIMIT 1", ""):
@@ -108,7 +111,8 @@ def test_filters_spare_the_reading(world):
 
 def test_ties_go_to_the_greatest_device_and_seq(world):
     world.create(
-        "CREATE TABLE t (d int, ts timestamp, k int, v int) WITH (device = 'd', time = 'ts', key = 'k')"
+        "CREATE TABLE t (d int, ts timestamp, k int, v int) WITH (device = 'd', time = 'ts',"
+        " key = 'k')"
     )
     for v, device in enumerate([10, 9, 10, 2]):
         world.insert("t", [[device, "2024-01-01", 1, 2 * v], [device, "2024-01-01", 1, 2 * v + 1]])

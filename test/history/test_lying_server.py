@@ -23,7 +23,10 @@ OFFSETS = {
     "filter": [0],
     "pack": [8, -1],
 }
-CREATE = "CREATE TABLE t (d int, ts timestamptz, k int, v int) WITH (device = 'd', time = 'ts', key = 'k', keys = 200)"
+CREATE = (
+    "CREATE TABLE t (d int, ts timestamptz, k int, v int) WITH (device = 'd', time = 'ts', key ="
+    " 'k', keys = 200)"
+)
 
 
 class NoBuckets(Classifier):

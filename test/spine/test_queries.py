@@ -67,6 +67,14 @@ def air(shared_world):
         " WHERE station = 's' || g AND temp > g * 10 ORDER BY ts DESC LIMIT 1) l ORDER BY 1",
         "SELECT wd, station, sum(temp) FROM air GROUP BY CUBE (1, 2) ORDER BY 1, 2, 3",
         "SELECT count(*) FROM air WHERE false",
+        "SELECT count(*) FROM air WHERE pm25 NOT IN (SELECT generate_series(1, 3))",
+        "SELECT * FROM (SELECT 's1' s UNION ALL SELECT 's2') x, LATERAL (SELECT ts FROM air"
+        " WHERE station = x.s ORDER BY ts DESC LIMIT 1) l ORDER BY 1",
+        "SELECT (SELECT count(*) FROM air WHERE station = x.s) FROM"
+        " (SELECT 's1' s UNION ALL SELECT 's2' OFFSET 0) x",
+        "SELECT l.* FROM (SELECT count(*) n FROM generate_series(1, 30)) c, LATERAL (SELECT"
+        " count(*)"
+        " FROM air WHERE ts < '2024-03-01'::timestamptz + c.n * interval '1 hour') l",
         "SELECT count(*) FROM air TABLESAMPLE SYSTEM (100) WHERE temp > 0",
     ],
 )
@@ -89,6 +97,7 @@ def test_parameters_stay_values(air):
         ("station = 's1' AND ts >= '2024-03-02' AND ts < '2024-03-03'", 1, 85),
         ("(station = 's1' OR station = 's2' AND temp > 0) AND ts < date '2024-03-01' + 1", 2, 170),
         ("ts > now()", 4, 0),
+        ("station = 's1' AND temp NOT IN (SELECT generate_series(1, 3))", 1, 750),
     ],
 )
 def test_scan_reads_only_what_is_asked(air, condition, devices, records):
@@ -103,7 +112,14 @@ def test_join_with_ordinary_table_is_marked(air):
     assert verdict.unverified == ["sites"]
     assert "unverified" in str(verdict)
     assert air.conn.execute("SELECT s FROM sites ORDER BY 1").fetchall() == [("small",), (None,)]
+    assert air.conn.execute("TABLE sites").verdict.level == "none"
     assert air.same("SELECT count(*) FROM air").verdict.unverified == []
+
+
+def test_insert_of_an_aggregate(air):
+    air.create("CREATE TABLE last (d text, t timestamptz, v int) WITH (device = 'd', time = 't')")
+    air.both("INSERT INTO last (d, t) SELECT station, max(ts) FROM air GROUP BY 1")
+    air.same("SELECT * FROM last ORDER BY 1")
 
 
 @pytest.mark.parametrize(

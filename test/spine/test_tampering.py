@@ -38,7 +38,8 @@ def fill(world, table="air"):
 def add(world, day, table="air", value="i"):
     world.both(
         f"INSERT INTO {table} SELECT s, timestamptz '2024-01-01Z' + {day} * interval '1 day' +"
-        f" i * interval '10 min', {value} FROM unnest('{{a, b}}'::text[]) s, generate_series(0, 29) i"
+        f" i * interval '10 min', {value} FROM unnest('{{a, b}}'::text[]) s,"
+        " generate_series(0, 29) i"
     )
 
 
@@ -118,7 +119,8 @@ def test_caught_or_answered_correctly(air, attack, kind, device, epoch):
         f"INSERT INTO air SELECT device, -1, time, payload FROM air WHERE {ROW}",
         f"INSERT INTO air SELECT 'c', 0, time, payload FROM air WHERE {ROW}",
         f"UPDATE bulla_data.seals_1 SET seal = {FLIP.format('seal', 300)} WHERE epoch = 1",
-        f"UPDATE bulla_data.nodes_1 SET summary = {FLIP.format('summary', 0)} WHERE id = {LEAF} - 128",
+        f"UPDATE bulla_data.nodes_1 SET summary = {FLIP.format('summary', 0)} WHERE id ="
+        f" {LEAF} - 128",
     ],
 )
 def test_audit_finds_what_no_answer_rests_on(air, attack):
@@ -178,7 +180,8 @@ def test_restored_and_then_forked_database(world, tmp_path):
         add(world, 2)
     with world.connect(keys=elsewhere) as conn:
         conn.execute(
-            "INSERT INTO air SELECT station, ts + d * interval '9 day', 0 FROM air, generate_series(1, 2) d"
+            "INSERT INTO air SELECT station, ts + d * interval '9 day', 0 FROM air,"
+            " generate_series(1, 2) d"
         )
     with pytest.raises(RolledBackError, match="forked"):
         world.conn.execute(SCAN)
@@ -215,3 +218,22 @@ def test_old_key_cannot_continue_after_it_is_replaced_or_retired(world, tmp_path
     world.raw.execute("INSERT INTO bulla_data.manifest VALUES (%s, %s)", entries[-1])
     with pytest.raises(AlteredError, match="device 'b', epoch 5"):
         world.conn.execute(SCAN)
+
+
+def test_a_pin_that_loses_a_race_still_counts(world):
+    fill(world)
+    with world.session() as slow, world.session() as other:
+        seen = slow.seen()
+        add(world, 1)
+        backup(world)
+        with other.snapshot() as snapshot:
+            middle = snapshot.history(table := snapshot.table("air")).heads[0].pin
+        add(world, 2)
+        newest = other.seen().seals[table.uuid.bytes][0]
+        other.keyring.pins.move_seals(table, [(0, newest, middle)])
+        with slow.server.transaction(""):
+            slow.view(seen).history(table, table.roster[:1])
+        assert other.seen().seals[table.uuid.bytes][0] == middle
+    restore(world)
+    with pytest.raises(RolledBackError):
+        world.conn.execute("SELECT count(*) FROM air WHERE station = 'a'")

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pgbulla.core import check, ffi, lib
+from pgbulla.core import CoreError, check, ffi, lib
 from pgbulla.core.crypto import RangeKeys
 from pgbulla.core.history import Integers, Nodes
 from pgbulla.core.layout import Arrays, Layout
@@ -101,6 +101,8 @@ def read_epochs(
 ) -> Rows:
     """Checks each (keys, seal, pack) against its trusted leaf, and decrypts the window's rows."""
     room = sum(len(pack) for _, _, pack in epochs)
+    if room >= 1 << 31:  # Arrow's offsets have 32 bits
+        raise CoreError(lib.BULLA_TOO_LARGE)
     most = min(int(leaves["rows"].sum()), room // lib.BULLA_PACK_HEADER)
     rows = RowsBuilder(layout, columns, most, room)
     table, devices = rows.c, rows.devices

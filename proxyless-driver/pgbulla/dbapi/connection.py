@@ -96,8 +96,7 @@ class Connection:
             raise ProgrammingError("only a single query can be followed")
         with self.using() as executor:
             follower = Follower(executor, found[0], params, self._demands)
-            if new_only:
-                follower.skip_existing()
+            follower.start(new_only)
         return follower
 
     def commit(self) -> None:

@@ -50,6 +50,7 @@ def find_scope(evaluator: Evaluator, scan: Scan, conditions: Conditions) -> Scop
     except (
         psycopg.DataError,
         psycopg.ProgrammingError,
+        psycopg.NotSupportedError,
         psycopg.errors.ProgramLimitExceeded,
         psycopg.errors.TooManyColumns,
     ):

@@ -96,12 +96,13 @@ class Executor:
                 scans = find_scans(plan, manifest.tables, statement)
                 fast = after is None and not any(s.table.name in self.uncommitted for s in scans)
                 ready = Ready(statement, plan, manifest)
-                steps = choose_plans(evaluator, scans, statement, params, fast, not ordinary)
+                alone = not ordinary and statement.verb == "select"
+                steps = choose_plans(evaluator, scans, statement, params, fast, alone)
                 if fast and demands.verify != "complete":
                     planner = TermPlanner(
                         self.session, evaluator, statement, params, demands.verify
                     )
-                    steps = planner.improve(steps, scans, not ordinary)
+                    steps = planner.improve(steps, scans, alone)
                 for step in steps:
                     step.after = after
                     history = snapshot.history(step.table, step.scope.devices, self._limit(demands))
@@ -186,5 +187,6 @@ class Executor:
             for step, history in ready.steps
         ]
         size = sum(history.prover.proof_bytes for _, history in ready.steps)
-        level = max((step.level for step, _ in ready.steps), key=LEVELS.index, default="complete")
+        bare = "none" if ordinary else "complete"
+        level = max((step.level for step, _ in ready.steps), key=LEVELS.index, default=bare)
         return Verdict(level, tables, [table.name for table in ordinary], size)

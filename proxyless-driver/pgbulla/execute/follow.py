@@ -21,9 +21,12 @@ class Follower:
         self._seen: dict[int, int] = {}
         self._table: object = None
 
-    def skip_existing(self) -> None:
-        with self._executor.ready(*self._query, dry=True, after=self._seen) as ready:
+    def start(self, new_only: bool) -> None:
+        """Refuses a query that cannot be followed before any record is read."""
+        with self._executor.ready(*self._query, dry=True, after={}) as ready:
             self._advance(ready)
+        if not new_only:
+            self._seen.clear()
 
     @contextmanager
     def news(self) -> Iterator[Ready]:

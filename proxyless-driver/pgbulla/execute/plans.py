@@ -107,7 +107,7 @@ def choose_plans(
     fast: bool,
     alone: bool,
 ) -> list[VerifiedScan]:
-    """One plan a table. `alone` says that no ordinary table is read; without `fast`, all scan."""
+    """One plan a table. `alone` says that no other table is involved; without `fast`, all scan."""
     by_table: dict[Table, list[tuple[Scan, Conditions, Scope]]] = {}
     for scan in scans:
         conditions = find_conditions(scan, evaluator.catalog)

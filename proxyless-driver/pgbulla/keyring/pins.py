@@ -18,6 +18,9 @@ _SCHEMA = f"""
     CREATE TABLE IF NOT EXISTS seals (
         table_uuid BLOB, device INTEGER, epochs INTEGER, root BLOB, PRIMARY KEY (table_uuid, device)
     ) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS rivals (
+        subject BLOB, device INTEGER, count INTEGER, hash BLOB, PRIMARY KEY (subject, device, hash)
+    ) WITHOUT ROWID;
     PRAGMA user_version = {VERSION};
     COMMIT;
 """
@@ -30,10 +33,15 @@ class Seen:
     addresses: Mapping[str, str] = field(default_factory=dict)
     manifests: Mapping[str, ManifestPin] = field(default_factory=dict)
     seals: Mapping[bytes, Mapping[int, Pin]] = field(default_factory=dict)
+    rivals: Mapping[bytes | str, Sequence[tuple[int, Pin]]] = field(default_factory=dict)
 
 
 class Pins:
-    """A pin moves only from the value that was checked, so processes can share the file."""
+    """A pin moves only from the value that was checked, so processes can share the file.
+
+    A move that loses a race is kept as a rival, under its table's UUID or its database, until a
+    later snapshot is seen to extend both.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -61,7 +69,10 @@ class Pins:
                     seals.setdefault(table, {})[device] = Pin(epochs, root)
                 manifests = {r[0]: ManifestPin(*r) for r in db.execute("SELECT * FROM manifests")}
                 addresses = dict(db.execute("SELECT * FROM addresses"))
-                self._seen, self._read_at = Seen(addresses, manifests, seals), state
+                rivals: dict[bytes | str, list[tuple[int, Pin]]] = {}
+                for subject, device, count, hash in db.execute("SELECT * FROM rivals"):
+                    rivals.setdefault(subject, []).append((device, Pin(count, hash)))
+                self._seen, self._read_at = Seen(addresses, manifests, seals, rivals), state
         return self._seen
 
     def move_manifest(self, address: str, old: ManifestPin | None, new: ManifestPin) -> None:
@@ -72,6 +83,11 @@ class Pins:
                 " ON CONFLICT DO UPDATE SET entries = ?2, hash = ?3 WHERE hash = ?4",
                 [*new, old and old.hash],
             )
+            db.execute(
+                "INSERT OR IGNORE INTO rivals SELECT ?1, 0, ?2, ?3 FROM manifests"
+                " WHERE database = ?1 AND hash <> ?3",
+                new,
+            )
 
     def move_seals(self, table: Table, moves: Sequence[tuple[int, Pin | None, Pin]]) -> None:
         """Each move is a device's number, the pin that was checked, and the pin that extends it."""
@@ -81,6 +97,19 @@ class Pins:
                 " ON CONFLICT DO UPDATE SET epochs = ?3, root = ?4 WHERE root = ?5",
                 [(table.uuid.bytes, device, *new, old and old.root) for device, old, new in moves],
             )
+            db.executemany(
+                "INSERT OR IGNORE INTO rivals SELECT ?1, ?2, ?3, ?4 FROM seals"
+                " WHERE table_uuid = ?1 AND device = ?2 AND root <> ?4",
+                [(table.uuid.bytes, device, *new) for device, _, new in moves],
+            )
+
+    def settle(self, subject: bytes | str, rivals: Sequence[tuple[int, Pin]]) -> None:
+        """Drops rivals, once something that extends them has been pinned."""
+        with self._transaction() as db:
+            db.executemany(
+                "DELETE FROM rivals WHERE subject = ? AND device = ? AND hash = ?",
+                [(subject, device, pin.root) for device, pin in rivals],
+            )
 
     def forget(self, address: str, database: str, tables: Sequence[Table]) -> None:
         with self._transaction() as db:
@@ -88,6 +117,7 @@ class Pins:
             db.execute("DELETE FROM manifests WHERE database = ?", [database])
             uuids = [[table.uuid.bytes] for table in tables]
             db.executemany("DELETE FROM seals WHERE table_uuid = ?", uuids)
+            db.executemany("DELETE FROM rivals WHERE subject = ?", [[database], *uuids])
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:

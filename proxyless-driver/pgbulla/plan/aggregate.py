@@ -34,7 +34,7 @@ def find_aggregate(scan: Scan, conditions: Conditions, catalog: Catalog) -> Aggr
     above = [node for node in scan.above[:2] if node["Node Type"] != "Sort"]
     if scan.opaque or conditions.keys or not above:
         return None
-    if (node := above[0])["Node Type"] not in ("Aggregate", "Group"):
+    if (node := above[0])["Node Type"] not in ("Aggregate", "Group", "Unique"):
         return None
     if any(
         step.get("Parent Relationship", "Outer") != "Outer"

@@ -23,9 +23,10 @@ SESSION_ZONE = "current_setting('TimeZone')"
 
 
 class Bucket(NamedTuple):
-    """All three are SQL. `key` is the start of the stretch, which lasts about `span` at most.
+    """All three are SQL. `key` is one or more values that tell stretches of about `span` apart.
 
-    While the offset of `zone` stays the same, `key` never falls as time goes on.
+    While the offset of `zone` stays the same, `key` never comes back to an earlier value. If
+    `is_start`, it is the start of the stretch.
     """
 
     key: str
@@ -62,7 +63,7 @@ def bucket_at(
         zone = arguments[2].text if len(arguments) == 3 else zone
         return Bucket(text, f"interval '{_SPANS[unit]}'", zone), 2
     if name in ("extract", "date_part") and (unit := _FIELDS.get(unit, "")):
-        key = f"date_trunc('{unit}', ({time.text}))"
+        key = f"date_trunc('{unit}', ({time.text})), {text}"
         return Bucket(key, f"interval '{_SPANS[unit]}'", zone, is_start=False), 2
     return None
 

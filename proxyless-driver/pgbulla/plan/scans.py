@@ -67,7 +67,8 @@ class Scan:
         """At least all that it reads."""
         columns, names = self.table.schema.columns, set()
         for expression in [*self.outputs, *self.conjuncts]:
-            if (self.alias, "*") in expression.references():
+            # A subplan is printed without the columns that are compared with its rows.
+            if (self.alias, "*") in expression.references() or "SubPlan" in expression.source:
                 return set(columns)
             for level in expression.levels():
                 names |= {level.token(at).value for at in range(len(level.items))}
@@ -79,7 +80,7 @@ def hides_scans(plan: Node) -> bool:
     nodes = [node for node, _ in walk(plan)]
     shown = {node.get("Subplan Name") for node in nodes}
     texts = [str(value) for node in nodes for key, value in node.items() if key != "Plans"]
-    return not shown.issuperset(re.findall(r"SubPlan \w+", " ".join(texts)))
+    return not shown.issuperset(re.findall(r"SubPlan \w+", "\n".join(texts)))
 
 
 def find_scans(plan: Node, tables: Mapping[str, Table], statement: Statement) -> list[Scan]:
@@ -87,14 +88,25 @@ def find_scans(plan: Node, tables: Mapping[str, Table], statement: Statement) ->
         names = tables if _escapes(statement) else statement.names() & tables.keys()
         return [Scan(tables[name], {"Alias": name}, (), opaque=True) for name in sorted(names)]
     return [
-        Scan(
-            tables[name], node, above, node["Node Type"] != "Seq Scan" or _renames(statement, name)
-        )
+        Scan(tables[name], node, above, _is_opaque(node, above, statement))
         for node, above in walk(plan)
         if node["Node Type"] != "ModifyTable"
         and node.get("Schema") in ("public", "bulla_partial")
         and (name := node.get("Relation Name", "")) in tables
     ]
+
+
+def _is_opaque(node: Node, above: Sequence[Node], statement: Statement) -> bool:
+    """EXPLAIN prints a value from an outer row as an expression, which may look like a constant."""
+    words = [token.value for token in statement.tokens if token.kind == "word"]
+    nested = "lateral" in words or words.count("select") > 1
+    for child, parent in zip([node, *above], above, strict=False):
+        link = child["Parent Relationship"]
+        if link == "SubPlan" or (
+            nested and (link, parent["Node Type"]) == ("Inner", "Nested Loop")
+        ):
+            return True
+    return node["Node Type"] != "Seq Scan" or _renames(statement, node["Relation Name"])
 
 
 def _escapes(statement: Statement) -> bool:

@@ -20,6 +20,7 @@ from pgbulla.verify.heads import Head, peaks_of
 from pgbulla.verify.tree import NO_NODES, Walk
 
 _BATCH_BYTES = 3 << 20
+_LARGE_BATCH = 64 << 20
 _FIRST_BATCH_ROWS = 2048
 _PARTS_BYTES = 32 << 20
 
@@ -97,7 +98,11 @@ class History:
             leaves = NO_NODES
         for batch, sent in self.packs(leaves):
             self.records_read += int(batch["rows"].sum())
-            yield check_rows(self.table, self.keys_of, batch, sent, columns, window)
+            # A batch is sized before its records are seen, and they may be far larger.
+            step = len(batch) if sum(len(e[2] or b"") for e in sent) < _LARGE_BATCH else 1
+            for start in range(0, len(batch), step) if step else [0]:
+                part = slice(start, start + step)
+                yield check_rows(self.table, self.keys_of, batch[part], sent[part], columns, window)
 
     def packs(self, leaves: Nodes) -> Iterator[tuple[Nodes, list[Any]]]:
         """Not checked. The server makes each batch while the caller checks the one before."""

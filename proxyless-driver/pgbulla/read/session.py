@@ -13,7 +13,7 @@ import psycopg
 from pgbulla.errors import MissingError
 from pgbulla.keyring import Keyring, Location
 from pgbulla.keyring.pins import Seen
-from pgbulla.manifest import Device, Manifest, Table
+from pgbulla.manifest import Device, Manifest, Pin, Table
 from pgbulla.read.history import History
 from pgbulla.server import READING, NotSetUp, Server
 from pgbulla.server.proofs import Prover, manifest_entries
@@ -76,6 +76,8 @@ class Session:
             pin != ManifestPin.of(manifest) or self.server.address not in seen.addresses
         ):
             self.adopt(manifest, pin)
+        if rivals := seen.rivals.get(manifest.database):
+            self.keyring.pins.settle(manifest.database, rivals)
         self.manifest = manifest
         return Snapshot(self, manifest, seen)
 
@@ -90,6 +92,8 @@ class Session:
         database = seen.addresses.get(self.server.address, manifest.database)
         if pin := seen.manifests.get(database):
             check_pin(manifest, pin)
+            for _, rival in seen.rivals.get(database, ()):
+                check_pin(manifest, ManifestPin(database, *rival))
         elif manifest.hashes and database != manifest.database:
             check_pin(manifest, ManifestPin(database, 1, b""))
 
@@ -132,12 +136,24 @@ class Snapshot:
         pins = self.seen.seals.get(table.uuid.bytes, {})
         moved = [(h, pin) for h in heads if h.pin != (pin := pins.get(h.device.number))]
         verify_heads.check_pins(table, [(head, pin) for head, pin in moved if pin], walk)
+        rivals = self._check_rivals(table, heads, walk)
         moves = [(head.device.number, pin, head.pin) for head, pin in moved if head.seal]
         if moves and self.session.pinned:
             self.session.keyring.pins.move_seals(table, moves)
+        if rivals:
+            self.session.keyring.pins.settle(table.uuid.bytes, rivals)
         if max_staleness is not None:
             verify_heads.check_fresh(table, heads, time.time_ns() // 1000, max_staleness)
         return History(table, heads, prover, self.session.keyring)
+
+    def _check_rivals(self, table: Table, heads: list[Head], walk: Walk) -> list[tuple[int, Pin]]:
+        if not (rivals := self.seen.rivals.get(table.uuid.bytes)):
+            return []
+        asked = {head.device.number: head for head in heads}
+        checked = [(number, pin) for number, pin in rivals if number in asked]
+        for number, pin in checked:
+            verify_heads.check_pins(table, [(asked[number], pin)], walk)
+        return checked
 
     def _check_changed(self, table: Table, seals: list[tuple[Device, bytes]], walk: Walk) -> None:
         sealed = [(device, seal) for device, seal in seals if seal]
