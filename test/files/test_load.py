@@ -123,6 +123,13 @@ def test_the_printed_statement_makes_the_same_table(world, write):
     assert all(_identifier(word) == f'"{word}"' for (word,) in reserved)
 
 
+def test_options_may_come_first_and_start_with_a_minus(air, write):
+    path = write(HEADER + "a,2024-01-01 10:00,-999.0,N\n")
+    loaded(air, "air", "--timezone", "-08:00", "--null", "-999", path)
+    copy(air, "a,2024-01-01 18:00Z,,N\n")
+    air.same(EVERYTHING)
+
+
 def test_refusals(air, write):
     path = write(HEADER + minutes(0, 1))
     for arguments, status, message in (

@@ -202,6 +202,14 @@ def test_columns_on_one_side_only_are_noted(write):
     assert any('NULL, as the file has no such column: "pm25", "wd"' in n for n in source.notes)
 
 
+def test_an_hour_joins_the_date_only_if_the_table_has_no_place_for_it(write):
+    path = write("d,day,hour\na,2024-01-01,5\n")
+    assert read(path, table(d="text", day="timestamp", hour="integer"))[1][0][1].hour == 0
+    source, rows = read(path, table(d="text", day="timestamp"))
+    assert rows[0][1].hour == 5
+    assert source.notes == [f'{path}: the time is taken from "day", "hour"']
+
+
 def test_devices_from_options(write):
     path = write(gzip.compress(b"ts,pm25,wd\n2024-01-01,1,N\n"), "roof.2.csv.gz")
     assert read(path, AIR, device_from_filename=True)[0].devices == ["roof.2"]

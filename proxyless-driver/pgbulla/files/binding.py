@@ -97,6 +97,8 @@ class Headers:
         if timed and not named and not set(self.keyed(("timestamp", "ts"))) & set(days):
             return (timed[0],) if timed[0] in usual or len(timed) == 1 else ()
         clocks = clocks or self.keyed(names.TIME_PARTS[3])
+        if named in days:
+            clocks = [header for header in clocks if header in free]
         if days and len(clocks) == 1 and (named in days or len(days) == 1):
             return (named if named and named in days else days[0], clocks[0])
         if named:
@@ -130,6 +132,8 @@ class Binding:
     # The file's columns that fill nothing, and the table's that nothing fills.
     extra: list[str]
     missing: list[Column]
+    # The time's columns, if neither their name nor an option chose them.
+    guessed: tuple[str, ...]
 
     def check(self, file: str) -> list[str]:
         """Notes on the columns left over. Left over on both sides, one is likely misnamed."""
@@ -140,8 +144,12 @@ class Binding:
                 f"{file}: the table has no column for {listed(extra)}, and the file has none for"
                 f" {missing}; pair them with --rename FILE_COLUMN=TABLE_COLUMN, or use --drop"
             )
-        notes = [f"not loaded, as the table has no such column: {listed(extra)}"] if extra else []
-        return notes + ([f"NULL, as the file has no such column: {missing}"] if missing else [])
+        notes = {
+            "the time is taken from": listed(self.guessed),
+            "not loaded, as the table has no such column:": listed(extra),
+            "NULL, as the file has no such column:": missing,
+        }
+        return [f"{note} {columns}" for note, columns in notes.items() if columns]
 
 
 def bind(headers: Headers, schema: Schema, options: Options) -> Binding:
@@ -166,7 +174,9 @@ def bind(headers: Headers, schema: Schema, options: Options) -> Binding:
 
     used = {header for found in sources.values() for header in found} | set(matched.values())
     extra = [header for header in headers.names if header not in used]
-    return Binding(sources, extra, [column for column in schema.columns if column not in sources])
+    missing = [column for column in schema.columns if column not in sources]
+    chosen = options.time or sources[schema.time] == (matched.get(schema.time),)
+    return Binding(sources, extra, missing, () if chosen else sources[schema.time])
 
 
 def _by_name(headers: Headers, schema: Schema) -> dict[Column, str]:

@@ -15,9 +15,10 @@ from typing import IO, Any
 import pyarrow as pa
 
 from pgbulla.errors import DataError
-from pgbulla.files.chunk import MAX_ROW_BYTES, SAMPLE_BYTES
+from pgbulla.files.chunk import MAX_ROW_BYTES
 
 STDIN = "-"
+_HEAD_BYTES = 1024
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -51,7 +52,7 @@ class Input:
 
     def _start(self) -> bytes:
         with self.raw() as raw:
-            start: bytes = (gzip.GzipFile(fileobj=raw) if self._gzip else raw).read(SAMPLE_BYTES)
+            start: bytes = (gzip.GzipFile(fileobj=raw) if self._gzip else raw).read(_HEAD_BYTES)
         return start.removeprefix(_BOM)
 
     def raw(self) -> IO[bytes]:

@@ -175,8 +175,8 @@ class Source:
 
 def _refusal(reader: FileReader, problem: Problem) -> DataError:
     return DataError(
-        f"{reader.where(problem.line, problem.column)}: {problem.reason}\n"
-        "Nothing was loaded. --rejects FILE sets bad rows aside and loads the rest."
+        f"{reader.where(problem.line, problem.column)}: {problem.reason}"
+        " (nothing was loaded; --rejects FILE sets bad rows aside)"
     )
 
 

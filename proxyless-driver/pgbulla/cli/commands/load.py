@@ -36,7 +36,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_connection_options(parser)
     add = parser.add_argument
     add("table")
-    add("files", nargs="*", metavar="file", help="plain or gzipped; default: stdin, which - names")
+    # With nargs="*", argparse would refuse files that follow an option.
+    files = add("files", nargs="+", metavar="file", help="plain or gzipped; - or none for stdin")
+    files.required = False
+    # Otherwise the value in "--timezone -08:00" is taken for an option.
+    parser._negative_number_matcher = re.compile(r"-\d")
     add("--create", action="store_true", help="infer the table if there is none, and print it")
     add("--dry-run", action="store_true", help="check the files and change nothing")
     add("--rejects", type=Path, metavar="FILE", help="write bad rows here and load the rest")
