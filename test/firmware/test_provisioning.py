@@ -16,6 +16,8 @@ import pytest
 import pgbulla
 from firmware.deployment import temporary_site
 from pgbulla.device import JournalFull
+from pgbulla.keyring import Keyring
+from pgbulla.keyring.terms import TermKeys
 from support import ROOT
 from support.broker import free_port, temporary_broker
 from support.gateway import running_gateway
@@ -147,7 +149,7 @@ def test_every_type_over_a_serial_line(site):
     }
     names = [f"c{i}" for i in range(len(values))]
     columns = ", ".join(map(" ".join, zip(names, values, strict=True)))
-    site.create_table("wide", columns, "key = 'c9'")
+    site.create_table("wide", columns, f"key = 'c9', equality = '{', '.join(names)}'")
     rows = [*zip(*values.values(), strict=True), (None,) * len(names)]
     blob = site.add("wide", "lab", "--column-keys")
     with (
@@ -159,6 +161,11 @@ def test_every_type_over_a_serial_line(site):
             device.append(dict(zip(names, row, strict=True)))
         device.flush()
     assert site.rows(f"SELECT {', '.join(names)} FROM wide ORDER BY ts") == rows
+    placeholders = ", ".join(["%s"] * len(names))
+    site.conn.cursor().executemany(f"INSERT INTO wide VALUES ('host', now(), {placeholders})", rows)
+    stored = site.raw.execute("SELECT * FROM wide ORDER BY seq, device").fetchall()
+    tokens = [row[-len(names) :] for row in stored]
+    assert tokens[::2] == tokens[1::2] and all(map(all, tokens))
     site.run("audit")
 
 
@@ -221,6 +228,25 @@ def test_files_that_are_not_its_own_are_left_alone(site):
     assert notes.read_text() == "my notes" and len(listed(site)) == 2
 
 
+def test_a_blob_holds_no_key_of_the_fleet_unless_asked(site):
+    site.create_table("kept", "a integer", "ordered = 'a', summable = 'a'")
+    blob, trusted = site.add("kept", "one"), site.add("kept", "two", "--column-keys")
+    with site.session() as session, session.snapshot() as snapshot:
+        table, keyring = snapshot.table("kept"), Keyring(site.keys)
+    ordered, padded = sorted(table.terms, key=lambda term: term.scheme)
+    keys = TermKeys(keyring, table)
+    assert keys.column_key(ordered) in trusted.read_bytes()
+    assert keys.sum_key(padded, 0) in blob.read_bytes()
+    for secret in (
+        keys.column_key(ordered),
+        keys.sum_key(padded, 1),
+        keyring.table_key(table, 0),
+        keyring.device_key(table, 0, 0),
+    ):
+        assert secret not in blob.read_bytes()
+    assert blob.stat().st_mode & 0o777 == 0o600
+
+
 def test_a_replacement_inherits_no_altered_peak(site):
     site.conn.execute("INSERT INTO air VALUES ('roof', now(), 1, 1, 'N')")
     site.raw.execute(
@@ -253,3 +279,20 @@ def test_any_names_make_a_header_that_compiles(site):
     for language in ("-xc", "-xc++"):
         check = ["cc", "-fsyntax-only", "-Wall", "-Wextra", "-Werror", f"-I{ROOT}/client/include"]
         subprocess.run([*check, language, *headers], check=True)
+
+
+def test_the_broker_and_the_gateway_are_killed_in_mid_stream(site):
+    with (
+        temporary_broker() as broker,
+        running_gateway(site.dsn, "--mqtt", broker.url) as gateway,
+        board(site.add("air", "roof"), broker.url) as device,
+    ):
+        for start, service in ((0, broker), (100, gateway)):
+            measure(device, range(start, start + 30))
+            device.flush()
+            measure(device, range(start + 30, start + 60))
+            service.kill()
+            measure(device, range(start + 60, start + 100))
+            service.start()
+            device.flush(90)
+    assert site.rows(TEMPS) == [(n,) for n in range(200)]

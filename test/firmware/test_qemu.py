@@ -1,15 +1,18 @@
 """Real firmware on an emulated Cortex-M3, read back through the driver."""
 
+import os
 import socket
 import threading
+import tty
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import paho.mqtt.client as mqtt
+import psycopg
 import pytest
 
-from firmware.board import POWER_CUT, Toolchain, powered, printed
+from firmware.board import POWER_CUT, Toolchain, footprint, powered, printed
 from firmware.deployment import temporary_site
 from support import ROOT
 from support.broker import temporary_broker, wait_for
@@ -108,3 +111,42 @@ def test_through_mosquitto_with_power_cuts(site, toolchain):
     assert site.rows(EVERYTHING, max_staleness=timedelta(minutes=5)) == readings(600)
     assert site.verdict.level == "complete"
     site.run("audit")
+
+
+def test_every_term_over_a_serial_line(site, toolchain):
+    site.create_air("equality = 'wd', ordered = 'temp', summable = 'temp, pm25:elgamal'")
+    blob, here = site.add("air", "roof", "--column-keys").read_bytes(), site.directory
+    image = toolchain.link("sensor", here)
+    line, port = os.openpty()
+    tty.setraw(port)
+    with (
+        os.fdopen(line, "rb"),
+        os.fdopen(port, "rb"),
+        running_gateway(site.dsn, "--serial", os.ttyname(port)),
+        powered(image, here, blob, 30, line=line) as qemu,
+        psycopg.connect(site.dsn, autocommit=True) as server,
+    ):
+        stack = until_delivered(qemu, here)
+        query = "SELECT tablename FROM pg_tables WHERE tablename ~ '^order_[0-9]+_[0-9]+$'"
+        [(dictionary,)] = server.execute(query)
+        placed = f"SELECT count(*) = 30 FROM bulla_data.{dictionary}"
+        wait_for(lambda: server.execute(placed).fetchone()[0], "the tokens to be placed", 90)
+        stored = server.execute("SELECT * FROM air").fetchall()
+    assert len(stored) == 30 and not any(None in row for row in stored)
+
+    rows = readings(30)
+    assert site.rows(EVERYTHING) == rows
+    _, dust, temps, _ = zip(*rows[::3], strict=True)
+    north = "FROM air WHERE wd = 'N'"
+    for level, query, expected in (
+        ("none", f"SELECT sum(pm25), count(pm25) {north}", (sum(filter(None, dust)), 9)),
+        ("authentic", f"SELECT sum(temp) {north}", (sum(temps),)),
+        ("none", "SELECT count(*) FROM air WHERE temp > -2.5", (14,)),
+    ):
+        assert site.rows(query, verify=level) == [expected]
+        assert site.verdict.level != "complete", "the terms were not used"
+    site.run("audit")
+
+    flash, ram, symbols = footprint(image)
+    assert flash <= 100_000 and ram <= 8_000 and stack <= 6_000
+    assert "main" in symbols and not {"malloc", "sbrk", "randombytes_buf"} & set(symbols)

@@ -12,12 +12,17 @@ from pgbulla.core.history import epoch_of, node_bytes
 from pgbulla.device.values import Names, bounds
 from pgbulla.errors import DataError, ProgrammingError
 from pgbulla.keyring import Keyring
+from pgbulla.keyring.terms import TermKeys
 from pgbulla.manifest import Device, Table, device_name
 from pgbulla.read.session import Session, Snapshot
+from pgbulla.terms import TOKENS
+from pgbulla.terms.sortable import FLOATS
 from pgbulla.verify import failure
+from pgbulla.write.terms import device_terms
 
 MAX_EPOCH_ROWS = 65_536
 MAX_TEXT_SIZE = 1_000_000
+_FORMS = dict.fromkeys(FLOATS, "float") | dict.fromkeys(("text", "bytea", "uuid"), "bytes")
 
 
 @dataclass(frozen=True)
@@ -133,4 +138,17 @@ def _history(snapshot: Snapshot, table: Table, device: Device) -> bytes:
 
 
 def _terms(keyring: Keyring, table: Table, number: int, column_keys: bool) -> bytes:
-    return b""
+    specs = []
+    for term, key, width, _ in device_terms(keyring, table):
+        if term.scheme not in TOKENS:
+            keys = {"key": TermKeys(keyring, table).sum_key(term, number), "public_key": key}
+        elif column_keys:
+            keys = {"key": key}
+        else:
+            continue
+        form = _FORMS.get(term.column.type.name, "integer")
+        column = table.schema.payload.index(term.column)
+        specs.append(
+            core.term_spec(term.scheme, form, id=term.number, column=column, width=width, **keys)
+        )
+    return b"".join(specs)
