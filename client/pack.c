@@ -1,6 +1,6 @@
 #include "bulla/pack.h"
 
-#include "bulla/merkle.h"
+#include "bulla/levels.h"
 #include "bulla/record.h"
 #include "bytes.h"
 
@@ -33,7 +33,8 @@ bool bulla_pack_next(bulla_record *record, bulla_pack *pack)
 
 bulla_status bulla_pack_check(bulla_pack pack, const bulla_seal *seal, const bulla_node *leaf)
 {
-    bulla_merkle tree = {.count = 0};
+    bulla_merkle trees[BULLA_LEVELS];
+    uint64_t count = 0;
     bulla_record record;
     uint8_t hash[BULLA_HASH_SIZE];
     int64_t min_time = INT64_MAX, max_time = INT64_MIN;
@@ -43,24 +44,24 @@ bulla_status bulla_pack_check(bulla_pack pack, const bulla_seal *seal, const bul
         return BULLA_ALTERED;
     if (leaf->rows != seal->rows || leaf->first_seq != seal->first_seq)
         return BULLA_MALFORMED;
-    while (bulla_pack_next(&record, &pack)) {
-        if (tree.count == seal->rows || record.seq < seal->first_seq + tree.count)
+    memset(trees, 0, bulla_digest_trees(seal->signing) * sizeof *trees);
+    for (; bulla_pack_next(&record, &pack); count++) {
+        if (count == seal->rows || record.seq < seal->first_seq + count)
             return BULLA_SURPLUS;
-        if (record.seq > seal->first_seq + tree.count)
+        if (record.seq > seal->first_seq + count)
             return BULLA_MISSING;
         if (record.size < BULLA_TAG_SIZE || record.size > BULLA_MAX_PAYLOAD ||
             !bulla_time_valid(record.time))
             return BULLA_ALTERED;
-        bulla_record_hash(hash, record.seq, record.time, record.payload, record.size);
-        bulla_merkle_add(&tree, hash);
+        bulla_digest_add(trees, seal, &record);
         min_time = record.time < min_time ? record.time : min_time;
         max_time = record.time > max_time ? record.time : max_time;
     }
     if (pack.size)
         return BULLA_MALFORMED;
-    if (tree.count < seal->rows)
+    if (count < seal->rows)
         return BULLA_MISSING;
-    bulla_merkle_root(hash, &tree);
+    bulla_digest_final(hash, trees, seal->signing);
     if (!same_hash(hash, seal->digest))
         return BULLA_ALTERED;
     if (seal->rows && (min_time != leaf->min_time || max_time != leaf->max_time))

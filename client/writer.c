@@ -18,9 +18,31 @@ static size_t parts_size(const bulla_layout *layout)
     return summary_size(layout) + layout->filter_size;
 }
 
+/* Where one tree is not enough, they come after that, aligned. */
+static size_t trees_size(const bulla_layout *layout)
+{
+    const size_t count = bulla_digest_trees(layout->signing);
+
+    return count > 1 ? count * sizeof(bulla_merkle) + _Alignof(bulla_merkle) : 0;
+}
+
 size_t bulla_writer_work_size(const bulla_layout *layout)
 {
-    return 2 * parts_size(layout) + sizeof(bulla_node);
+    return 2 * parts_size(layout) + sizeof(bulla_node) + trees_size(layout);
+}
+
+static bulla_merkle *trees(bulla_writer *writer)
+{
+    if (!trees_size(&writer->layout))
+        return &writer->tree;
+    uint8_t *after = writer->work + 2 * parts_size(&writer->layout) + sizeof(bulla_node);
+
+    return (bulla_merkle *)(after + -(uintptr_t)after % _Alignof(bulla_merkle));
+}
+
+void bulla_writer_digests(uint8_t digests[BULLA_DIGESTS_SIZE], bulla_writer *writer)
+{
+    bulla_digest_levels(digests, trees(writer), writer->layout.signing);
 }
 
 void bulla_writer_follow(bulla_writer *writer, const bulla_seal *seal)
@@ -34,7 +56,8 @@ void bulla_writer_follow(bulla_writer *writer, const bulla_seal *seal)
     open->period = 0;
     memset(open->incarnation, 0, sizeof open->incarnation);
     memset(open->commitment, 0, sizeof open->commitment);
-    writer->tree.count = writer->bytes = 0;
+    memset(&writer->tree, 0, sizeof writer->tree);
+    writer->bytes = 0;
     sodium_memzero(writer->key, sizeof writer->key);
     sodium_memzero(writer->work, bulla_writer_work_size(&writer->layout));
 }
@@ -96,10 +119,11 @@ static bulla_status summarize(bulla_writer *writer, const uint8_t *plain, size_t
 
 static void chain(bulla_writer *writer, const uint8_t *payload, size_t size, int64_t time)
 {
-    uint8_t hash[BULLA_HASH_SIZE];
+    const bulla_record record = {writer->open.first_seq + writer->open.rows++, time, payload,
+                                 (uint32_t)size};
 
-    bulla_record_hash(hash, writer->open.first_seq + writer->open.rows++, time, payload, size);
-    bulla_merkle_add(&writer->tree, hash);
+    writer->open.signing = writer->layout.signing;
+    bulla_digest_add(trees(writer), &writer->open, &record);
     writer->bytes += size;
     writer->min_time = time < writer->min_time ? time : writer->min_time;
     writer->max_time = time > writer->max_time ? time : writer->max_time;
@@ -259,7 +283,8 @@ bulla_status bulla_writer_seal(bulla_writer *writer, bulla_seal *seal,
     open->version = BULLA_FORMAT;
     open->columns = writer->layout.count;
     open->sealed_at = now;
-    bulla_merkle_root(open->digest, &writer->tree);
+    open->signing = writer->layout.signing;
+    bulla_digest_final(open->digest, trees(writer), open->signing);
     const bulla_status status = grow_tree(writer, store);
 
     if (status)

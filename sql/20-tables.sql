@@ -16,8 +16,25 @@ BEGIN
         uuid uuid NOT NULL,
         owner bytea NOT NULL,
         schema text NOT NULL,
-        name text NOT NULL UNIQUE
+        name text NOT NULL UNIQUE,
+        signing smallint NOT NULL DEFAULT 0,  -- as in a seal
+        budget bigint,
+        epoch_length bigint                   -- in microseconds
     );
+    -- One row for each epoch with records, of the tables that have a budget.
+    CREATE TABLE bulla_data.levels (
+        table_id integer REFERENCES bulla_data.tables ON DELETE CASCADE,
+        id bigint,      -- of its leaf
+        period bigint NOT NULL,
+        first_seq bigint NOT NULL,
+        rows bigint NOT NULL,
+        round integer,  -- NULL until bulla.apply_budget() has checked its records
+        counts bigint[] NOT NULL,
+        digests bytea NOT NULL,
+        PRIMARY KEY (table_id, id)
+    );
+    CREATE INDEX ON bulla_data.levels (table_id, period);
+    CREATE INDEX ON bulla_data.levels (table_id) WHERE round IS NULL;
     CREATE TABLE bulla_data.roster (
         table_id integer REFERENCES bulla_data.tables ON DELETE CASCADE,
         device integer,

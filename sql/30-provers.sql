@@ -101,7 +101,7 @@ CREATE FUNCTION bulla.prove_records(table_name text, device_name text,
 RETURNS TABLE (seq bigint, "time" timestamptz, payload bytea, path bytea, seal bytea)
 LANGUAGE sql STABLE
 BEGIN ATOMIC
-    SELECT r.seq, r."time", r.payload, r.path, e.seal
+    SELECT r.seq, r."time", r.payload, CASE get_byte(e.seal, 1) WHEN 0 THEN r.path END, e.seal
     FROM bulla.prove_heads(table_name, ARRAY[device_name]) h,
          bulla.prove_epochs(table_name, ARRAY(
              SELECT n.id

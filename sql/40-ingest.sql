@@ -18,12 +18,16 @@ DECLARE
     signer record;
     head record;
     epochs bigint;
+    budgeted boolean := (SELECT budget IS NOT NULL FROM bulla_data.tables WHERE id = t.id);
 BEGIN
     SELECT r.device, r.public_key INTO signer FROM bulla_data.roster r
     WHERE r.table_id = t.id AND r.name = device_name FOR NO KEY UPDATE;
     IF signer.public_key IS NULL THEN
         RAISE insufficient_privilege USING MESSAGE = format('device "%s" is %s', device_name,
             CASE WHEN FOUND THEN 'retired' ELSE 'not enrolled' END);
+    END IF;
+    IF budgeted THEN
+        bundles := bulla.note_levels(t.id, bundles);
     END IF;
     SELECT * INTO head FROM bulla.prove_heads(table_name, ARRAY[device_name]);
     epochs := bulla.check_chain(
@@ -35,15 +39,16 @@ BEGIN
         WITH nodes AS (INSERT INTO %3$s SELECT n.* FROM unnest($1) b, bulla.read_nodes(b) n)
         INSERT INTO %2$s
         SELECT s.device, s.epoch, s.sealed_at, s.seal FROM unnest($1) b, bulla.read_seal(b) s
-        WHERE bulla.check_pack(b, (
+        WHERE $3 OR bulla.check_pack(b, (
             SELECT bulla.pack(seq, "time", payload) FROM (
                 SELECT seq, "time", payload FROM %1$s r
                 WHERE device = $2 AND seq >= s.first_seq AND seq < s.first_seq + s.rows
                 ORDER BY seq
             ) records)) = s.rows
-    $sql$, t.records, t.seals, t.nodes) USING bundles, device_name;
+    $sql$, t.records, t.seals, t.nodes) USING bundles, device_name, budgeted;
     RETURN epochs;
 END $$;
 COMMENT ON FUNCTION bulla.accept IS
     'stores a device''s next bundles, after checking them against the roster, the chain and the '
-    'records already inserted; returns its count of epochs';
+    'records already inserted (under a budget, bulla.apply_budget checks those); returns its count '
+    'of epochs';

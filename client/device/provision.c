@@ -63,8 +63,7 @@ bulla_status bulla_provision_parse(bulla_provision *provision, const uint8_t *bl
         return BULLA_MALFORMED;
     if (bulla_crc32(0, blob, size - 4) != load_le(blob + size - 4, 4))
         return BULLA_ALTERED;
-    if (FIELD(blob, version) != BULLA_PROVISION_VERSION ||
-        FIELD(blob, signing) != BULLA_SIGNING_DTC)
+    if (FIELD(blob, version) != BULLA_PROVISION_VERSION || FIELD(blob, signing) > BULLA_SIGNING_GSC)
         return BULLA_UNSUPPORTED;
     cursor in = {blob + sizeof(bulla_identity), size - sizeof(bulla_identity) - 4, false};
 
@@ -95,7 +94,8 @@ bulla_status bulla_provision_parse(bulla_provision *provision, const uint8_t *bl
                    .filter_size = (uint32_t)FIELD(blob, filter_size),
                    .count = (uint16_t)count,
                    .key_column = (uint16_t)FIELD(blob, key_column),
-                   .filter_height = (uint8_t)FIELD(blob, filter_height)},
+                   .filter_height = (uint8_t)FIELD(blob, filter_height),
+                   .signing = (uint8_t)FIELD(blob, signing)},
         .rules = (const bulla_rule *)sections[BULLA_SECTION_RULES].bytes,
         .terms = sections[BULLA_SECTION_TERMS],
         .seed = sections[BULLA_SECTION_SEED],

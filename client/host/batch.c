@@ -168,7 +168,10 @@ bulla_status bulla_batch_read(bulla_table *table, const bulla_layout *layout,
 
     if (bulla_seal_parse(&seal, seal_bytes.bytes, seal_bytes.size))
         return BULLA_ALTERED;
-    bulla_status status = bulla_pack_check(pack, &seal, leaf);
+    const bulla_pack proof = {seal_bytes.bytes + sizeof seal, seal_bytes.size - sizeof seal};
+    bulla_status status = table->sampler
+                              ? bulla_sample_check(table->sampler, &seal, leaf, pack, proof)
+                              : bulla_pack_check(pack, &seal, leaf);
 
     if (status || !seal.rows)
         return status;

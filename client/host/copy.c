@@ -62,3 +62,24 @@ size_t bulla_copy_rows(uint8_t *out, const bulla_copy_column *columns, size_t co
     }
     return (size_t)(at - out);
 }
+
+size_t bulla_copy_filter(uint8_t *rows, size_t size, const bool *keep)
+{
+    size_t kept = 0;
+
+    for (size_t at = 0; at < size; keep++) {
+        const size_t start = at;
+        unsigned fields = __builtin_bswap16((uint16_t)load_le(rows + at, 2));
+
+        for (at += 2; fields; fields--) {
+            const uint32_t length = __builtin_bswap32((uint32_t)load_le(rows + at, 4));
+
+            at += 4 + (length == UINT32_MAX ? 0 : length);
+        }
+        if (*keep) {
+            memmove(rows + kept, rows + start, at - start);
+            kept += at - start;
+        }
+    }
+    return kept;
+}

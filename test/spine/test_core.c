@@ -11,7 +11,7 @@
 #define ROOM 4096
 
 static const bulla_column COLUMNS[] = {{BULLA_EXACT, 2}, {BULLA_VARIABLE, 4}, {BULLA_EXACT, 16}};
-static const bulla_layout LAYOUT = {COLUMNS, 1000, 32, 3, 1, 2};
+static const bulla_layout LAYOUT = {COLUMNS, 1000, 32, 3, 1, 2, BULLA_SIGNING_DTC};
 
 typedef struct {
     bulla_writer writer;

@@ -32,6 +32,7 @@ typedef struct {
     uint16_t count;
     uint16_t key_column;
     uint8_t filter_height;
+    uint8_t signing; /* as in a seal */
 } bulla_layout;
 
 /* `bytes` is NULL for SQL's NULL. Numbers are little-endian. */

@@ -20,7 +20,12 @@
 #define BULLA_SECRET_KEY_SIZE 64
 #define BULLA_SIGNATURE_SIZE 64
 
-typedef enum { BULLA_SIGNING_DTC = 0 } bulla_signing;
+/* DTC or GSC, plus BUDGET if levels may be dropped. See bulla/levels.h. */
+typedef enum {
+    BULLA_SIGNING_DTC = 0,
+    BULLA_SIGNING_GSC = 1,
+    BULLA_SIGNING_BUDGET = 2
+} bulla_signing;
 
 typedef struct {
     uint8_t version;

@@ -17,7 +17,9 @@ typedef enum {
     BULLA_HASH_SEAL = 5,
     BULLA_HASH_PART = 6,
     BULLA_HASH_MANIFEST = 7,
-    BULLA_HASH_KEY = 8
+    BULLA_HASH_KEY = 8,
+    BULLA_HASH_LINK = 16,
+    BULLA_HASH_STAR = 17
 } bulla_hash_use;
 
 typedef struct {

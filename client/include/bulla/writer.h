@@ -11,6 +11,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "bulla/levels.h"
 #include "bulla/merkle.h"
 #include "bulla/pack.h"
 #include "bulla/record.h"
@@ -64,6 +65,9 @@ BULLA_CHECKED bulla_status bulla_writer_append(bulla_writer *writer, uint8_t *pa
 BULLA_CHECKED bulla_status bulla_writer_replay(bulla_writer *writer, uint8_t *plain,
                                                const bulla_record *record,
                                                const uint8_t incarnation[BULLA_INCARNATION_SIZE]);
+
+/* What goes with the open epoch's seal under a budget. Call it before sealing. */
+void bulla_writer_digests(uint8_t digests[BULLA_DIGESTS_SIZE], bulla_writer *writer);
 
 /*
  * Closes the open epoch, even an empty one: emits its nodes, signs unless `secret_key` is NULL, and

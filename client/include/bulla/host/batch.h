@@ -5,6 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "bulla/host/sample.h"
 #include "bulla/writer.h"
 
 /* Row i is at position offset + i. A value of one size takes `stride` bytes. */
@@ -57,6 +58,7 @@ typedef struct {
     bulla_array *columns;
     uint8_t *scratch; /* BULLA_MAX_PAYLOAD bytes */
     size_t count;
+    bulla_sampler *sampler; /* if set, each pack is a sample, and its proof follows its seal */
 } bulla_table;
 
 /* Appends a record of `stored` columns whose payload is decrypted in `scratch`. */

@@ -22,4 +22,7 @@ typedef struct {
 /* Returns the size written. A row takes 2 bytes besides its fields. */
 size_t bulla_copy_rows(uint8_t *out, const bulla_copy_column *columns, size_t count, size_t rows);
 
+/* Keeps row i of well-formed rows, in place, where keep[i]. Returns the new size. */
+size_t bulla_copy_filter(uint8_t *rows, size_t size, const bool *keep);
+
 #endif

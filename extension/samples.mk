@@ -1,0 +1,1 @@
+KEYLESS += levels host/sample
