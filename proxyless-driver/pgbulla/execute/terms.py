@@ -8,6 +8,7 @@ from typing import Any
 import psycopg
 import pyarrow as pa
 
+from pgbulla.errors import VerificationError
 from pgbulla.evaluate import Evaluator
 from pgbulla.evaluate.groups import GroupTable
 from pgbulla.evaluate.scope import Scope
@@ -56,6 +57,9 @@ class ByTerms(VerifiedScan):
                 rows = history.as_arrow(reader.rows(), self.columns)
                 return self.copy(evaluator, [rows])
             found = reader.groups(self.request.grouping)
+        except VerificationError as error:
+            error.table = error.table or self.table.name
+            raise
         except TooMany:
             if self.groups:
                 self.groups.abandon()

@@ -13,7 +13,7 @@ from pgbulla.terms.ranges import END, LEAST, Key, Ranges, key_of, sortable_of
 
 # Each round at least halves what is left, in a dictionary that is not being attacked.
 _MOST_ROUNDS = 200
-_MOST_LISTED = 500
+_MOST_LISTED = 2000
 # A host decrypts only the logarithm of this, so it takes two or three levels a round.
 FAN_OUT = 200
 

@@ -70,8 +70,7 @@ class Search:
             test = "<> ALL" if tokens.negated else "= ANY"
             return Sql(f"{term.name} {test} (%b::bytea[])", (tokens.listed,))
         dictionary = Dictionary(self._store, term)
-        ranges = [dictionary.between(*pair) for pair in tokens.bounds]
-        where = Sql.join(" OR ", [Sql(text, tuple(params)) for text, params in ranges])
+        where = Sql.join(" OR ", [Sql(dictionary.between(*pair)) for pair in tokens.bounds])
         template = f"{term.name} IN (SELECT token FROM {dictionary.relation} WHERE {{}}{{}})"
         more = Sql(" UNION ALL SELECT unnest(%b::bytea[])", (tokens.listed,))
         return Sql.format(template, where, more if tokens.listed else Sql(""))

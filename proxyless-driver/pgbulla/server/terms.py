@@ -161,15 +161,21 @@ class Dictionary:
         self, low: bytes | None = None, high: bytes | None = None, limit: int | None = None
     ) -> list[bytes]:
         """In rising order, those strictly between two placed tokens. None is no bound."""
-        where, params = self.between(low, high)
-        query = f"SELECT token FROM {self.relation} WHERE {where} ORDER BY code LIMIT %s"
-        return self._tokens(query, *params, limit)
+        query = f"SELECT token FROM {self.relation} WHERE {self.between(low, high)} ORDER BY code"
+        return self._tokens(f"{query} LIMIT %s", limit)
 
-    def between(self, low: bytes | None, high: bytes | None) -> tuple[str, list[bytes]]:
-        bounds = [(sign, token) for sign, token in ((">", low), ("<", high)) if token is not None]
-        code = f"(SELECT code FROM {self.relation} WHERE token = %s)"
-        where = " AND ".join(f"code {sign} {code}" for sign, _ in bounds)
-        return where or "true", [token for _, token in bounds]
+    def between(self, low: bytes | None, high: bytes | None) -> str:
+        """With the codes as constants, by which the server's planner can size the range."""
+        query = "SELECT bulla.order_code(%s, %s), bulla.order_code(%s, %s)"
+        code = (int, type(None))
+        found = self._ask(query, [self._name, low, self._name, high], code, code)
+        tests = [
+            f"code {sign} {code}"
+            for codes in found
+            for sign, code in zip("><", codes, strict=True)
+            if code is not None
+        ]
+        return " AND ".join(tests) or "true"
 
     def node(self, low: bytes | None, high: bytes | None, k: int) -> list[bytes]:
         query = "SELECT unnest(bulla.order_node(%s, %s, %s, %s::integer))"

@@ -125,11 +125,7 @@ def check_sums(
         spans = _without(known.spans, counted.seqs[counted.devices == number])
         key = sum_key(number) if sum_key else bytes(32)
         sources.append(Source(table.roster[number].name, spans, key))
-    try:
-        return open_row_sets(results, sources, sum_key is not None)
-    except AlteredError as error:
-        error.table = table.name
-        raise
+    return open_row_sets(results, sources, sum_key is not None)
 
 
 def _without(spans: Sequence[Span], seqs: Integers) -> Sequence[Span]:
