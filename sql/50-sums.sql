@@ -1,11 +1,11 @@
 -- Aggregates over sum terms. Like sum(), they skip NULL and give NULL for no rows.
 
 CREATE FUNCTION bulla.row_set_add(internal, text, bigint) RETURNS internal
-    AS 'MODULE_PATHNAME', 'bulla_row_set_add' LANGUAGE c IMMUTABLE PARALLEL SAFE;
+    AS 'MODULE_PATHNAME', 'bulla_row_set_add' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 4;
 COMMENT ON FUNCTION bulla.row_set_add IS 'aggregate transition function';
 
 CREATE FUNCTION bulla.padded_sum_add(internal, bytea, text, bigint) RETURNS internal
-    AS 'MODULE_PATHNAME', 'bulla_padded_sum_add' LANGUAGE c IMMUTABLE PARALLEL SAFE;
+    AS 'MODULE_PATHNAME', 'bulla_padded_sum_add' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 5;
 COMMENT ON FUNCTION bulla.padded_sum_add IS 'aggregate transition function';
 
 CREATE FUNCTION bulla.row_set_combine(internal, internal) RETURNS internal
@@ -43,7 +43,7 @@ CREATE FUNCTION bulla.elgamal_expand(term bytea) RETURNS bytea
 COMMENT ON FUNCTION bulla.elgamal_expand IS 'an ElGamal term as sent, made ready to add';
 
 CREATE FUNCTION bulla.elgamal_sum_add(internal, bytea) RETURNS internal
-    AS 'MODULE_PATHNAME', 'bulla_elgamal_sum_add' LANGUAGE c IMMUTABLE PARALLEL SAFE;
+    AS 'MODULE_PATHNAME', 'bulla_elgamal_sum_add' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 50;
 COMMENT ON FUNCTION bulla.elgamal_sum_add IS 'aggregate transition function';
 
 CREATE FUNCTION bulla.elgamal_sum_combine(internal, internal) RETURNS internal
@@ -72,7 +72,7 @@ COMMENT ON AGGREGATE bulla.elgamal_sum(bytea) IS
     'the encrypted sum and count of ElGamal terms';
 
 CREATE FUNCTION bulla.paillier_sum_add(internal, bytea, bytea) RETURNS internal
-    AS 'MODULE_PATHNAME', 'bulla_paillier_sum_add' LANGUAGE c IMMUTABLE PARALLEL SAFE;
+    AS 'MODULE_PATHNAME', 'bulla_paillier_sum_add' LANGUAGE c IMMUTABLE PARALLEL SAFE COST 1000;
 COMMENT ON FUNCTION bulla.paillier_sum_add IS 'aggregate transition function';
 
 CREATE FUNCTION bulla.paillier_sum_combine(internal, internal) RETURNS internal

@@ -109,9 +109,10 @@ def shown(ours, theirs):
 
 
 def padded_sums(world):
+    filtered = "SELECT sum(humidity) FROM {} WHERE temp > 22.5"
     grouped = "SELECT wind, sum(humidity) FROM {} GROUP BY 1"
     for name, limit, query in (
-        ("SUM of half the rows, in runs", 2, "SELECT sum(humidity) FROM {} WHERE temp > 22.5"),
+        ("SUM of half the rows, in runs", 2, filtered),
         (
             "the same by device",
             2,
@@ -122,20 +123,28 @@ def padded_sums(world):
     ):
         ours, plain = race(world, query)
         report(name, ours / plain, at_most=limit, detail=shown(ours, plain))
-    cipher = "int4send(0) || int4send(1) || int8send(2), int8send(id) || int8send(0), 'aes'"
+    key = "'0123456789abcdef', int8send(id) || int8send({}), 'aes'".format
     world.twin.execute(
         f"""CREATE EXTENSION pgcrypto; CREATE UNLOGGED TABLE aes AS
-            SELECT id, wind, encrypt_iv(humidity::text::bytea, {cipher}) AS humidity
+            SELECT id, wind, encrypt_iv(temp::text::bytea, {key(0)}) AS temp,
+                   encrypt_iv(humidity::text::bytea, {key(1)}) AS humidity
             FROM (SELECT row_number() OVER () AS id, * FROM t) numbered; ANALYZE aes"""
     )
-    total = f"sum(encode(decrypt_iv(humidity, {cipher}), 'escape')::numeric)"
-    ours, theirs = interleaved(
-        lambda: world.conn.execute(grouped.format("t"), verify="authentic").fetchall(),
-        lambda: world.twin.execute(f"SELECT wind, {total} FROM aes GROUP BY 1").fetchall(),
-        rounds=2,
+    temp, humidity = (
+        f"encode(decrypt_iv({column}, {key(at)}), 'escape')::numeric"
+        for at, column in enumerate(("temp", "humidity"))
     )
-    name = "SUM in 16 scattered groups, speed over pgcrypto's decrypt_iv"
-    report(name, theirs / ours, at_least=10, detail=shown(ours, theirs))
+    for name, query, decrypting in (
+        ("half the rows", filtered, f"SELECT sum({humidity}) FROM aes WHERE {temp} > 22.5"),
+        ("16 scattered groups", grouped, f"SELECT wind, sum({humidity}) FROM aes GROUP BY 1"),
+    ):
+        ours, theirs = interleaved(
+            partial(world.conn.execute, query.format("t"), verify="authentic"),
+            partial(world.twin.execute, decrypting),
+            rounds=3,
+        )
+        name = f"SUM of {name}, speed over pgcrypto's decrypt_iv"
+        report(name, theirs / ours, at_least=10, detail=shown(ours, theirs))
     world.twin.execute("DROP TABLE aes")
 
 
@@ -232,6 +241,8 @@ def main():
         tempfile.TemporaryDirectory() as directory,
         temporary_world(server, Path(directory, "keys")) as world,
     ):
+        world.raw.execute("ALTER SYSTEM SET max_wal_size = '8GB'")
+        world.raw.execute("SELECT pg_reload_conf()")
         write_fleet(path := Path(directory, "rows.csv"))
         loading(world, path)
         world.raw.execute("VACUUM ANALYZE")

@@ -90,6 +90,7 @@ class TermReader:
         self._columns = {*columns, *self._tested}
         self._store.prepare()
         self._writers = _writers_of(session, history, self._store)
+        self._no_rows = check_records(self.table, history.keys_of, {}, [], self._columns)
         lacking = self._search.lacking(
             [*terms_used(self.table.terms, request), *(j.term for j in joins)]
         )
@@ -227,6 +228,8 @@ class TermReader:
         return self._rechecked(rows.take(np.array(order)), self._request.filter)
 
     def _open(self, sent: list[tuple[str, bytes]]) -> Rows:
+        if not sent:
+            return self._no_rows
         rows = check_records(self.table, self._history.keys_of, self._writers, sent, self._columns)
         self._history.records_read += len(rows)
         return rows

@@ -170,8 +170,8 @@ class Search:
         template = (
             f"SELECT {''.join(f'{label}, ' for label in labels if labelled)}{{}}"
             f" FROM (SELECT ctid, *{'{}' * len(keys)} FROM {{}} WHERE {{}}) AS found"
-            f" GROUP BY {', '.join(labels) or '()'}"
         )
+        template += f" GROUP BY {', '.join(labels)}" if labels else ""
         return Sql.format(template, calls, *named, self._records, where)
 
     def _key(self, key: GroupKey) -> Sql:

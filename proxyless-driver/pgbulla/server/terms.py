@@ -51,8 +51,8 @@ class TermStore:
     def prepare(self) -> None:
         """Row sets need room, and compiling gains nothing on calls of functions."""
         self.server.rows(
-            "SELECT set_config('jit', 'off', true), set_config('work_mem', '64MB', true)"
-            " WHERE pg_size_bytes(current_setting('work_mem')) <= 64 << 20"
+            "SELECT set_config('jit', 'off', true), set_config('work_mem',"
+            " greatest(pg_size_bytes(current_setting('work_mem')), 64 << 20) || 'B', true)"
         )
 
     def change(self, terms: Sequence[Term]) -> None:

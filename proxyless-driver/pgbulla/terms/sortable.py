@@ -15,7 +15,7 @@ _MAX = np.iinfo(np.int64).max
 def width(type: Type) -> int:
     """The size of every value of a type, or 0 if sizes vary."""
     if type.name == "numeric":
-        return 4 if type.precision <= 9 else 8 if type.precision <= 18 else 16
+        return int(10**type.precision).bit_length() // 8 + 1
     return _WIDTHS.get(type.name, 8)
 
 

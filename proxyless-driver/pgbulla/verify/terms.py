@@ -105,6 +105,8 @@ def check_records(
 
 
 def once_each(table: Table, rows: Rows) -> Rows:
+    if len(rows) < 2:
+        return rows
     rows = rows.take(np.lexsort((rows.seqs, rows.devices)))
     for at in np.flatnonzero((np.diff(rows.seqs) == 0) & (np.diff(rows.devices) == 0)):
         device = table.roster[rows.devices[at]].name
