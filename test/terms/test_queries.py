@@ -166,6 +166,49 @@ def test_plans(air, plan, text):
     assert verdict.level == ("authentic" if "terms" in plan else "complete")
 
 
+@pytest.mark.parametrize("zone", ["Europe/Berlin", "Australia/Lord_Howe"])
+def test_time_buckets_across_a_change_of_offset(air, zone):
+    air.set_zone(zone)
+    for key in (
+        "date_trunc('hour', ts)",
+        "date_trunc('day', ts)",
+        "ts::date",
+        "extract(dow FROM ts)",
+    ):
+        text = f"SELECT {key}, sum(pm), max(n) FROM air WHERE ok GROUP BY 1 ORDER BY 1"
+        air.same(text, plan=GROUPS, verify="authentic")
+    air.set_zone("UTC")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "SELECT sum(pm) FROM air WHERE ok AND n IN (SELECT generate_series(1, 4))",
+        "SELECT sum(pm) FROM air WHERE ok AND n NOT IN (SELECT generate_series(1, 4))",
+        "SELECT sum(pm) FROM air WHERE pm > (SELECT 5) AND ok",
+        "SELECT v, (SELECT sum(pm) FROM air WHERE pm > v) FROM generate_series(1, 3) v",
+        "SELECT * FROM (VALUES (1), (50)) v(v), LATERAL (SELECT max(pm) FROM air WHERE pm < v) m",
+        "SELECT sum(pm) FROM (SELECT wd, sum(pm) AS pm FROM air WHERE ok GROUP BY 1) sums",
+        "SELECT sum(pm), count(*) FROM (SELECT n AS pm FROM air WHERE ok) renamed",
+        "SELECT sum(pm) FROM (SELECT big AS pm, pm AS big FROM air WHERE ok) swapped",
+        "SELECT sum(big), sum(pm) FROM (SELECT big AS pm, pm AS big FROM air WHERE ok) swapped",
+        "SELECT sum(big), sum(pm) FROM (SELECT * FROM air WHERE ok) s(station, ts, big, n, pm)",
+        "SELECT count(pm) FROM air a(station, ts, n, pm) WHERE n > 5",
+        "SELECT DISTINCT ON (wd) wd, pm FROM air ORDER BY wd, pm DESC NULLS LAST",
+        "SELECT DISTINCT sum(pm) OVER (PARTITION BY wd) FROM air WHERE ok ORDER BY 1",
+        "SELECT count(*) FILTER (WHERE ok) OVER () FROM air GROUP BY ok",
+        "SELECT pm FROM air WHERE ok ORDER BY pm LIMIT 3 OFFSET 4",
+        "SELECT pm FROM air WHERE ok ORDER BY pm FETCH FIRST 9 ROWS WITH TIES",
+        "SELECT count(*), count(*) FILTER (WHERE random() < 2) FROM air WHERE ok",
+        "SELECT count(air), string_agg(DISTINCT wd, ',') FROM air WHERE ok",
+        "SELECT 1 FROM air WHERE ok HAVING min(pm) IS NOT NULL",
+        "SELECT sum(pm) FROM air WHERE ok UNION ALL SELECT count(*) FROM air WHERE n = 0",
+    ],
+)
+def test_queries_that_only_look_like_a_plan(air, text):
+    air.same(text, verify="none")
+
+
 def test_parameters(air):
     text = "SELECT count(*), sum(pm) FROM air WHERE pm > %s AND wd = ANY (%s) AND n <> %s"
     for bound in (11, 10.9, Decimal("10.95")):

@@ -172,11 +172,11 @@ def test_elgamal_sums(db, nullable):
 
 def test_elgamal_range(db):
     key = core.ElGamal(KEY, True)
-    values = [None, 0, 1, -1, 2**20, 2**20 + 1, -(2**21), 2**24 + 2**20, -(2**37), 2**44]
+    values = [None, 0, 1, -1, 2**20, 2**20 + 1, -(2**21), 2**24 + 2**20, -(2**37), 2**42]
     store(db, key.encrypt(KEY, FIRST, 0, pa.array(values)))
     *results, beyond = db.execute("SELECT bulla.elgamal_sum(term) FROM t GROUP BY seq ORDER BY seq")
     assert [key.open(result) for (result,) in results] == [total([value]) for value in values[:-1]]
-    with pytest.raises(DataError, match="2\\^44"):
+    with pytest.raises(DataError, match="2\\^42"):
         key.open(beyond[0])
 
 

@@ -198,8 +198,9 @@ class TermPlanner:
         except (psycopg.ProgrammingError, psycopg.DataError):
             again = []
         if len(again) == 1 and again[0].node["Schema"].startswith("pg_temp"):
-            reader = GroupingReader(self._filters(again[0]), self._schemes)
-            if reader.read([]) and not (reader.added or reader.counts_rows):
+            check = GroupingReader(self._filters(again[0]), self._schemes)
+            replaced = check.read([]) and not (check.added or check.counts_rows)
+            if replaced and check.partials == reader.partials:
                 return better
         better.groups.abandon()
         return None
@@ -209,7 +210,12 @@ def _evaluate(evaluator: Evaluator, query: str) -> tuple[Any, ...] | None:
     try:
         with evaluator.attempt():
             return tuple(evaluator.rows(query)[0])
-    except (psycopg.DataError, psycopg.ProgrammingError):
+    except (
+        psycopg.DataError,
+        psycopg.ProgrammingError,
+        psycopg.NotSupportedError,
+        psycopg.errors.ProgramLimitExceeded,
+    ):
         # The query itself may never evaluate what failed here.
         return None
 

@@ -27,18 +27,21 @@ _ADDED = ("count", "sum", "avg")
 _RANKED = ("percentile_disc", "percentile_cont", "mode")
 _BLIND_TO_REPEATS = ("min", "max", "bool_and", "bool_or", "every")
 _SYSTEM_COLUMNS = ("ctid", "xmin", "xmax", "cmin", "cmax", "tableoid")
-# By a bucket's span, a unit that is no coarser than it.
+# By a bucket's span.
 _UNITS = {f"1 {unit}": unit for unit in ("second", "minute", "hour", "day")} | {
     "7 days": "week",
     "31 days": "month",
-    "92 days": "month",
+    "92 days": "quarter",
     "366 days": "year",
-    "3653 days": "year",
+    "3653 days": "decade",
 }
 
 
 class GroupingReader:
-    """`schemes` are those of the sums that it may use. `added` are the arguments to replace."""
+    """`schemes` are those of the sums that it may use. `added` are the arguments to replace.
+
+    `partials` has, for each count, sum and avg in turn, the partial aggregate that it must read.
+    """
 
     def __init__(self, filters: FilterReader, schemes: Sequence[str]) -> None:
         self._filters, self._scan, self._schemes = filters, filters.scan, schemes
@@ -48,6 +51,7 @@ class GroupingReader:
         self._extremes: dict[Top, None] = {}
         self._repeated = self.counts_rows = False
         self.added: set[Column] = set()
+        self.partials: list[str] = []
 
     def read(self, residual: Sequence[Expression]) -> Grouping | None:
         """`residual` are the conditions that the server does not test exactly."""
@@ -128,7 +132,7 @@ class GroupingReader:
             counted = self._scan.column(arguments.part(1)) if name == "count" else None
             allowed = self._add_key(counted) or self._allows(arguments)
         elif name in _ADDED:
-            allowed = self._is_partial(arguments) or self._add_total(name, arguments, column)
+            allowed = self._add_total(name, arguments, column)
         elif name in ("min", "max") and (ranked := self._ranked(arguments, column)):
             self._extremes[Top(ranked, name == "max", False, 1)], allowed = None, True
         else:
@@ -147,14 +151,19 @@ class GroupingReader:
 
     def _add_total(self, name: str, arguments: Expression, column: Column | None) -> bool:
         schema = self._table.schema
+        if self._is_partial(arguments):
+            self.partials.append(arguments.token(len(arguments.items) - 1).value)
+            return True
         if name == "count" and (
             arguments.text in ("*", "1") or column in (schema.device, schema.time)
         ):
             self.counts_rows = True
+            self.partials.append(WEIGHT)
             return True
         if not column:
             return False
         self.added.add(column)
+        self.partials.append(f"{PARTIAL}{column.id}")
         for term in self._table.terms:
             if term.scheme in self._schemes and column in term.columns:
                 self._sums[column] = term
@@ -179,7 +188,9 @@ class GroupingReader:
         unit = _UNITS.get(bucket.span.split("'")[1])
         if not (found and isinstance(found[0], str) and unit):
             return False
-        self._keys[Truncated(unit, found[0])] = None
+        truncates = call and call[0] == "date_trunc" and bucket.is_start
+        instants = call and truncates and self._scan.column(call[1].split(",")[1])
+        self._keys[Truncated(unit, found[0], local=not instants)] = None
         return True
 
 

@@ -176,7 +176,8 @@ class Search:
 
     def _key(self, key: GroupKey) -> Sql:
         if isinstance(key, Truncated):
-            return Sql('date_trunc(%s, "time", %s)', key)
+            arguments = 'timezone(%s, "time")' if key.local else '"time", %s'
+            return Sql(f"date_trunc(%s, {arguments})", (key.unit, key.zone))
         if isinstance(key, Binned):
             stride, origin = timedelta(microseconds=key.stride), to_datetime(key.origin)
             return Sql('date_bin(%s, "time", %s)', (stride, origin))

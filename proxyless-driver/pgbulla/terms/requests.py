@@ -20,10 +20,11 @@ class Top(NamedTuple):
 
 
 class Truncated(NamedTuple):
-    """date_trunc() of the time."""
+    """date_trunc() of the time, or if `local` of what the zone's clocks showed."""
 
     unit: str
     zone: str
+    local: bool
 
 
 class Binned(NamedTuple):

@@ -110,7 +110,7 @@ BULLA_CHECKED bulla_status bulla_row_sets_open(bulla_group *groups, int64_t *cul
 /* The first byte of a stored term, whose points are expanded. */
 #define BULLA_ELGAMAL_STORED 129
 /* A sum can be opened if its magnitude is below two to this power. */
-#define BULLA_ELGAMAL_RANGE_BITS 44
+#define BULLA_ELGAMAL_RANGE_BITS 42
 #define BULLA_BABY_STEP_SLOTS 2097152
 
 typedef struct {
