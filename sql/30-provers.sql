@@ -45,14 +45,15 @@ COMMENT ON FUNCTION bulla.prove_nodes IS
     'lasts as long as span';
 
 CREATE FUNCTION bulla.prove_parts(table_name text, ids bigint[])
-RETURNS TABLE (id bigint, summary bytea, filter bytea)
+RETURNS TABLE (id bigint, node bytea, summary bytea, filter bytea)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off
 SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 BEGIN
-    RETURN QUERY EXECUTE format('SELECT id, summary, filter FROM %s WHERE id = ANY ($1) ORDER BY id',
-                                (bulla.find_table(table_name)).nodes) USING ids;
+    RETURN QUERY EXECUTE format($sql$
+        SELECT id, node, summary, filter FROM %s WHERE id = ANY ($1) ORDER BY id
+    $sql$, (bulla.find_table(table_name)).nodes) USING ids;
 END $$;
-COMMENT ON FUNCTION bulla.prove_parts IS 'the encrypted summaries and filters of nodes, by id';
+COMMENT ON FUNCTION bulla.prove_parts IS 'nodes with their encrypted summaries and filters, by id';
 
 CREATE FUNCTION bulla.prove_epochs(table_name text, leaves bigint[])
 RETURNS TABLE (id bigint, seal bytea, pack bytea)

@@ -23,7 +23,10 @@ START = datetime(2024, 1, 1, tzinfo=UTC)
 DEVICES = [f"dev-{number:03}" for number in range(100)]
 RECORDS, HOURS = 100_000, 277
 TAGS = pa.array([*(f"t{number}" for number in range(1000)), "gone"])
-AGGREGATE = "SELECT device, count(*), avg(temp), max(pressure) FROM {} WHERE ts >= %s AND ts < %s GROUP BY 1 ORDER BY 1"
+AGGREGATE = (
+    "SELECT device, count(*), avg(temp), max(pressure) FROM {} WHERE ts >= %s AND ts < %s GROUP"
+    " BY 1 ORDER BY 1"
+)
 
 
 def batches(schema, records, step):
@@ -37,7 +40,9 @@ def batches(schema, records, step):
         numbers = [
             pa.array(rng.integers(low, high, size=records)).cast(pa.decimal128(19)).view(field.type)
             for (low, high), field in zip(
-                [(-2000, 4000), (0, 1000), (9500, 10500), (3000, 4200)], list(schema)[2:6], strict=True
+                [(-2000, 4000), (0, 1000), (9500, 10500), (3000, 4200)],
+                list(schema)[2:6],
+                strict=True,
             )
         ]
         times = pa.array(seconds * 1_000_000).view(schema[1].type)
@@ -46,7 +51,8 @@ def batches(schema, records, step):
 
 def fill(world, name, records, step, twin):
     world.create(
-        f"CREATE TABLE {name} (device text, ts timestamptz, temp numeric(5,2), humidity numeric(4,1),"
+        f"CREATE TABLE {name} (device text, ts timestamptz, temp numeric(5,2), humidity"
+        " numeric(4,1),"
         " pressure numeric(5,1), battery numeric(4,3), tag text)"
         " WITH (device = 'device', time = 'ts', epoch = '1 hour', key = 'tag')"
     )
@@ -56,7 +62,9 @@ def fill(world, name, records, step, twin):
             for batch in batches(appenders[name].table.schema.arrow, records, step):
                 appenders[name].append(batch)
                 if twin:
-                    with world.twin.cursor().copy(f"COPY {name} FROM STDIN (FORMAT binary)") as copy:
+                    with world.twin.cursor().copy(
+                        f"COPY {name} FROM STDIN (FORMAT binary)"
+                    ) as copy:
                         copy.write(COPY_HEADER + binary_copy(batch) + COPY_TRAILER)
     world.twin.execute(f"CREATE INDEX ON {name} (device, ts)")
 
@@ -115,13 +123,25 @@ def latest(world):
     def since_then():
         return world.conn.execute("SELECT * FROM fleet WHERE ts > %s", [since]).fetch_arrow()
 
+    # The same question, put so that no filter can serve it.
+    by_scan = query.replace("tag =", "ts >= %s AND tag || '' =")
+    world.same(by_scan, [since], plan="verified scan")
     assert since_then().num_rows == 1_000_000
-    ours, scanned = interleaved(runs(world.conn, query), since_then, rounds=7)
-    detail = f"{ours * 1000:.1f} ms against {scanned * 1000:.0f} ms for a verified scan into Arrow"
-    report("latest value, 1M records back", scanned / ours, at_least=50, detail=detail)
+    jobs = runs(world.conn, query), runs(world.conn, by_scan, since), since_then
+    ours, *scans = interleaved(*jobs, rounds=7)
+    for name, taken in zip(
+        ["the same query by scan", "a bare scan into Arrow"], scans, strict=True
+    ):
+        detail = f"{ours * 1000:.1f} ms against {taken * 1000:.0f} ms"
+        report(
+            f"latest value 1M records back, beside {name}", taken / ours, at_least=50, detail=detail
+        )
     entry = NODE_SIZE + world.conn.executor.session.manifest.tables["fleet"].filter_size
     paper = (1 - FILTER_ERROR_RATE) / (1 - 2 * FILTER_ERROR_RATE)
-    detail = f"{size / len(DEVICES) / entry:.1f} nodes with filters a device; the paper expects {paper:.2f} a subtree"
+    detail = (
+        f"{size / len(DEVICES) / entry:.1f} nodes with filters a device; the paper expects"
+        f" {paper:.2f} a subtree"
+    )
     report("its proof", size // 1000, unit=" kB", detail=detail)
 
 

@@ -129,6 +129,9 @@ class _Recorder(_Stored):
 
 
 class _Replayer(_Stored):
+    def look_ahead(self, needed: Integers, likely: Integers) -> None:
+        pass
+
     def heads(self, names: Sequence[str] | None) -> dict[int, Any]:
         return self._of("head")
 

@@ -15,6 +15,9 @@ from pgbulla.core.rows import Rows
 from pgbulla.read.history import History, Window
 from pgbulla.schema import MIN_TIME, Column
 
+_FEW = 8
+_AHEAD = 32
+
 
 def newest_rows(
     history: History,
@@ -44,10 +47,14 @@ def newest_rows(
         # Until there are enough records, only the most promising subtrees are worth opening.
         chosen = _ranks(waiting["device"] * each_device, waiting["max_time"]) < width
         chosen |= floors[waiting["device"]] >= MIN_TIME
+        if hashed is not None and len(waiting) <= _FEW:
+            chosen |= waiting["height"] > 0
         leaves = pick(waiting, chosen & (waiting["height"] == 0))
         inner, waiting = pick(waiting, chosen & (waiting["height"] > 0)), pick(waiting, ~chosen)
         if hashed is None:
             walk.offered(_right_spines(inner))
+        else:
+            history.prover.look_ahead(children_of(inner["id"]), _next_levels(inner["id"]))
         untested = walk.children(inner)
         if len(leaves):
             batches = history.rows(leaves.take(np.argsort(leaves["id"])), columns, window)
@@ -82,3 +89,11 @@ def _right_spines(nodes: Nodes) -> Integers:
     heights = nodes["height"].astype(np.int64)
     steps = np.arange(heights.sum()) - np.repeat(np.cumsum(heights) - heights, heights)
     return children_of(np.repeat(nodes["id"], heights) - steps)
+
+
+def _next_levels(ids: Integers) -> Integers:
+    """The children, and as many further levels as cost less than another trip to the server."""
+    found = level = children_of(ids)
+    while 0 < 2 * len(inner := level[level & 63 > 0]) <= _AHEAD - len(found):
+        found = np.concatenate([found, level := children_of(inner)])
+    return found

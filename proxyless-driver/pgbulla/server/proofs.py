@@ -27,6 +27,7 @@ class Prover:
     def __init__(self, server: Server, table: Table) -> None:
         self._server, self._table = server, table
         self.proof_bytes = 0
+        self._ahead: dict[int, tuple[bytes, bytes]] = {}
 
     def heads(self, names: Sequence[str] | None) -> dict[int, bytes | None]:
         query = "SELECT device, seal FROM bulla.prove_heads(%s, %s::text[])"
@@ -38,14 +39,29 @@ class Prover:
         self, ids: Integers, window: tuple[int, int] = (MIN_TIME, MAX_TIME), span: int | None = None
     ) -> bytes:
         """The window and the span are hints for what else to send: see bulla.prove_nodes."""
+        if self._has_ahead(ids):
+            return b"".join(self._ahead[id][0] for id in ids.tolist())
         query = "SELECT string_agg(node, '') FROM bulla.prove_nodes(%s, %s::bigint[], %s, %s, %s)"
         length = None if span is None else timedelta(microseconds=span)
         return self._joined(query, [_array(ids), *map(to_datetime, window), length])
 
     def parts(self, ids: Integers, part: str) -> bytes:
         """The "summary" or "filter" of each node, end to end in the order of their ids."""
-        query = f"SELECT string_agg({part}, '') FROM bulla.prove_parts(%s, %s::bigint[])"
+        if part == "filter" and self._has_ahead(ids):
+            return b"".join(self._ahead[id][1] for id in ids.tolist())
+        query = f"SELECT {part} FROM bulla.prove_parts(%s, %s::bigint[])"
         return self._joined(query, [_array(ids)])
+
+    def look_ahead(self, needed: Integers, likely: Integers) -> None:
+        """Unless the needed nodes and their filters are here, gets the likely ones in one trip."""
+        if not self._has_ahead(needed):
+            query = "SELECT id, node, filter FROM bulla.prove_parts(%s, %s::bigint[])"
+            for id, node, filter in self._ask(query, [_array(likely)], (int, bytes, bytes)):
+                self._ahead[id] = node, filter
+                self.proof_bytes += len(node) + len(filter)
+
+    def _has_ahead(self, ids: Integers) -> bool:
+        return all(id in self._ahead for id in ids.tolist())
 
     def entry_parts(self, ids: Integers) -> dict[int, bytes]:
         query = "SELECT id, summary || filter FROM bulla.prove_parts(%s, %s::bigint[])"
