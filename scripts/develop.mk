@@ -24,7 +24,7 @@ demo: setup
 
 test: setup
 	@scripts/install-packages scripts/packages/test*.txt
-	$(BIN)/pytest $(if $(ONLY),-m '$(ONLY)')
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(if $(ONLY),-m '$(ONLY)')
 
 lint: setup
 	@scripts/install-packages scripts/packages/lint.txt scripts/packages/test*.txt
