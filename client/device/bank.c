@@ -200,7 +200,7 @@ static bulla_status read_notes(bulla_journal *journal, state *note)
 static bulla_status divide_storage(bulla_journal *journal)
 {
     const bulla_storage *storage = &journal->storage;
-    uint32_t size = (1 + SPARE_NOTES) * NOTE_SIZE + journal_item_size(journal, BULLA_SEAL_SIZE);
+    uint32_t size = (1 + SPARE_NOTES) * NOTE_SIZE + journal_item_size(journal, journal->seal_size);
 
     for (uint32_t height = 0; height < BULLA_MAX_PEAKS; height++)
         size += journal_item_size(journal, journal_entry_size(journal, height));

@@ -25,6 +25,11 @@ static size_t leaf_size(const bulla_layout *layout)
            layout->filter_size;
 }
 
+static size_t seal_size(const bulla_layout *layout)
+{
+    return BULLA_SEAL_SIZE + (layout->signing & BULLA_SIGNING_BUDGET ? BULLA_DIGESTS_SIZE : 0);
+}
+
 static shares share_memory(const bulla_provision *provision)
 {
     const bulla_layout *layout = &provision->layout;
@@ -35,7 +40,8 @@ static shares share_memory(const bulla_provision *provision)
         payload += layout->columns[i].size;
     const size_t record = BULLA_FRAME_RECORD_HEADER + payload + bulla_terms_frame_size(provision);
     const size_t frame =
-        larger(BULLA_FRAME_OVERHEAD + larger(record, leaf_size(layout)), BULLA_FRAME_DOWN_MAX);
+        larger(BULLA_FRAME_OVERHEAD + larger(record, larger(leaf_size(layout), seal_size(layout))),
+               BULLA_FRAME_DOWN_MAX);
 
     return (shares){bulla_terms_memory_size(provision), bulla_writer_work_size(layout),
                     (ITEM_HEADER + frame + MAX_WRITE_SIZE - 1) / MAX_WRITE_SIZE * MAX_WRITE_SIZE,
@@ -120,6 +126,7 @@ static bulla_status adopt(bulla_device *device, const bulla_identity *identity,
                                       .address = provision->address,
                                       .item = writer->work + memory.work,
                                       .item_capacity = memory.item,
+                                      .seal_size = seal_size(&writer->layout),
                                       .leaf_size = leaf_size(&writer->layout),
                                       .filter_size = writer->layout.filter_size,
                                       .filter_height = writer->layout.filter_height};
@@ -233,12 +240,18 @@ static bulla_status emit_node(void *journal, uint8_t height, const uint8_t *entr
 static bulla_status write_seal(bulla_device *device, int64_t now)
 {
     const bulla_peak_store store = {&device->journal, load_peak, emit_node};
-    bulla_seal seal;
+    const size_t size = device->journal.seal_size;
+    struct {
+        bulla_seal seal;
+        uint8_t digests[BULLA_DIGESTS_SIZE];
+    } body;
 
-    TRY(bulla_writer_seal(&device->writer, &seal, &store, now, device->secret_key));
-    memcpy(journal_body(&device->journal), &seal, sizeof seal);
+    if (size > sizeof body.seal)
+        bulla_writer_digests(body.digests, &device->writer);
+    TRY(bulla_writer_seal(&device->writer, &body.seal, &store, now, device->secret_key));
+    memcpy(journal_body(&device->journal), &body, size);
     device->period = period_of(device, now);
-    return bulla_journal_put(&device->journal, BULLA_FRAME_SEAL, sizeof seal);
+    return bulla_journal_put(&device->journal, BULLA_FRAME_SEAL, size);
 }
 
 /* A failure part-way leaves the writer ahead of the journal, so only a new start may go on. */

@@ -147,7 +147,7 @@ bool bulla_journal_has_room(const bulla_journal *journal, size_t record_size)
         if (!(journal->epochs >> height & 1))
             break;
     }
-    place(&at, journal, BULLA_SEAL_SIZE);
+    place(&at, journal, journal->seal_size);
     return at.block - journal->tail.block < journal->ring_blocks;
 }
 

@@ -28,7 +28,8 @@
 typedef struct {
     uint32_t offset, size; /* in storage, with padding */
     uint32_t epoch;
-    uint64_t seq; /* of a record */
+    uint64_t seq; /* these two of a record only */
+    int64_t time;
     uint8_t kind;
 } journal_item;
 

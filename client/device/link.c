@@ -6,6 +6,7 @@
 
 #define DEFAULT_WINDOW 64
 #define DEFAULT_TIMEOUT_MS 2000
+#define ROUND_SIZE 9
 #define MAX_DOUBLINGS 4
 /* An epoch's nodes and seal are three frames on average. */
 #define FRAMES_AN_EPOCH 4
@@ -127,6 +128,11 @@ bulla_status bulla_link_receive(bulla_device *device, int64_t now)
         } else if (frame.kind == BULLA_FRAME_ACK && frame.size == sizeof ack) {
             memcpy(&ack, frame.body, sizeof ack);
             TRY(acknowledge(device, &ack, now));
+        } else if (frame.kind == BULLA_FRAME_ROUND && frame.size == ROUND_SIZE &&
+                   device->writer.layout.signing & BULLA_SIGNING_BUDGET &&
+                   frame.body[8] <= BULLA_LEVELS) {
+            device->link.round_period = (int64_t)load_le(frame.body, 8);
+            device->link.round = frame.body[8];
         }
     }
     return BULLA_OK;
@@ -145,6 +151,16 @@ static void rewind_if_late(bulla_link *link, const bulla_journal *journal, int64
     link->since = now;
 }
 
+static uint8_t round_of(const bulla_device *device, const journal_item *record)
+{
+    const bulla_link *link = &device->link;
+
+    if (link->round &&
+        bulla_period(record->time, device->writer.layout.epoch_length) == link->round_period)
+        return link->round;
+    return 0;
+}
+
 bulla_status bulla_link_send(bulla_device *device, int64_t now)
 {
     const bulla_journal *journal = &device->journal;
@@ -159,13 +175,16 @@ bulla_status bulla_link_send(bulla_device *device, int64_t now)
         TRY(bulla_journal_next(&item, journal, &after));
         const bool record = item.kind == BULLA_FRAME_RECORD;
         const bool held = record && item.seq < link->received;
+        const uint8_t round = record ? round_of(device, &item) : 0;
 
         if (item.kind == FRAME_INCARNATION ||
+            (round && bulla_level(journal->address.device, item.epoch, item.seq) < round) ||
             (held && !(link->thorough && item.epoch == journal->acknowledged))) {
             link->next = after;
             continue;
         }
-        if ((record && item.seq >= link->received + link->window) ||
+        /* Each round halves the records that are sent, so the window spans twice as many. */
+        if ((record && item.seq >= link->received + ((uint64_t)link->window << round)) ||
             item.epoch - journal->acknowledged > link->window / FRAMES_AN_EPOCH)
             break;
         TRY(bulla_item_load(&frame, journal, item.offset));

@@ -63,7 +63,8 @@ bulla_status bulla_provision_parse(bulla_provision *provision, const uint8_t *bl
         return BULLA_MALFORMED;
     if (bulla_crc32(0, blob, size - 4) != load_le(blob + size - 4, 4))
         return BULLA_ALTERED;
-    if (FIELD(blob, version) != BULLA_PROVISION_VERSION || FIELD(blob, signing) > BULLA_SIGNING_GSC)
+    if (FIELD(blob, version) != BULLA_PROVISION_VERSION ||
+        FIELD(blob, signing) > (BULLA_SIGNING_GSC | BULLA_SIGNING_BUDGET))
         return BULLA_UNSUPPORTED;
     cursor in = {blob + sizeof(bulla_identity), size - sizeof(bulla_identity) - 4, false};
 

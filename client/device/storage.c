@@ -76,7 +76,7 @@ static bool size_valid(const bulla_journal *journal, uint32_t frame_size)
 bulla_status bulla_item_peek(journal_item *item, const bulla_journal *journal, uint32_t offset,
                              uint32_t room)
 {
-    uint8_t start[ITEM_HEADER + BULLA_FRAME_HEADER + 16];
+    uint8_t start[ITEM_HEADER + BULLA_FRAME_HEADER + 20];
     const uint8_t *body = start + ITEM_HEADER + BULLA_FRAME_HEADER;
 
     if (room < sizeof start)
@@ -90,6 +90,7 @@ bulla_status bulla_item_peek(journal_item *item, const bulla_journal *journal, u
     item->epoch = (uint32_t)load_le(
         item->kind == BULLA_FRAME_RECORD ? body : body + offsetof(bulla_seal, epoch), 4);
     item->seq = load_le(body + 4, 8);
+    item->time = (int64_t)load_le(body + 12, 8);
     return size_valid(journal, frame_size) && item->size <= room ? BULLA_OK : BULLA_DAMAGED;
 }
 

@@ -216,6 +216,59 @@ static void test_only_genuine_order_tokens_are_compared(void)
     CHECK(!power_on() && !ask(&answer, 20, 0));
 }
 
+#define SAMPLED 60
+
+static bool seen[SAMPLED];
+static uint8_t chains[BULLA_LEVELS][BULLA_HASH_SIZE], digests[BULLA_DIGESTS_SIZE];
+
+static bool watch(void *context, const uint8_t *bytes, size_t size)
+{
+    bulla_frame_record read;
+    bulla_frame frame;
+
+    (void)context;
+    CHECK(!bulla_frame_parse(&frame, bytes, size));
+    if (frame.kind == BULLA_FRAME_SEAL) {
+        CHECK(frame.size == BULLA_SEAL_SIZE + sizeof digests);
+        memcpy(digests, frame.body + BULLA_SEAL_SIZE, sizeof digests);
+    } else if (!bulla_frame_read_record(&read, &frame) && !seen[read.record.seq]) {
+        seen[read.record.seq] = true;
+        bulla_chain_record(chains[bulla_level(3, 0, read.record.seq)], &read.record);
+    }
+    return true;
+}
+
+static void test_under_a_budget_only_the_wanted_levels_are_sent(void)
+{
+    const int64_t period = BOOT_TIME / (3600 * SECOND);
+    uint8_t round[9] = {[8] = 2};
+
+    create_world(2, 1000);
+    world.identity.signing = BULLA_SIGNING_GSC | BULLA_SIGNING_BUDGET;
+    provision(BULLA_SCHEME_EQUALITY);
+    world.config.transport.send = watch;
+    world.config.window = SAMPLED / 4;
+    CHECK(!power_on());
+    for (int i = 0; i < SAMPLED; i++)
+        CHECK(!append(i));
+    CHECK(!power_on());
+    memcpy(round, &period, 8);
+    tell_device(BULLA_FRAME_ROUND, round, sizeof round);
+    for (int i = 0; i < 3; i++)
+        CHECK(!step());
+    CHECK(progress().epochs == 1);
+    for (uint64_t seq = 0; seq < SAMPLED; seq++)
+        CHECK(seen[seq] == (bulla_level(3, 0, seq) >= 2));
+    round[8] = 0;
+    tell_device(BULLA_FRAME_ROUND, round, sizeof round);
+    for (uint64_t seq = 0; seq < SAMPLED; seq++)
+        for (int steps = 0; !seen[seq]; steps++) {
+            tell_device(BULLA_FRAME_ACK, &(bulla_ack){.next_seq = seq}, sizeof(bulla_ack));
+            CHECK(steps < 100 && !step());
+        }
+    CHECK(memcmp(chains, digests, sizeof digests) == 0);
+}
+
 int main(void)
 {
     test_a_good_network_carries_each_frame_once();
@@ -227,5 +280,6 @@ int main(void)
     test_decay_never_takes_the_device_back_in_time();
     test_values_that_a_reader_would_refuse();
     test_only_genuine_order_tokens_are_compared();
+    test_under_a_budget_only_the_wanted_levels_are_sent();
     return 0;
 }

@@ -91,7 +91,7 @@ typedef struct {
     bulla_address address;
     uint8_t *item; /* the one buffer: a size, a frame and padding */
     uint32_t item_capacity;
-    uint32_t leaf_size, filter_size, filter_height;
+    uint32_t seal_size, leaf_size, filter_size, filter_height;
     uint32_t salt, bank_blocks, ring_blocks;
     uint32_t bank, bank_items, bank_used, ticks;
     bulla_position checkpoint; /* the bank holds the peaks and seal of this moment */
@@ -110,6 +110,8 @@ typedef struct {
     int64_t since, timeout;
     uint32_t window, retries;
     uint32_t sent_epochs;
+    int64_t round_period;
+    uint8_t round; /* under a budget, the lowest level that is wanted of that period */
     bool waiting, thorough;
 } bulla_link;
 

@@ -32,7 +32,8 @@ typedef enum {
     BULLA_FRAME_SEAL = 3,
     BULLA_FRAME_ANSWER = 4,
     BULLA_FRAME_ACK = 128,
-    BULLA_FRAME_QUESTION = 129
+    BULLA_FRAME_QUESTION = 129,
+    BULLA_FRAME_ROUND = 130
 } bulla_frame_kind;
 
 /* The first byte of a term's bytes is its scheme's own version. */
