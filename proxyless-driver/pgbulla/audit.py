@@ -25,6 +25,7 @@ class Report:
     devices: int = 0
     epochs: int = 0
     records: int = 0
+    unopened: int = 0
     findings: list[VerificationError] = field(default_factory=list)
 
 
@@ -60,13 +61,16 @@ class _Auditor:
             problem = "there are records under a name that is not in the roster"
             findings.append(AlteredError(problem, table.name, name))
         terms = TermAuditor(self._snapshot.session, table)
-        findings += terms.dictionaries()
+        has_terms = self._snapshot.session.keyring.has_terms(table)
+        findings += terms.dictionaries() if has_terms else ()
         for history, head in self._heads(table.roster):
             self._report.devices += 1
             before, name = len(findings), head.device.name
             try:
                 self._check_device(history, head)
-                findings += terms.device(history, head) if len(findings) == before else ()
+                findings += (
+                    terms.device(history, head) if has_terms and len(findings) == before else ()
+                )
             except VerificationError as error:
                 findings.append(error)
             count, first, last = stored.get(name, (0, 0, -1))
@@ -93,7 +97,9 @@ class _Auditor:
     def _check_device(self, history: History, head: Head) -> None:
         table, device, manifest = self._table, head.device, self._snapshot.manifest
         chain = Chain(manifest.owner, table.uuid.bytes, device.number)
-        rewriter = Rewriter(table.layout, history.keys_of(device.number))
+        keyed = self._snapshot.session.keyring.opens_all(table, device.number)
+        rewriter = Rewriter(table.layout, history.keys_of(device.number)) if keyed else None
+        self._report.unopened += 0 if keyed else head.rows
         entry = NODE_SIZE + table.layout.summary_size + table.layout.filter_size
         step, last = max(_BUNDLE_BYTES // (SEAL_SIZE + 2 * entry), 1), b""
         for first in range(0, head.pin.epochs, step):
@@ -116,7 +122,9 @@ class _Auditor:
             problem = "the chain of seals does not end in the newest seal"
             raise AlteredError(problem, table.name, device.name, head.pin.epochs - 1)
 
-    def _check_records(self, history: History, rewriter: Rewriter, bundles: list[bytes]) -> None:
+    def _check_records(
+        self, history: History, rewriter: Rewriter | None, bundles: list[bytes]
+    ) -> None:
         leaves = parse_nodes(b"".join(b[SEAL_SIZE : SEAL_SIZE + NODE_SIZE] for b in bundles))
         remaining = iter(bundles)
         for batch, sent in history.packs(leaves):
@@ -126,12 +134,14 @@ class _Auditor:
                 try:
                     check_pack(bundle, pack)
                     subject = "the summary of its records is"
-                    rewriter.check(bundle, pack)
+                    if rewriter:
+                        rewriter.check(bundle, pack)
                 except CoreError as error:
                     self._report.findings.append(
                         failure(error, subject, self._table, device, epoch)
                     )
-                    rewriter.skip(bundle)
+                    if rewriter:
+                        rewriter.skip(bundle)
             self._report.epochs += len(batch)
             self._report.records += (count := int(np.sum(batch["rows"])))
             self._progress(count)

@@ -8,6 +8,7 @@ Error
     |__ IntegrityError
     |__ InternalError
     |__ ProgrammingError
+    |   |__ NotGrantedError     a grantee asked for more than its grant
     |__ NotSupportedError
     |__ VerificationError       the server's answer failed a check
         |__ AlteredError        what it sent is not what was signed
@@ -39,6 +40,7 @@ __all__ = [
     "InterfaceError",
     "InternalError",
     "MissingError",
+    "NotGrantedError",
     "NotSupportedError",
     "OperationalError",
     "ProgrammingError",
@@ -48,6 +50,10 @@ __all__ = [
     "Warning",
     "WrongKeyError",
 ]
+
+
+class NotGrantedError(ProgrammingError):
+    pass
 
 
 class VerificationError(DatabaseError):

@@ -59,6 +59,7 @@ def maintain(
     session: Session, table_name: str, progress: Callable[[int], object] = lambda records: None
 ) -> Work:
     """Fills in absent terms and places order terms. Each step commits, so it can be resumed."""
+    session.keyring.require_owner()
     work = Work()
     with session.snapshot() as snapshot:
         table = snapshot.table(table_name)

@@ -49,7 +49,10 @@ class Device:
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """`roster` is in the order of the devices' numbers."""
+    """`roster` is in the order of the devices' numbers.
+
+    Each of `renewals` is a generation, a grant's id, and that grant's keys in a sealed box.
+    """
 
     id: int
     uuid: UUID
@@ -63,6 +66,7 @@ class Table:
     terms: tuple[Term, ...] = ()
     term_options: Mapping[str, str] = field(default_factory=dict)
     next_term: int = 1
+    renewals: tuple[tuple[int, str, str], ...] = ()
 
     @cached_property
     def layout(self) -> Layout:
@@ -101,6 +105,8 @@ class Manifest:
     locale: Mapping[str, str] = field(default_factory=dict)
     tables: Mapping[str, Table] = field(default_factory=dict)
     next_table: int = 1
+    generation: int = 0
+    grants: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def known(self) -> frozenset[bytes]:
@@ -147,6 +153,7 @@ def _create_table(manifest: Manifest, change: Change) -> Manifest:
         key,
         change["filter_size"],
         change["filter_height"],
+        manifest.generation,
     )
     return replace(manifest.with_table(table), next_table=table.id + 1)
 
@@ -189,6 +196,23 @@ def _set_terms(manifest: Manifest, change: Change) -> Manifest:
     )
 
 
+def _grant(manifest: Manifest, change: Change) -> Manifest:
+    return replace(manifest, grants={**manifest.grants, change["id"]: change["note"]})
+
+
+def _revoke(manifest: Manifest, change: Change) -> Manifest:
+    kept = {id: note for id, note in manifest.grants.items() if id not in change["ids"]}
+    return replace(manifest, grants=kept)
+
+
+def _rotate(manifest: Manifest, change: Change) -> Manifest:
+    """Generations are counted across tables, which share the keys of join groups."""
+    table, generation = manifest.tables[change["table"]], change["generation"]
+    added = [(generation, id, box) for id, box in change["renewals"].items()]
+    table = replace(table, generation=generation, renewals=(*table.renewals, *added))
+    return replace(manifest.with_table(table), generation=generation)
+
+
 _CHANGES: dict[str, Callable[[Manifest, Change], Manifest]] = {
     "init": _init,
     "create_table": _create_table,
@@ -196,4 +220,7 @@ _CHANGES: dict[str, Callable[[Manifest, Change], Manifest]] = {
     "enrol": _enrol,
     "set_terms": _set_terms,
     "set_signer": _set_signer,
+    "grant": _grant,
+    "revoke": _revoke,
+    "rotate": _rotate,
 }

@@ -1,6 +1,6 @@
 """Key derivation and signatures."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from pgbulla.core import check, ffi, lib
@@ -48,13 +48,15 @@ class RangeKeys:
         self.count = len(ranges)
 
     @classmethod
-    def whole(cls, device_keys: Sequence[bytes], epoch_length: int) -> Self:
-        """All of time, from the device's key of each generation."""
+    def whole(
+        cls, device_keys: Mapping[int, bytes], epoch_length: int, more: Sequence[Any] = ()
+    ) -> Self:
+        """All of time, from the device's key of each generation, and `more` range keys."""
         ranges = ffi.new("bulla_range_key[]", 2 * len(device_keys))
-        for generation, device_key in enumerate(device_keys):
+        for at, (generation, device_key) in enumerate(device_keys.items()):
             # A key of the usual years comes first, to save most steps down from the root.
-            usual, root = ranges + 2 * generation, ranges + 2 * generation + 1
+            usual, root = ranges + 2 * at, ranges + 2 * at + 1
             lib.bulla_range_root(root, device_key, generation)
             held = ffi.new("bulla_keys *", [root, 1])
             check(lib.bulla_range_find(usual, held, generation, 0, _YEAR_2100 // epoch_length))
-        return cls(ranges)
+        return cls([*ranges, *more])

@@ -24,6 +24,7 @@ def connect(
     dsn: str | None = None,
     *,
     keys: Location = None,
+    passphrase: str | None = None,
     verify: str = "complete",
     max_staleness: timedelta | str | None = None,
     timezone: str | None = None,
@@ -33,7 +34,7 @@ def connect(
 ) -> "Connection":
     """`dsn` defaults to BULLA_DSN, `keys` to BULLA_KEYS, and `timezone` to PGTZ or the system's."""
     demands = Demands(verify, max_staleness)
-    executor = Executor(Session.connect(dsn, keys, **libpq_options), timezone)
+    executor = Executor(Session.connect(dsn, keys, passphrase, **libpq_options), timezone)
     return Connection(executor, demands, autocommit, row_factory)
 
 

@@ -98,7 +98,8 @@ class Executor:
                 ready = Ready(statement, plan, manifest)
                 alone = not ordinary and statement.verb == "select"
                 steps = choose_plans(evaluator, scans, statement, params, fast, alone)
-                if fast and demands.verify != "complete":
+                keyed = all(self.session.keyring.has_terms(scan.table) for scan in scans)
+                if fast and keyed and demands.verify != "complete":
                     planner = TermPlanner(
                         self.session, evaluator, statement, params, demands.verify
                     )
@@ -106,6 +107,7 @@ class Executor:
                 for step in steps:
                     step.after = after
                     history = snapshot.history(step.table, step.scope.devices, self._limit(demands))
+                    history.admit(step.scope.window)
                     history.dry = dry and step.name != "freshness proof"
                     self._load(ready, step, history, direct)
                 for table in [] if dry else ordinary:

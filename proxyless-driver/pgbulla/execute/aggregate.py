@@ -21,7 +21,7 @@ def partial_aggregates(
         touched = window.touches(nodes)
         whole = touched & window.holds(nodes)
         if columns:
-            whole &= nodes["summary_size"] > 0
+            whole &= (nodes["summary_size"] > 0) & history.opens(nodes)
         whole[whole] = classifier.in_one_bucket(nodes["min_time"][whole], nodes["max_time"][whole])
         usable.append(nodes["id"][whole])
         return touched & ~whole

@@ -1,9 +1,7 @@
-"""The owner's secret, the keys that derive from it, and the pins."""
+"""The owner's secret or a grantee's grants, the keys that derive from them, and the pins."""
 
-import json
 import os
 import struct
-import tempfile
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -11,11 +9,14 @@ from typing import Self, TypeAlias
 from uuid import UUID
 
 from pgbulla.core.crypto import RangeKeys, SigningKey, derive
-from pgbulla.errors import OperationalError
+from pgbulla.errors import AlteredError, NotGrantedError, OperationalError
+from pgbulla.keyring import files
+from pgbulla.keyring.access import Access
+from pgbulla.keyring.grants import Grant
 from pgbulla.keyring.pins import Pins
-from pgbulla.manifest import Table
+from pgbulla.manifest import Manifest, Table
 
-VERSION = 1
+OWNER_FILE, GRANTEE_FILE = "owner.json", "grantee.json"
 Location: TypeAlias = str | os.PathLike[str] | None
 
 
@@ -23,49 +24,38 @@ def keyring_directory(location: Location) -> Path:
     return Path(location or os.environ.get("BULLA_KEYS") or "~/.config/bulla").expanduser()
 
 
-def write_new(path: Path, data: bytes) -> None:
-    """Makes a file of mode 0600 appear whole, or raises FileExistsError."""
-    with tempfile.NamedTemporaryFile(dir=path.parent) as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-        os.link(file.name, path)
-    directory = os.open(path.parent, os.O_RDONLY)
-    os.fsync(directory)
-    os.close(directory)
+def key_file(directory: Path) -> Path | None:
+    return next((p for n in (OWNER_FILE, GRANTEE_FILE) if (p := directory / n).exists()), None)
 
 
 class Keyring:
-    def __init__(self, location: Location = None) -> None:
+    """`owner_key` is the owner's public key. A grantee has `grants` and an `identity`."""
+
+    def __init__(self, location: Location = None, passphrase: str | None = None) -> None:
         self.directory = keyring_directory(location)
-        path = self.directory / "owner.json"
-        try:
-            stored = json.loads(path.read_bytes())
-            version, self._master = stored["version"], bytes.fromhex(stored["master"])
-        except FileNotFoundError:
+        if not (path := key_file(self.directory)):
             raise OperationalError(
                 f"there is no keyring in {self.directory}: run bulla init, or set BULLA_KEYS"
-            ) from None
-        except (ValueError, KeyError, TypeError):
-            version, self._master = VERSION, b""
-        if version != VERSION:
-            raise OperationalError(f"{path} is in format {version}: upgrade pgbulla")
-        self.owner = SigningKey(derive(self._master.ljust(32), "owner"))
-        if len(self._master) != 32 or stored.get("owner") != self.owner.public.hex():
-            raise OperationalError(f"{path} is damaged: restore it from a backup")
+            )
+        self.path, self.is_owner = path, path.name == OWNER_FILE
+        with files.parsing(f"{path} is damaged: restore it from a backup"):
+            self.fields, self.passphrase = files.read(path, passphrase)
+            self._root, self.owner_key, self.grants = parse_keys(self.fields, self.is_owner)
         if path.stat().st_mode & 0o077:
             raise OperationalError(f"others can open {path}: run chmod 600 on it")
         self._ranges: dict[tuple[UUID, int, int], RangeKeys] = {}
+        self._access: dict[UUID, Access] = {}
 
     @classmethod
     def create(cls, location: Location = None) -> Self:
-        """Opens the keyring, after making one if there is none."""
+        """Opens the keyring, after making an owner's if there is none."""
         directory, master = keyring_directory(location), os.urandom(32)
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-        owner = SigningKey(derive(master, "owner")).public
-        stored = {"version": VERSION, "master": master.hex(), "owner": owner.hex()}
-        with suppress(FileExistsError):
-            write_new(directory / "owner.json", json.dumps(stored, indent=2).encode() + b"\n")
+        if not key_file(directory):
+            owner = SigningKey(derive(master, "owner")).public
+            fields = {"master": master.hex(), "owner": owner.hex()}
+            with suppress(FileExistsError):
+                files.write(directory / OWNER_FILE, files.encode(fields, files.given_passphrase()))
         return cls(directory)
 
     @cached_property
@@ -76,22 +66,88 @@ class Keyring:
         if "pins" in vars(self):
             self.pins.close()
 
+    def require_owner(self) -> None:
+        if not self.is_owner:
+            raise NotGrantedError(
+                f"that is beyond the grant: the keyring {self.directory} can read and verify,"
+                " and only the owner's can write, grant or change keys"
+            )
+
+    def check_database(self, manifest: Manifest) -> None:
+        """An owner may have several, and an address tells a new grantee nothing."""
+        if not self.is_owner and all(g.database != manifest.database for g in self.grants):
+            raise AlteredError("the manifest is that of another database than the grant is for")
+
+    @property
+    def _master(self) -> bytes:
+        self.require_owner()
+        return self._root
+
+    @property
+    def identity(self) -> bytes:
+        return self.secret("identity") if self.is_owner else self._root
+
+    @cached_property
+    def owner(self) -> SigningKey:
+        return SigningKey(self.secret("owner"))
+
+    def secret(self, label: str, context: bytes = b"") -> bytes:
+        """A key that no grant and no device's key leads to."""
+        return derive(self._master, label, context)
+
+    def access(self, table: Table) -> Access | None:
+        """None for the owner, who opens everything."""
+        if self.is_owner:
+            return None
+        if not (access := self._access.get(table.uuid)) or access.table is not table:
+            shares = [s for grant in self.grants for s in grant.shares_of(table, self.identity)]
+            access = self._access[table.uuid] = Access(table, shares)
+        return access
+
+    def has_terms(self, table: Table) -> bool:
+        """Whether it has the key of every term. None goes with part of a table, or with a join."""
+        access = self.access(table)
+        return not access or (
+            table.generation in access.table_keys and not any(term.group for term in table.terms)
+        )
+
+    def opens_all(self, table: Table, device: int) -> bool:
+        return not (access := self.access(table)) or access.opens_all(device)
+
     def table_key(self, table: Table, generation: int) -> bytes:
-        return derive(self._master, "table", table.uuid.bytes + struct.pack("<I", generation))
+        if (access := self.access(table)) and generation in access.table_keys:
+            return access.table_keys[generation]
+        return self.secret("table", table.uuid.bytes + struct.pack("<I", generation))
 
     def join_key(self, group: str, generation: int) -> bytes:
-        return derive(self._master, "join", struct.pack("<I", generation) + group.encode())
+        return self.secret("join", struct.pack("<I", generation) + group.encode())
 
     def device_key(self, table: Table, device: int, generation: int) -> bytes:
         return derive(self.table_key(table, generation), "device", struct.pack("<I", device))
 
     def range_keys(self, table: Table, device: int) -> RangeKeys:
         if (keys := self._ranges.get(at := (table.uuid, table.generation, device))) is None:
-            each = [self.device_key(table, device, g) for g in range(table.generation + 1)]
-            keys = self._ranges[at] = RangeKeys.whole(each, table.schema.epoch)
+            access = self.access(table)
+            whole = access.table_keys if access else range(table.generation + 1)
+            each = {generation: self.device_key(table, device, generation) for generation in whole}
+            partial = [
+                key
+                for share in (access.shares if access else ())
+                if share.devices and share.has(device)
+                for key in share.range_keys(device)
+            ]
+            keys = self._ranges[at] = RangeKeys.whole(each, table.schema.epoch, partial)
         return keys
 
     def signing_key(self, table: Table, device: int) -> SigningKey:
         """The key with which this host signs as a device. Boards have keys of their own."""
-        context = table.uuid.bytes + struct.pack("<I", device)
-        return SigningKey(derive(self._master, "host signing", context))
+        return SigningKey(self.secret("host signing", table.uuid.bytes + struct.pack("<I", device)))
+
+
+def parse_keys(fields: files.Fields, is_owner: bool) -> tuple[bytes, bytes, list[Grant]]:
+    """The master secret or the identity, the owner's public key, and the grants."""
+    root = bytes.fromhex(fields["master" if is_owner else "identity"])
+    owner = bytes.fromhex(fields["owner"])
+    if len(root) != 32 or (is_owner and owner != SigningKey(derive(root, "owner")).public):
+        raise ValueError
+    return root, owner, [] if is_owner else [Grant.parse(grant) for grant in fields["grants"]]

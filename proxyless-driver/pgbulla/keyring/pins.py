@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, Self
+from uuid import UUID
 
 from pgbulla.errors import OperationalError
 from pgbulla.manifest import Pin, Table
@@ -34,6 +36,32 @@ class Seen:
     manifests: Mapping[str, ManifestPin] = field(default_factory=dict)
     seals: Mapping[bytes, Mapping[int, Pin]] = field(default_factory=dict)
     rivals: Mapping[bytes | str, Sequence[tuple[int, Pin]]] = field(default_factory=dict)
+
+    def fields(self) -> dict[str, Any]:
+        """As grants and backups carry them. A rival is one more pin of its subject."""
+        manifests = [[pin.database, pin.entries, pin.hash.hex()] for pin in self.manifests.values()]
+        seals = [(table, *each) for table, pins in self.seals.items() for each in pins.items()]
+        for subject, rivals in self.rivals.items():
+            if isinstance(subject, str):
+                manifests += [[subject, pin.epochs, pin.root.hex()] for _, pin in rivals]
+            else:
+                seals += [(subject, *rival) for rival in rivals]
+        return {
+            "addresses": dict(self.addresses),
+            "manifests": manifests,
+            "seals": [[str(UUID(bytes=t)), d, pin.epochs, pin.root.hex()] for t, d, pin in seals],
+        }
+
+    @classmethod
+    def parse(cls, fields: Mapping[str, Any]) -> Self:
+        """For Pins.merge(), which takes any number of pins for one subject as rivals."""
+        rivals: dict[bytes | str, list[tuple[int, Pin]]] = {}
+        for database, entries, hash in fields["manifests"]:
+            rivals.setdefault(str(database), []).append((0, Pin(entries, bytes.fromhex(hash))))
+        for table, device, epochs, root in fields["seals"]:
+            pin = Pin(epochs, bytes.fromhex(root))
+            rivals.setdefault(UUID(table).bytes, []).append((device, pin))
+        return cls(dict(fields["addresses"]), rivals=rivals)
 
 
 class Pins:
@@ -102,6 +130,20 @@ class Pins:
                 " WHERE table_uuid = ?1 AND device = ?2 AND root <> ?4",
                 [(table.uuid.bytes, device, *new) for device, _, new in moves],
             )
+
+    def merge(self, other: Seen) -> None:
+        """Takes what Seen.parse() gave. Later snapshots must extend both these and our own."""
+        with self._transaction() as db:
+            db.executemany("INSERT OR IGNORE INTO addresses VALUES (?, ?)", other.addresses.items())
+            for subject, pins in other.rivals.items():
+                first = (
+                    "manifests VALUES (?1, ?3, ?4)"
+                    if isinstance(subject, str)
+                    else "seals VALUES (?1, ?2, ?3, ?4)"
+                )
+                rows = [(subject, device, *pin) for device, pin in pins]
+                db.executemany(f"INSERT OR IGNORE INTO {first}", rows)
+                db.executemany("INSERT OR IGNORE INTO rivals VALUES (?, ?, ?, ?)", rows)
 
     def settle(self, subject: bytes | str, rivals: Sequence[tuple[int, Pin]]) -> None:
         """Drops rivals, once something that extends them has been pinned."""

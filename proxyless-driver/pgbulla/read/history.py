@@ -52,12 +52,25 @@ class History:
     def __init__(self, table: Table, heads: list[Head], prover: Prover, keyring: Keyring) -> None:
         self.table, self.heads, self.prover = table, heads, prover
         self.keys_of = partial(keyring.range_keys, table)
+        self._access = keyring.access(table)
         self.records_read = 0
         self.dry = False
 
     @property
     def peaks(self) -> Nodes:
         return peaks_of(self.heads)
+
+    def opens(self, nodes: Nodes) -> Mask:
+        """Whether the keyring has each node's key. A grantee must go down past those it lacks."""
+        return self._access.opens(nodes) if self._access else np.ones(len(nodes), np.bool_)
+
+    def admit(self, window: Window) -> None:
+        """Refuses a grantee's query that reaches past the grant, even one that needs no key."""
+        if access := self._access:
+            access.check([head.device for head in self.heads], *window)
+            if access.oldest < self.table.generation:
+                newer = self.leaves(window, wanted=lambda n: n["generation"] > access.oldest)
+                access.check_leaves(newer)
 
     def walk(self, window: Window = ALL_TIME, span: int | None = None) -> Walk:
         """The server sends ahead the children of nodes that the window cuts or that last `span`."""
@@ -92,6 +105,8 @@ class History:
         self, leaves: Nodes, columns: Collection[Column], window: Window = ALL_TIME
     ) -> Iterator[Rows]:
         """At least one batch. `leaves` are sorted by id."""
+        if self._access:
+            self._access.check_leaves(leaves)
         if self.dry:
             self.records_read += int(leaves["rows"].sum())
             self.prover.proof_bytes += len(leaves) * SEAL_SIZE
@@ -139,7 +154,10 @@ class History:
 
     def may_hold(self, nodes: Nodes, keys: Sequence[bytes]) -> Mask:
         """False where a node's filter proves that it has none of the keys."""
-        mask, filtered = np.full(len(nodes), bool(keys)), nodes["filter_size"] > 0
+        mask, filtered = (
+            np.full(len(nodes), bool(keys)),
+            (nodes["filter_size"] > 0) & self.opens(nodes),
+        )
         if keys and filtered.any():
             mask[filtered] = may_hold(self.parts(pick(nodes, filtered), "filter"), keys)
         return mask

@@ -28,12 +28,18 @@ class Session:
 
     def __init__(self, server: Server, keyring: Keyring, pinned: bool = True) -> None:
         self.server, self.keyring, self.pinned = server, keyring, pinned
-        self.manifest = Manifest(keyring.owner.public)
+        self.manifest = Manifest(keyring.owner_key)
         self.heads: dict[UUID, dict[int, Head]] = {}
 
     @classmethod
-    def connect(cls, dsn: str | None = None, keys: Location = None, **options: Any) -> Self:
-        keyring = Keyring(keys)
+    def connect(
+        cls,
+        dsn: str | None = None,
+        keys: Location = None,
+        passphrase: str | None = None,
+        **options: Any,
+    ) -> Self:
+        keyring = Keyring(keys, passphrase)
         return cls(Server.connect(dsn, **options), keyring)
 
     def close(self) -> None:
@@ -48,6 +54,8 @@ class Session:
 
     @contextmanager
     def snapshot(self, mode: str = READING, lock: str = "ACCESS SHARE") -> Iterator["Snapshot"]:
+        if mode != READING:
+            self.keyring.require_owner()
         seen = self.seen()
         try:
             with self.server.transaction(mode, lock):
@@ -71,6 +79,7 @@ class Session:
         self._check_pins(manifest, seen)
         if not manifest.hashes:
             raise NotSetUp("this database has no manifest: run bulla init")
+        self.keyring.check_database(manifest)
         pin = seen.manifests.get(manifest.database)
         if self.pinned and (
             pin != ManifestPin.of(manifest) or self.server.address not in seen.addresses

@@ -23,6 +23,11 @@ def run(args: argparse.Namespace) -> int:
         report = audit(session, args.tables, bar.update)
     for finding in report.findings:
         say(f"bulla: verification failed: {finding}")
+    if report.unopened:
+        say(
+            f"checked {counted(report.unopened, 'record')} by signature and hash alone: comparing"
+            " summaries and terms with them takes keys that this keyring lacks"
+        )
     nouns = ("table", "device", "epoch", "record")
     counts = ", ".join(counted(getattr(report, f"{noun}s"), noun) for noun in nouns)
     print(f"{counted(len(report.findings), 'problem') if report.findings else 'clean'}: {counts}")

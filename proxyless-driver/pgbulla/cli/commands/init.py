@@ -4,7 +4,7 @@ import argparse
 
 from pgbulla import admin
 from pgbulla.cli import add_connection_options, say
-from pgbulla.keyring import Keyring, keyring_directory
+from pgbulla.keyring import Keyring, key_file, keyring_directory
 from pgbulla.read.session import Session
 from pgbulla.server import Server
 
@@ -20,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     server, directory = Server.connect(args.dsn), keyring_directory(args.keys)
-    had_keys = (directory / "owner.json").exists()
+    had_keys = key_file(directory)
     with Session(server, Keyring.create(directory)) as session:
         if not had_keys:
             say(f"made the keyring {directory}: back it up, since nothing else opens the data")

@@ -1,0 +1,65 @@
+"""Write a file that lets someone read and verify part of the data, or only audit it."""
+
+import argparse
+from contextlib import closing
+from decimal import Decimal
+from pathlib import Path
+
+from pgbulla import sharing
+from pgbulla.cli import UsageError, add_connection_options, say
+from pgbulla.cli.keys import public_key
+from pgbulla.execute import Executor
+from pgbulla.manifest import Table
+from pgbulla.read.session import Session
+from pgbulla.schema import MAX_TIME, MIN_TIME, SECOND
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_connection_options(parser)
+    parser.add_argument("name", help="what bulla revoke will call the grantee")
+    what = parser.add_mutually_exclusive_group(required=True)
+    what.add_argument("--table", action="append", default=[], help="may be repeated")
+    what.add_argument("--audit-only", action="store_true", help="public keys and pins, no more")
+    parser.add_argument("--device", action="append", default=[], help="may be repeated")
+    parser.add_argument("--from", dest="start", metavar="TIME", help="the first time granted")
+    parser.add_argument("--until", dest="end", metavar="TIME", help="the first time not granted")
+    parser.add_argument(
+        "--to", type=public_key, metavar="KEY", help="seal it to the grantee's bulla keys identity"
+    )
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE")
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.audit_only and (args.device or args.start is not None or args.end is not None):
+        raise UsageError("--audit-only takes no devices or times")
+    with Session.connect(args.dsn, args.keys) as session, closing(Executor(session)) as executor:
+        session.keyring.require_owner()
+        with session.snapshot() as snapshot:
+            tables = [snapshot.table(name) for name in dict.fromkeys(args.table)]
+        times = [[_time(executor, table, at) for at in (args.start, args.end)] for table in tables]
+        shares = [sharing.share(t, args.device, *at) for t, at in zip(tables, times, strict=True)]
+        sharing.grant(session, args.name, shares, args.out, args.to)
+    for table, share, (start, end) in zip(tables, shares, times, strict=True):
+        say(f'granted "{args.name}" {share.describe(table)}')
+        if start not in (None, share.times[0]) or end not in (None, share.times[1] + 1):
+            say("the times were moved inwards, since keys open whole epochs")
+        if share.devices and any(term.reveals for term in table.terms):
+            say(
+                "warning: with the database in hand, the grantee can match the equality and order"
+                " terms of other records against the values that it reads"
+            )
+        if table.terms:
+            say("note: only verify=complete holds against a server that has this grant's keys")
+    if not shares:
+        say(f"{args.out} holds no secret, and lets its holder run bulla audit")
+    elif args.to is None:
+        say(f"whoever reads {args.out} has the grant: send it privately, or seal it with --to")
+
+
+def _time(executor: Executor, table: Table, text: str | None) -> int | None:
+    """Read as a query would read it."""
+    if text is None:
+        return None
+    query = f"SELECT extract(epoch FROM $1::text::{table.schema.time.type})"
+    [(seconds,)] = executor.evaluator.rows(query, text)
+    return int(max(min(seconds * SECOND, Decimal(MAX_TIME + 1)), Decimal(MIN_TIME)))

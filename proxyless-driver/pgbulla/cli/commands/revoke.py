@@ -1,0 +1,20 @@
+"""End a grantee's grants, by starting a generation of keys that it does not get."""
+
+import argparse
+
+from pgbulla import sharing
+from pgbulla.cli import add_connection_options, say
+from pgbulla.cli.keys import finish_rotation
+from pgbulla.read.session import Session
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_connection_options(parser)
+    parser.add_argument("name")
+
+
+def run(args: argparse.Namespace) -> None:
+    with Session.connect(args.dsn, args.keys) as session:
+        rotation = sharing.revoke(session, args.name)
+        say(f'revoked "{args.name}", who keeps the keys to what was written until now')
+        finish_rotation(session, rotation)

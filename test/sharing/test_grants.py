@@ -1,0 +1,169 @@
+import json
+import random
+
+import numpy as np
+import pytest
+
+import pgbulla
+from pgbulla.core import ranges
+from pgbulla.keyring import Keyring
+from pgbulla.read.history import ALL_TIME
+from pgbulla.verify.contents import check_parts, check_rows
+
+PART = "--table", "air", "--device", "a", "--from", "2024-01-04", "--until", "2024-02-25"
+INSIDE = "station = 'a' AND ts >= '2024-01-04' AND ts < '2024-02-25'"
+BY_TERMS = "SELECT sum(pm) FROM air WHERE wd = 'N'"
+
+
+@pytest.fixture(scope="module")
+def owner(shared_world, fill):
+    fill(shared_world, range(70), ", key = 'wd', equality = 'wd', summable = 'pm'")
+    return shared_world
+
+
+def test_a_cover_is_exact_and_holds_just_the_nodes_inside_it():
+    rng = random.Random(7)
+    for _ in range(200):
+        first, last = sorted(rng.randrange(-5000, 5000) for _ in range(2))
+        cover = list(ranges.cover(first, last))
+        assert [r.first for r in cover] == [first, *(r.last + 1 for r in cover[:-1])]
+        assert cover[-1].last == last
+        a = np.array([rng.randrange(-5000, 5000) for _ in range(30)])
+        b = a + [rng.randrange(1 << rng.randrange(11)) for _ in a]
+        low, high = ranges.narrowest(a, b)
+        pairs = zip(a, b, strict=True)
+        held = [any(r.first <= x and y <= r.last for r in cover) for x, y in pairs]
+        assert ((low >= first) & (high <= last)).tolist() == held
+
+
+def test_a_whole_table_is_read_as_the_owner_reads_it_and_never_written(owner, person, tmp_path):
+    ann = person(owner, "ann", "--table", "air")
+    ann.same("SELECT station, avg(pm) FROM air GROUP BY 1 ORDER BY 1", plan="summaries")
+    assert ann.same(BY_TERMS, verify="authentic").verdict.level == "authentic"
+    report = ann.audit()
+    assert (report.findings, report.unopened) == ([], 0)
+    for statement in (
+        "INSERT INTO air VALUES ('a', now(), 1, 'N')",
+        "ALTER TABLE air SET (ordered = 'pm')",
+        "DROP TABLE air",
+    ):
+        with pytest.raises(pgbulla.NotGrantedError):
+            ann.conn.execute(statement)
+    for command in (
+        ["keys", "rotate"],
+        ["revoke", "ann"],
+        ["maintain"],
+        ["heartbeat", "air"],
+        ["grant", "eve", "--table", "air", "--out", tmp_path / "eve"],
+    ):
+        ran = ann.bulla(*command)
+        assert (ran.status, "beyond the grant" in ran.err) == (1, True), command
+    assert Keyring(owner.keys).fields["master"] not in (ann.keys / "grantee.json").read_text()
+
+
+def test_part_of_a_table(owner, person):
+    bob = person(owner, "bob", *PART)
+    assert "can match the equality" in bob.said
+    bob.same(f"SELECT count(*), sum(pm), max(pm) FROM air WHERE {INSIDE}", plan="summaries")
+    bob.same(f"SELECT * FROM air WHERE {INSIDE} ORDER BY pm, ts")
+    newest = f"SELECT * FROM air WHERE {INSIDE} AND wd = 'E' ORDER BY ts DESC LIMIT 1"
+    bob.same(newest, plan="freshness proof")
+    assert bob.same(f"{BY_TERMS} AND {INSIDE}", verify="authentic").verdict.level == "complete"
+    for beyond in (
+        "true",
+        "station = 'a'",
+        INSIDE.replace("'a'", "'b'"),
+        INSIDE.replace("ts <", "ts <="),
+        INSIDE.replace("01-04", "01-03 23:59:59.999999"),
+    ):
+        with pytest.raises(pgbulla.NotGrantedError, match="beyond the grant"):
+            bob.conn.execute(f"SELECT count(*) FROM air WHERE {beyond}")
+    assert bob.audit().findings == []
+
+
+def test_the_keys_open_no_record_or_summary_outside_the_grant(owner, person):
+    """Goes round the driver's refusals, and tries the grantee's keys on all that is stored."""
+    with person(owner, "cat", *PART).session() as session, session.snapshot() as snapshot:
+        table = snapshot.table("air")
+        history, seen = snapshot.history(table), []
+        history.walk().refine(history.peaks, lambda n: seen.append(n) or n["height"] > 0)
+        [share] = session.keyring.grants[0].shares
+        opened = 0
+        for node in (nodes[at : at + 1] for nodes in seen for at in range(len(nodes))):
+            ids, keys = node["id"], history.keys_of
+            attempts = [(check_parts, "summary", history.prover.parts(ids, "summary"))]
+            if not node["height"][0]:
+                attempts.append((check_rows, history.prover.epochs(ids), [], ALL_TIME))
+            for check, *arguments in attempts:
+                if history.opens(node)[0]:
+                    check(table, keys, node, *arguments)
+                    assert table.roster[node["device"][0]].name == "a"
+                    assert share.times[0] <= node["min_time"] <= node["max_time"] <= share.times[1]
+                    opened += check is check_rows
+                else:
+                    with pytest.raises(pgbulla.WrongKeyError):
+                        check(table, keys, node, *arguments)
+        assert opened == 52
+
+
+def test_times_move_inwards_and_bad_requests_leave_nothing(owner, person, tmp_path):
+    dan = person(owner, "dan", "--table", "air", "--from", "2024-01-04 10:00")
+    assert "from 2024-01-05 00:00:00 UTC" in dan.said
+    dan.same("SELECT sum(pm) FROM air WHERE ts >= '2024-01-05'")
+    for bad in (
+        ["--device", "z"],
+        ["--from", "soon"],
+        ["--from", "2024-01-04 10:00", "--until", "2024-01-05 10:00"],
+        ["--to", "00" * 32],
+    ):
+        ran = owner.bulla("grant", "no", "--table", "air", *bad, "--out", tmp_path / "no")
+        assert (ran.status, (tmp_path / "no").exists()) == (1, False), bad
+    listed = owner.bulla("keys", "list").out
+    assert '"dan": devices "a", "b"' in listed and '"no"' not in listed
+
+
+def test_a_sealed_grant_opens_for_its_recipient_alone(owner, person, tmp_path):
+    fay, eve, file = person(owner, "fay"), person(owner, "eve"), tmp_path / "sealed"
+    key = fay.bulla("keys", "identity").out.strip()
+    assert owner.bulla("grant", "fay", "--table", "air", "--to", key, "--out", file).status == 0
+    assert "sealed to another" in eve.bulla("keys", "import", file).err
+    assert "owner's keyring" in owner.bulla("keys", "import", file).err
+    assert "not by the owner" in fay.bulla("keys", "import", file, "--owner", "11" * 32).err
+    assert fay.bulla("keys", "import", file).status == 0
+    assert "280" in fay.bulla("sql", "SELECT count(pm) FROM air").out
+
+
+def test_an_altered_grant_is_refused(owner, person, tmp_path):
+    file, gus = tmp_path / "altered", person(owner, "gus")
+    owner.bulla("grant", "gus", "--table", "air", "--out", file)
+    fields = json.loads(file.read_text())
+    body = fields["body"]
+    altered = fields | {"body": body[:20] + "AB"[body[20] == "A"] + body[21:]}
+    for text in (json.dumps(altered), "", "[]", "{}"):
+        file.write_text(text)
+        assert "damaged" in gus.bulla("keys", "import", file).err
+    assert not (gus.keys / "grantee.json").exists()
+
+
+def test_an_auditor_reads_nothing_and_finds_tampering(world, fill, person):
+    fill(world, range(5), ", ordered = 'pm'")
+    auditor = person(world, "auditor", "--audit-only")
+    ran = auditor.bulla("audit")
+    assert (ran.status, "20 records by signature and hash alone" in ran.err) == (0, True)
+    assert "beyond the grant" in auditor.bulla("sql", "SELECT count(*) FROM air").err
+    world.raw.execute("SET session_replication_role = replica")
+    world.raw.execute("UPDATE air SET payload = sha256(payload) WHERE device = 'b' AND seq = 4")
+    ran = auditor.bulla("audit")
+    assert (ran.status, "device 'b', epoch 2" in ran.err) == (3, True)
+
+
+def test_a_grant_carries_pins(world, fill, person):
+    fill(world, range(2), "")
+    hal = person(world, "hal", "--table", "air")
+    assert len(Keyring(hal.keys).pins.seen().seals.popitem()[1]) == 2
+    world.raw.execute("SET session_replication_role = replica")
+    world.raw.execute(
+        "DELETE FROM bulla_data.manifest WHERE position('\"grant\"'::bytea IN entry) > 0"
+    )
+    with pytest.raises(pgbulla.RolledBackError):
+        hal.conn.execute("SELECT count(*) FROM air")

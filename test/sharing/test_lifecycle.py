@@ -1,0 +1,143 @@
+import json
+from base64 import b64decode
+
+import pytest
+from cryptography.hazmat.primitives.kdf.argon2 import Argon2id
+
+import pgbulla
+from pgbulla import admin, sharing
+from pgbulla.core import boxes
+from pgbulla.keyring import Keyring
+from pgbulla.read.history import ALL_TIME
+from pgbulla.verify.contents import check_rows
+
+TERMS = ", equality = 'wd', ordered = 'pm', summable = 'pm'"
+BY_TERMS = "SELECT sum(pm) FROM air WHERE wd = 'N'"
+
+
+def table_of(world, name="air"):
+    with world.session() as session, session.snapshot() as snapshot:
+        return snapshot.table(name)
+
+
+def test_revocation_closes_the_new_generation_to_one_grantee(world, fill, person):
+    fill(world, range(5), TERMS)
+    gone, stays = (person(world, name, "--table", "air") for name in ("gone", "stays"))
+    part = person(world, "part", "--table", "air", "--device", "b", "--from", "2024-01-02")
+    gone.same("SELECT sum(pm) FROM air")
+    assert world.bulla("revoke", "gone").status == 0
+    assert "has no grant" in world.bulla("revoke", "gone").err
+    fill(world, range(5, 20))
+    for reader in (world, stays):
+        reader.same("SELECT sum(pm) FROM air", plan="summaries")
+        assert reader.same(BY_TERMS, verify="authentic").verdict.level == "authentic"
+    part.same("SELECT sum(pm) FROM air WHERE station = 'b' AND ts >= '2024-01-02'")
+    gone.same(f"{BY_TERMS} AND ts < '2024-01-06'", verify="authentic")
+    for query in ("SELECT count(*) FROM air", "SELECT * FROM air WHERE ts > '2024-01-10'"):
+        with pytest.raises(pgbulla.NotGrantedError, match="revoked"):
+            gone.conn.execute(query)
+    with gone.session() as session, session.snapshot() as snapshot:
+        history = snapshot.history(snapshot.table("air"))
+        leaf = history.leaves(ALL_TIME)[-1:]
+        sent = history.prover.epochs(leaf["id"])
+        with pytest.raises(pgbulla.WrongKeyError):
+            check_rows(history.table, history.keys_of, leaf, sent, [], ALL_TIME)
+    assert [each.audit().findings for each in (world, stays, gone)] == [[], [], []]
+
+
+def test_rotation_rekeys_terms_and_resumes(world, fill):
+    fill(world, range(6), TERMS)
+
+    def tokens():
+        [term] = [term for term in table_of(world).terms if term.scheme == "equality"]
+        return {token for (token,) in world.raw.execute(f"SELECT {term.name} FROM air")}
+
+    before = tokens()
+    with world.session() as session:
+        sharing.rotate(session)
+    assert tokens() == {None}
+    world.same(BY_TERMS, verify="authentic")
+    assert world.bulla("keys", "rotate", "--resume").status == 0
+    assert len(tokens() - before - {None}) == 4
+    assert table_of(world).generation == 1
+    world.same(BY_TERMS, verify="authentic")
+    assert world.audit().findings == []
+
+
+def test_a_join_group_rotates_together_and_its_key_is_never_granted(world, fill, person):
+    fill(world, range(2), ", equality = 'wd:wind'")
+    for name, more in (("vane", ", equality = 'wd:wind'"), ("apart", "")):
+        world.create(
+            f"CREATE TABLE {name} (d text, ts timestamptz, wd text)"
+            f" WITH (device = 'd', time = 'ts'{more})"
+        )
+    ann = person(world, "ann", "--table", "air")
+    assert ann.same(BY_TERMS, verify="authentic").verdict.level == "complete"
+    with pytest.raises(pgbulla.NotGrantedError):
+        ann.conn.execute("SELECT * FROM vane")
+    assert world.bulla("keys", "rotate", "air").status == 0
+    assert [table_of(world, name).generation for name in ("air", "vane", "apart")] == [1, 1, 0]
+
+
+def test_rotation_names_the_boards_and_grantees_that_it_leaves_behind(
+    world, fill, person, monkeypatch
+):
+    fill(world, range(1), "")
+    with world.session() as session:
+        admin.enrol(session, "air", {"mast": Keyring(world.keys).owner_key})
+    person(world, "wide", "--table", "air", "--device", "a")
+    monkeypatch.setattr(sharing, "MAX_RENEWAL_BYTES", 16)
+    said = world.bulla("keys", "rotate").err
+    assert "1 board" in said and "mast" in said and '"wide" has too many keys' in said
+
+
+def test_a_backup_restores_keys_and_pins(world, fill, person, tmp_path, monkeypatch):
+    fill(world, range(3), "")
+    file, spare = tmp_path / "backup", person(world, "spare")
+    monkeypatch.setenv("BULLA_NEW_PASSPHRASE", "paper")
+    assert world.bulla("keys", "backup", "--out", file, "--new-passphrase").status == 0
+    assert "never overwritten" in world.bulla("keys", "backup", "--out", file).err
+    assert Keyring(world.keys).fields["master"] not in file.read_text()
+    monkeypatch.setenv("BULLA_PASSPHRASE", "stone")
+    assert "does not open" in spare.bulla("keys", "restore", file).err
+    monkeypatch.setenv("BULLA_PASSPHRASE", "paper")
+    assert "never overwritten" in world.bulla("keys", "restore", file).err
+    assert spare.bulla("keys", "restore", file).status == 0
+    ours, theirs = (Keyring(each.keys).pins.seen() for each in (world, spare))
+    assert (ours.manifests, ours.seals) == (theirs.manifests, theirs.seals)
+    world.bulla("keys", "rotate")
+    fill(world, range(3, 5))
+    query = "SELECT sum(pm) FROM air"
+    assert spare.bulla("sql", query, "--format", "csv").out == world.twin_csv(query)
+
+
+def test_a_damaged_backup_is_refused(world, person, tmp_path):
+    file, spare = tmp_path / "backup", person(world, "spare")
+    assert "no passphrase" in world.bulla("keys", "backup", "--out", file).err
+    assert file.stat().st_mode & 0o777 == 0o600
+    fields = json.loads(file.read_text())
+    fields["pins"]["manifests"] = []
+    file.write_text(json.dumps(fields))
+    assert "damaged" in spare.bulla("keys", "restore", file).err
+
+
+def test_a_passphrase_is_set_needed_and_removed(world, monkeypatch):
+    master, path = Keyring(world.keys).fields["master"], world.keys / "owner.json"
+    monkeypatch.setenv("BULLA_NEW_PASSPHRASE", "cafe\u0301")
+    assert world.bulla("keys", "passphrase").status == 0
+    assert master not in path.read_text()
+    assert "set BULLA_PASSPHRASE" in world.bulla("audit").err
+    with pytest.raises(pgbulla.OperationalError, match="does not open"):
+        world.connect(passphrase="cafe")
+    world.connect(passphrase="caf\u00e9").close()
+
+    locked = json.loads(path.read_text())["locked"]
+    cost = {"iterations": locked["passes"], "memory_cost": locked["memory"] >> 10, "lanes": 1}
+    key = Argon2id(salt=b64decode(locked["salt"]), length=32, **cost).derive("caf\u00e9".encode())
+    assert json.loads(boxes.open_box(b64decode(locked["box"]), key))["master"] == master
+
+    monkeypatch.setenv("BULLA_PASSPHRASE", "caf\u00e9")
+    assert world.bulla("keys", "passphrase", "--remove").status == 0
+    assert json.loads(path.read_text())["master"] == master
+    path.write_text(json.dumps({"version": 1, "locked": locked | {"memory": 1 << 40}}))
+    assert "damaged" in world.bulla("audit").err
