@@ -43,6 +43,12 @@ BEGIN
         body bytea NOT NULL,
         PRIMARY KEY (table_id, device, epoch, place)
     );
+    CREATE TABLE bulla_data.rounds (
+        table_id integer,
+        period bigint,
+        round integer NOT NULL,  -- the coordinator's, which counts unsealed records too
+        PRIMARY KEY (table_id, period)
+    );
     CREATE TABLE bulla_data.set_aside (
         id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
         at timestamptz NOT NULL DEFAULT now(),
@@ -69,9 +75,14 @@ BEGIN
         GRANT UPDATE (table_id) ON bulla_data.roster TO %1$s;
         GRANT SELECT, INSERT ON %2$s, %3$s, %4$s TO %1$s;
         GRANT SELECT, INSERT, UPDATE, DELETE ON bulla_data.pending, bulla_data.pending_records,
-            bulla_data.pending_parts, bulla_data.set_aside TO %1$s
+            bulla_data.pending_parts, bulla_data.rounds, bulla_data.set_aside TO %1$s
     $sql$, gateway, t.records, t.seals, t.nodes,
         (SELECT schema FROM bulla_data.tables WHERE id = t.id));
+    IF (SELECT budget FROM bulla_data.tables WHERE id = t.id) IS NOT NULL THEN
+        EXECUTE format('GRANT DELETE ON %1$s TO %2$s;
+                        GRANT SELECT, INSERT, UPDATE ON bulla_data.levels TO %2$s',
+                       t.records, gateway);
+    END IF;
     FOR dictionary IN SELECT d.dictionary FROM bulla.device_terms(table_name) d
                       WHERE d.dictionary IS NOT NULL LOOP
         EXECUTE format('GRANT SELECT, INSERT, UPDATE, DELETE ON bulla_data.%I, bulla_data.%I TO %s',
@@ -111,6 +122,7 @@ BEGIN
     PERFORM bulla.forget_pending(p.table_id, p.device) FROM bulla_data.pending p
     WHERE NOT EXISTS (SELECT FROM bulla_data.roster r WHERE r.table_id = p.table_id
                       AND r.device = p.device AND r.public_key = p.public_key);
+    DELETE FROM bulla_data.rounds WHERE table_id NOT IN (SELECT id FROM bulla_data.tables);
 END $$;
 COMMENT ON FUNCTION bulla.sweep_pending IS
     'drops what no seal can take any more: that of retired devices and dropped tables';
@@ -125,7 +137,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION bulla.pending_bytes IS 'the size of a device''s pending frames, plus 64 for each';
 
-CREATE FUNCTION bulla.pending_state(table_name text, devices integer[])
+CREATE FUNCTION bulla.pending_state(table_name text, devices integer[], everyone boolean)
 RETURNS TABLE (device integer, public_key bytea, head bytea, next_seq bigint, charged bigint,
                ahead bigint[], sealing boolean)
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp SET jit = off
@@ -134,6 +146,9 @@ DECLARE
     t record := bulla.find_table(table_name);
 BEGIN
     PERFORM pg_advisory_xact_lock(x'62756c61'::integer, t.id);
+    IF everyone THEN
+        devices := devices || ARRAY(SELECT p.device FROM bulla_data.pending p WHERE table_id = t.id);
+    END IF;
     PERFORM bulla.forget_pending(t.id, p.device)
     FROM bulla_data.pending p
     WHERE p.table_id = t.id AND p.device = ANY (devices) AND p.public_key IS DISTINCT FROM (
@@ -154,7 +169,14 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION bulla.pending_state IS
     'keeps other gateways from a table until the transaction ends, and says how far devices are: '
-    'the last seal, the records held past a gap, and whether the next seal is in';
+    'the last seal, the records held past a gap, and whether the next seal is in; everyone adds '
+    'all the devices that a gateway has heard';
+
+CREATE FUNCTION bulla.bundle_parts(epoch bigint) RETURNS bigint
+LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE
+RETURN 1 + bit_count((epoch # (epoch + 1))::bit(64));
+COMMENT ON FUNCTION bulla.bundle_parts IS
+    'counts the seal, the leaf, and a node for each trailing one bit of the epoch';
 
 CREATE FUNCTION bulla.settle(table_name text, devices integer[], epochs bigint[])
 RETURNS TABLE (device integer, seal bytea, refusal text)
@@ -185,11 +207,10 @@ BEGIN
         WHERE r.table_id = t.id AND r.device = settle.device;
         refusal := NULL;
         WHILE refusal IS NULL LOOP
-            -- An epoch has one node more than its number has trailing one bits.
             SELECT string_agg(p.body, '' ORDER BY p.place) INTO bundle
             FROM bulla_data.pending_parts p
             WHERE p.table_id = t.id AND p.device = settle.device AND p.epoch = next_epoch
-            HAVING count(*) = 1 + bit_count((next_epoch # (next_epoch + 1))::bit(64));
+            HAVING count(*) = bulla.bundle_parts(next_epoch);
             EXIT WHEN NOT FOUND;
             SELECT s.first_seq, s.first_seq + s.rows AS end_seq, s.seal INTO sealed
             FROM bulla.read_seal(bundle) s;

@@ -22,7 +22,7 @@ from pgbulla._core import ffi, lib
 from support.broker import wait_for
 
 COMMAND = [Path(sys.executable).with_name("bulla"), "gateway"]
-RECORD, NODE, SEAL, ANSWER, ACK, QUESTION = 1, 2, 3, 4, 128, 129
+RECORD, NODE, SEAL, ANSWER, ACK, QUESTION, ROUND = 1, 2, 3, 4, 128, 129, 130
 START = 1_750_032_000_000_000
 OWNER = bytes(range(32))
 
@@ -100,7 +100,7 @@ def term(number, scheme, value):
 class Sensor:
     """Makes the frames of a device with four integer columns, on the C core's writer."""
 
-    def __init__(self, table, number, seed=None):
+    def __init__(self, table, number, seed=None, signing=0):
         self.number, self.station = number, f"station {number}"
         self.address = table.bytes + struct.pack("<I", number)
         self.name = f"{table.hex}-{number}"
@@ -114,6 +114,7 @@ class Sensor:
         lib.bulla_range_root(self._root, seed, 0)
         self.writer = writer = ffi.new("bulla_writer *")
         writer.layout = {"columns": self._columns, "count": 4, "epoch_length": 86_400_000_000}
+        writer.layout.signing = signing
         writer.keys = (self._root, 1)
         size = lib.bulla_writer_work_size(ffi.addressof(writer.layout))
         writer.work = self._work = ffi.new("uint8_t[]", size)
@@ -140,6 +141,10 @@ class Sensor:
 
     def seal(self):
         """The frames of the nodes, and then that of the seal."""
+        digests = b""
+        if self.writer.layout.signing & lib.BULLA_SIGNING_BUDGET:
+            digests = ffi.new("uint8_t[]", lib.BULLA_DIGESTS_SIZE)
+            lib.bulla_writer_digests(digests, self.writer)
         assert lib.bulla_batch_seal(self.writer, self._peaks, START, self._secret) == 0
         self.hash = bytes(self.writer.open.previous)
         bundle, at, nodes = ffi.buffer(self._bundle, self._peaks.bundle.size)[:], 320, []
@@ -147,7 +152,7 @@ class Sensor:
             size = lib.bulla_entry_size(ffi.cast("bulla_node *", self._bundle + at))
             nodes.append(self.frame(NODE, bundle[at : at + size]))
             at += size
-        return [*nodes, self.frame(SEAL, bundle[:320])]
+        return [*nodes, self.frame(SEAL, bundle[:320] + bytes(digests))]
 
     def epoch(self, records):
         return [*(self.record() for _ in range(records)), *self.seal()]
@@ -158,14 +163,14 @@ class Sensor:
         return Ack(self.writer.open.first_seq, self.writer.open.epoch, self.hash)
 
 
-def create_fleet(connection, count, table="air", table_id=1):
+def create_fleet(connection, count, table="air", table_id=1, signing=0):
     """A table and its roster as the server sees them, with no manifest."""
     identity = uuid.uuid4()
     connection.execute("CREATE EXTENSION IF NOT EXISTS bulla; SELECT bulla.setup()")
     connection.execute(
         "SELECT bulla.create_table(%s, %s, %s, 'public', %s)", [table_id, identity, OWNER, table]
     )
-    sensors = [Sensor(identity, number) for number in range(count)]
+    sensors = [Sensor(identity, number, signing=signing) for number in range(count)]
     connection.cursor().executemany(
         "SELECT bulla.enrol(%s, %s, %s, %s)",
         [(table, sensor.number, sensor.station, sensor.public_key) for sensor in sensors],

@@ -23,15 +23,19 @@ class Seal:
     epochs: int = 0
     end_seq: int = 0
     hash: bytes = bytes(32)
+    first_seq: int = 0
+    period: int = 0
 
     @classmethod
     def read(cls, body: bytes, public_key: bytes | None = None) -> Self:
-        """Checks the signature too, if there is a key."""
+        """With a key, checks the signature too, and that the size is that of a frame's body."""
         seal, digest = ffi.new("bulla_seal *"), ffi.new("uint8_t[32]")
         check(lib.bulla_seal_parse(seal, body, len(body)))
-        if len(body) != lib.BULLA_SEAL_SIZE:
-            check(lib.BULLA_MALFORMED)
         if public_key is not None:
+            digests = lib.BULLA_DIGESTS_SIZE if seal.signing & lib.BULLA_SIGNING_BUDGET else 0
+            if len(body) != lib.BULLA_SEAL_SIZE + digests:
+                check(lib.BULLA_MALFORMED)
             check(lib.bulla_seal_verify(seal, public_key))
         lib.bulla_seal_hash(digest, seal)
-        return cls(seal.epoch + 1, seal.first_seq + seal.rows, ffi.buffer(digest)[:])
+        end_seq = seal.first_seq + seal.rows
+        return cls(seal.epoch + 1, end_seq, ffi.buffer(digest)[:], seal.first_seq, seal.period)

@@ -30,6 +30,7 @@ class Batcher:
         self._placer = Placer()
         self._routes: dict[bytes, Link] = {}
         self._topics: dict[bytes, bytes] = {}
+        self._told: dict[bytes, object] = {}
         self._last: dict[str, float] = {}
         metrics.connected.labels("database").set(1)
 
@@ -86,10 +87,17 @@ class Batcher:
             return
         for intake in outcome.intakes:
             address = intake.address
-            if address not in self._routes:
-                self._topics[address] = _topic(address)
-            self._routes[address] = routes[address]
-            replies[routes[address]].append(frames.ack(address, intake.next_seq, intake.head))
+            if intake.heard:
+                if address not in self._routes:
+                    self._topics[address] = _topic(address)
+                self._routes[address] = routes[address]
+            # Under a budget, a device that was not heard may have news too.
+            news = intake.advice, intake.head.epochs
+            if intake.heard or (address in self._routes and news != self._told.get(address)):
+                self._told[address], out = news, replies[self._routes[address]]
+                if intake.advice:
+                    out.append(frames.sampling_round(address, *intake.advice))
+                out.append(frames.ack(address, intake.next_seq, intake.head))
         metrics.records.labels(outcome.table).inc(outcome.records)
         metrics.epochs.labels(outcome.table).inc(outcome.epochs)
         metrics.repeats.labels(outcome.table).inc(sum(i.repeats for i in outcome.intakes))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pgbulla.core.parts import Seal
 from pgbulla.schema import MAX_TIME, MIN_TIME
 
-RECORD, NODE, SEAL, ANSWER, ACK, QUESTION = 1, 2, 3, 4, 128, 129
+RECORD, NODE, SEAL, ANSWER, ACK, QUESTION, ROUND = 1, 2, 3, 4, 128, 129, 130
 MAX_FRAME = 4 << 20
 MAX_REPLY_BODY = 512 - 26
 
@@ -93,6 +93,12 @@ def read_record(body: bytes, ordered: set[int]) -> int:
     return int(seq)
 
 
+def record_header(body: bytes) -> tuple[int, int, int]:
+    """The epoch, sequence number and time that a record's body starts with."""
+    epoch, seq, time = struct.unpack_from("<IQq", body)
+    return epoch, seq, time
+
+
 class Answer(NamedTuple):
     cookie: bytes
     term: int
@@ -113,6 +119,10 @@ def frame(kind: int, address: bytes, body: bytes) -> bytes:
 
 def ack(address: bytes, next_seq: int, head: Seal) -> bytes:
     return frame(ACK, address, struct.pack("<QQ", next_seq, head.epochs) + head.hash)
+
+
+def sampling_round(address: bytes, period: int, round: int) -> bytes:
+    return frame(ROUND, address, struct.pack("<qB", period, round))
 
 
 def question(cookie: bytes, term: int, tokens: list[bytes]) -> bytes:

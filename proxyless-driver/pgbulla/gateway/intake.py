@@ -15,7 +15,10 @@ ROW_OVERHEAD = 64
 
 @dataclass
 class Intake:
-    """`ahead` has the pending records past `next_seq`. `sealing` is whether a seal is pending."""
+    """`ahead` has the pending records past `next_seq`. `sealing` is whether a seal is pending.
+
+    Under a budget, `advice` is the period that the device is sending for, and its round.
+    """
 
     address: bytes
     public_key: bytes | None
@@ -24,6 +27,7 @@ class Intake:
     charged: int
     ahead: set[int]
     sealing: bool
+    records: dict[int, bytes] = field(default_factory=dict)
     fresh: dict[int, bytes] = field(default_factory=dict)
     again: dict[int, bytes] = field(default_factory=dict)
     parts: dict[tuple[int, int], bytes] = field(default_factory=dict)
@@ -31,6 +35,8 @@ class Intake:
     ordered: set[int] = field(default_factory=set)
     rejected: list[Rejected] = field(default_factory=list)
     repeats: int = 0
+    heard: bool = False
+    advice: tuple[int, int] | None = None
 
     @property
     def number(self) -> int:
@@ -38,7 +44,7 @@ class Intake:
 
     def take(self, batch: list[bytes]) -> None:
         """Sorts frames whose CRC is right. Of two at one position, the later wins."""
-        records: dict[int, bytes] = {}
+        records, self.heard = self.records, bool(batch)
         for frame in batch:
             try:
                 if self.public_key is None:
@@ -56,8 +62,7 @@ class Intake:
                 reason = Reason.__members__.get(error.status, Reason.MALFORMED)
                 part = "seal" if frame[1] == frames.SEAL else "node"
                 self.reject(reason, f"the {part} is {error}", frame)
-        self._place(records)
-        for bodies in (self.fresh.values(), self.again.values(), self.parts.values()):
+        for bodies in (records.values(), self.parts.values()):
             self.charged += sum(map(len, bodies)) + ROW_OVERHEAD * len(bodies)
 
     def reject(self, reason: Reason, detail: str, frame: bytes) -> None:
@@ -86,13 +91,14 @@ class Intake:
         else:
             self.parts[epoch, place] = body
 
-    def _place(self, records: dict[int, bytes]) -> None:
+    def place(self) -> None:
+        """Divides the records into `fresh` and `again`, for a table that keeps them all."""
         # Another writer may have sealed past what is pending.
         sealed, ahead = self.head.end_seq, self.ahead
         next_seq = max(self.next_seq, sealed)
         while next_seq in ahead:
             next_seq += 1
-        for seq, body in sorted(records.items()):
+        for seq, body in sorted(self.records.items()):
             if seq < next_seq or seq in ahead:
                 self.repeats += 1
                 if seq >= sealed:

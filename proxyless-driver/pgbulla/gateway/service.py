@@ -15,9 +15,11 @@ from pgbulla.gateway.store import Store
 LONGEST_GATHERING = 1.0
 
 
-def serve(dsn: str, links: Sequence[Link], pending_limit: int, metrics_port: int | None) -> None:
+def serve(
+    dsn: str, links: Sequence[Link], pending_limit: int, grace: float, metrics_port: int | None
+) -> None:
     """Runs until SIGINT or SIGTERM. Raises if the database is unusable at the start."""
-    store = Store(dsn, pending_limit)
+    store = Store(dsn, pending_limit, grace)
     try:
         log.info("database: connected")
         if metrics_port is not None:

@@ -1,9 +1,8 @@
 """The gateway's SQL. All its state is in the database, so a restart loses only frames in flight."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
-from uuid import UUID
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
@@ -11,8 +10,11 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from pgbulla.core.parts import Seal
 from pgbulla.errors import OperationalError
 from pgbulla.gateway import frames
+from pgbulla.gateway.budget import Wait
+from pgbulla.gateway.budgeted import BudgetedBatch
 from pgbulla.gateway.frames import Reason, Rejected
 from pgbulla.gateway.intake import Intake
+from pgbulla.gateway.tables import Table, find_table, write_parts, write_progress, write_records
 
 SET_ASIDE_ROWS = 10_000
 SET_ASIDE_BYTES = 4096
@@ -39,11 +41,15 @@ class Outcome:
 
 
 class Store:
-    """`limit` is the most bytes that one device may have pending."""
+    """`limit` is the most bytes that one device may have pending.
 
-    def __init__(self, dsn: str, limit: int) -> None:
+    Under a budget, a sealed epoch waits `grace` seconds for the other seals of its period.
+    """
+
+    def __init__(self, dsn: str, limit: int, grace: float) -> None:
         self._dsn = make_conninfo("", **_CONNECTION_DEFAULTS | conninfo_to_dict(dsn))
-        self._limit = limit
+        self._limit, self._grace = limit, grace
+        self._waits: dict[bytes, dict[bytes, Wait]] = defaultdict(dict)
         self.connect()
 
     def connect(self) -> None:
@@ -88,19 +94,9 @@ class Store:
         """Stores frames, by address, and accepts every epoch that they make whole."""
         outcome = Outcome()
         with self.connection.transaction():
-            if table := self.connection.execute(
-                "SELECT id, name FROM bulla_data.tables WHERE uuid = %s", [UUID(bytes=uuid)]
-            ).fetchone():
-                table_id, outcome.table = table
-                outcome.intakes = self._start(outcome.table, uuid, batches)
-                for intake in outcome.intakes:
-                    intake.take(batches[intake.address])
-                active = [intake for intake in outcome.intakes if intake.public_key]
-                self._write(table_id, active)
-                self._settle(outcome, [intake for intake in active if intake.sealing])
-                for intake in active:
-                    if intake.charged > self._limit:
-                        self._enforce_limit(table_id, intake)
+            if table := find_table(self.connection, uuid):
+                outcome.table, outcome.intakes = table.name, self._start(table, batches)
+                self._ingest(table, outcome, batches)
         detail = "the roster has no such device" if table else "there is no such table"
         for address in batches.keys() - {intake.address for intake in outcome.intakes}:
             source = frames.name(address)
@@ -111,14 +107,38 @@ class Store:
             outcome.rejected += intake.rejected
         return outcome
 
-    def _start(self, table: str, uuid: bytes, batches: dict[bytes, list[bytes]]) -> list[Intake]:
+    def _ingest(self, table: Table, outcome: Outcome, batches: dict[bytes, list[bytes]]) -> None:
+        for intake in outcome.intakes:
+            intake.take(batches.get(intake.address, []))
+        active = [intake for intake in outcome.intakes if intake.public_key]
+        heads = [intake.head for intake in active]
+        write_parts(self.connection, table.id, active)
+        if table.budget is None:
+            for intake in active:
+                intake.place()
+            write_records(self.connection, table.id, active)
+            write_progress(self.connection, table.id, active)
+            self._settle(table, [intake for intake in active if intake.sealing])
+        else:
+            BudgetedBatch(self.connection, table, active, self._waits[table.uuid]).run(self._grace)
+            write_progress(self.connection, table.id, active)
+        for intake, head in zip(active, heads, strict=True):
+            outcome.epochs += intake.head.epochs - head.epochs
+            outcome.records += intake.head.end_seq - head.end_seq
+            if intake.charged > self._limit:
+                self._enforce_limit(table.id, intake)
+
+    def _start(self, table: Table, batches: dict[bytes, list[bytes]]) -> list[Intake]:
+        """Under a budget, one device's frames bear on all that have something pending."""
         numbers = [number for number in map(frames.number, batches) if number < 1 << 31]
         rows = self.connection.execute(
-            "SELECT * FROM bulla.pending_state(%s, %s::integer[])", [table, numbers], binary=True
+            "SELECT * FROM bulla.pending_state(%s, %s::integer[], %s)",
+            [table.name, numbers, table.budget is not None],
+            binary=True,
         )
         return [
             Intake(
-                uuid + device.to_bytes(4, "little"),
+                table.uuid + device.to_bytes(4, "little"),
                 public_key,
                 Seal.read(head) if head else Seal(),
                 next_seq,
@@ -129,50 +149,13 @@ class Store:
             for device, public_key, head, next_seq, charged, ahead, sealing in rows.fetchall()
         ]
 
-    def _write(self, table_id: int, intakes: list[Intake]) -> None:
-        cursor = self.connection.cursor()
-        with cursor.copy("COPY bulla_data.pending_records FROM STDIN (FORMAT binary)") as copy:
-            copy.set_types(["integer", "integer", "bigint", "bytea"])
-            for intake in intakes:
-                device = intake.number
-                for seq, body in intake.fresh.items():
-                    copy.write_row((table_id, device, seq, body))
-        self._upsert(
-            "INSERT INTO bulla_data.pending_records AS p"
-            " SELECT %s, * FROM unnest(%b::integer[], %b::bigint[], %b::bytea[])"
-            " ON CONFLICT (table_id, device, seq)"
-            " DO UPDATE SET body = excluded.body WHERE p.body <> excluded.body",
-            table_id,
-            [(i.number, seq, body) for i in intakes for seq, body in i.again.items()],
-        )
-        self._upsert(
-            "INSERT INTO bulla_data.pending_parts AS p"
-            " SELECT %s, * FROM unnest(%b::integer[], %b::bigint[], %b::smallint[], %b::bytea[])"
-            " ON CONFLICT (table_id, device, epoch, place)"
-            " DO UPDATE SET body = excluded.body WHERE p.body <> excluded.body",
-            table_id,
-            [(i.number, *at, body) for i in intakes for at, body in i.parts.items()],
-        )
-        self._upsert(
-            "INSERT INTO bulla_data.pending"
-            " SELECT %s, * FROM unnest(%b::integer[], %b::bytea[], %b::bigint[], %b::bigint[])"
-            " ON CONFLICT (table_id, device)"
-            " DO UPDATE SET next_seq = excluded.next_seq, charged = excluded.charged",
-            table_id,
-            [(i.number, i.public_key, i.next_seq, i.charged) for i in intakes],
-        )
-
-    def _upsert(self, statement: str, table_id: int, rows: list[tuple[object, ...]]) -> None:
-        if rows:
-            self.connection.execute(statement, [table_id, *map(list, zip(*rows, strict=True))])
-
-    def _settle(self, outcome: Outcome, intakes: list[Intake]) -> None:
+    def _settle(self, table: Table, intakes: list[Intake]) -> None:
         if not intakes:
             return
         by_number = {intake.number: intake for intake in intakes}
         for device, seal, refusal in self.connection.execute(
             "SELECT * FROM bulla.settle(%s, %s::integer[], %s::bigint[])",
-            [outcome.table, list(by_number), [intake.head.epochs for intake in intakes]],
+            [table.name, list(by_number), [intake.head.epochs for intake in intakes]],
             binary=True,
         ):
             intake = by_number[device]
@@ -180,10 +163,7 @@ class Store:
                 frame = frames.frame(frames.SEAL, intake.address, seal)
                 intake.reject(Reason.REFUSED, refusal, frame)
             else:
-                head = Seal.read(seal)
-                outcome.epochs += 1
-                outcome.records += head.end_seq - intake.head.end_seq
-                intake.head = head
+                intake.head = Seal.read(seal)
 
     def _enforce_limit(self, table_id: int, intake: Intake) -> None:
         """Charges only grow, so first counts what is really there."""

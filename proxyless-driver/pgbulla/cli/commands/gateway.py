@@ -45,6 +45,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="MIB",
         help="the most that one device may have unsealed; default: %(default)s",
     )
+    parser.add_argument(
+        "--budget-grace",
+        type=_number(0, 86_400),
+        default=10,
+        metavar="SECONDS",
+        help="under a budget, how long a seal waits for other devices'; default: %(default)s",
+    )
 
 
 def run(args: argparse.Namespace) -> None:
@@ -61,4 +68,4 @@ def run(args: argparse.Namespace) -> None:
         datefmt="%Y-%m-%dT%H:%M:%S%z",
     )
     dsn = os.environ.get("BULLA_DSN", "") if args.dsn is None else args.dsn
-    serve(dsn, links, args.pending_limit << 20, args.metrics_port)
+    serve(dsn, links, args.pending_limit << 20, args.budget_grace, args.metrics_port)

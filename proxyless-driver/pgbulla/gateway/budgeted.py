@@ -1,0 +1,152 @@
+"""The SQL around the coordinator, for one batch of a table that has a budget."""
+
+import time
+from functools import cache
+from typing import Any
+
+import numpy as np
+import psycopg
+
+from pgbulla.core import sample
+from pgbulla.core.parts import Seal
+from pgbulla.gateway import frames
+from pgbulla.gateway.budget import Coordinator, Counts, Epoch, Held, Member, Wait
+from pgbulla.gateway.frames import Reason
+from pgbulla.gateway.intake import Intake
+from pgbulla.gateway.tables import Table, execute_rows, write_records
+
+_REFUSALS = psycopg.DataError, psycopg.IntegrityError
+
+
+class BudgetedBatch:
+    """`intakes` has every device that was heard or has something pending, their parts written."""
+
+    def __init__(
+        self,
+        connection: psycopg.Connection[Any],
+        table: Table,
+        intakes: list[Intake],
+        waits: dict[bytes, Wait],
+    ) -> None:
+        assert table.budget is not None
+        self._connection, self._table = connection, table
+        self._intakes = {intake.number: intake for intake in intakes}
+        self._members = {i.number: Member(i.number, i.head, i.next_seq, i.heard) for i in intakes}
+        self._stored: set[tuple[int, int]] = set()
+        self._load_records()
+        self._load_epochs()
+        self._signed = cache(self._signed_counts)
+        rounds = self._rows("SELECT period, round FROM bulla_data.rounds WHERE table_id = %s")
+        self._rounds_before = dict(rounds)
+        members = list(self._members.values())
+        self._coordinator = Coordinator(table.budget, members, self._signed, dict(rounds), waits)
+
+    def run(self, grace: float) -> None:
+        """Accepts what it can, stores what fits, and leaves each device's news in its intake."""
+        coordinator = self._coordinator
+        while (rounds := coordinator.acceptable()) and not self._accept(rounds):
+            pass
+        self._signed.cache_clear()
+        coordinator.accepted(rounds)
+        coordinator.thin(time.monotonic(), grace)
+        held = {(m.number, seq) for m in self._members.values() for seq in m.held}
+        execute_rows(
+            self._connection,
+            "DELETE FROM bulla_data.pending_records WHERE table_id = %s"
+            " AND (device, seq) IN (SELECT * FROM unnest(%b::integer[], %b::bigint[]))",
+            self._table.id,
+            list(self._stored - held),
+        )
+        self._write(held)
+        self._save_rounds()
+        for number, intake in self._intakes.items():
+            member = self._members[number]
+            intake.advice = coordinator.advise(member)
+            intake.head, intake.next_seq = member.head, member.next_seq
+
+    def _rows(self, query: str) -> list[Any]:
+        return self._connection.execute(query.encode(), [self._table.id], binary=True).fetchall()
+
+    def _signed_counts(self, period: int) -> Counts:
+        query = "SELECT bulla.signed_counts(%s, %s)"
+        [(counts,)] = self._connection.execute(query, [self._table.name, period]).fetchall()
+        return np.array(counts, np.int64)
+
+    def _claim(self, device: int, body: bytes) -> Held:
+        epoch, seq, at = frames.record_header(body)
+        return Held(epoch, at // self._table.epoch_length, sample.level(device, epoch, seq))
+
+    def _load_records(self) -> None:
+        for device, seq, start in self._rows(
+            "SELECT device, seq, substring(body FOR 20) FROM bulla_data.pending_records"
+            " WHERE table_id = %s"
+        ):
+            self._stored.add((device, seq))
+            if (member := self._members.get(device)) and seq >= member.head.end_seq:
+                member.held[seq] = self._claim(device, start)
+        for device, intake in self._intakes.items():
+            member = self._members[device]
+            for seq, body in intake.records.items():
+                if seq < member.head.end_seq or seq in member.held:
+                    intake.repeats += 1
+                if seq >= member.head.end_seq:
+                    member.seen[seq] = self._claim(device, body)
+            member.arrived = member.seen.keys() - member.held.keys()
+            member.held |= member.seen
+
+    def _load_epochs(self) -> None:
+        for device, body in self._rows("SELECT device, seal FROM bulla.pending_seals(%s)"):
+            if member := self._members.get(device):
+                seal = Seal.read(body)
+                last = member.epochs[-1].seal if member.epochs else member.head
+                if seal.epochs == last.epochs + 1:
+                    member.epochs.append(Epoch(device, seal, member.held))
+
+    def _write(self, positions: set[tuple[int, int]]) -> None:
+        """Stores those of this batch's records that are at these positions."""
+        for device, intake in self._intakes.items():
+            chosen = {s: body for s, body in intake.records.items() if (device, s) in positions}
+            intake.again = {s: body for s, body in chosen.items() if (device, s) in self._stored}
+            intake.fresh = {s: body for s, body in chosen.items() if s not in intake.again}
+            self._stored.update((device, seq) for seq in chosen)
+        write_records(self._connection, self._table.id, list(self._intakes.values()))
+
+    def _accept(self, rounds: dict[Epoch, int]) -> bool:
+        """Accepts all of the epochs, or else sets aside the seal of one."""
+        connection, name = self._connection, self._table.name
+        self._write({(e.device, seq) for e, round in rounds.items() for seq in e.wanted(round)})
+        try:
+            with connection.transaction():
+                for epoch, round in rounds.items():
+                    connection.execute(
+                        "SELECT bulla.settle_sample(%s, %s, %s, %s)",
+                        [name, epoch.device, epoch.seal.epochs - 1, round],
+                    )
+                connection.execute("SELECT bulla.apply_budget(%s)", [name])
+        except _REFUSALS as error:
+            [(seal,)] = connection.execute(
+                "DELETE FROM bulla_data.pending_parts"
+                " WHERE (table_id, device, epoch, place) = (%s, %s, %s, 0) RETURNING body",
+                [self._table.id, epoch.device, epoch.seal.epochs - 1],
+            ).fetchall()
+            intake, waiting = self._intakes[epoch.device], self._members[epoch.device].epochs
+            frame = frames.frame(frames.SEAL, intake.address, seal)
+            intake.reject(Reason.REFUSED, error.diag.message_primary or "", frame)
+            del waiting[waiting.index(epoch) :]
+            return False
+        return True
+
+    def _save_rounds(self) -> None:
+        rounds = {period: round for period, round in self._coordinator.rounds.items() if round}
+        if rounds != self._rounds_before:
+            table_id = self._table.id
+            self._connection.execute(
+                "DELETE FROM bulla_data.rounds WHERE table_id = %s", [table_id]
+            )
+            execute_rows(
+                self._connection,
+                "INSERT INTO bulla_data.rounds"
+                " SELECT %s, * FROM unnest(%b::bigint[], %b::integer[])",
+                table_id,
+                list(rounds.items()),
+            )
