@@ -26,10 +26,10 @@ DECLARE
     t record := bulla.find_table(table_name);
 BEGIN
     -- A few leaves at a time, since whole epochs are far larger than what is returned of them.
-    FOR first IN 1 .. cardinality(leaves) BY 64 LOOP
+    FOR place IN 1 .. cardinality(leaves) BY 64 LOOP
         RETURN QUERY
         SELECT e.id, e.seal, d.pack, d.proof
-        FROM bulla.prove_epochs(table_name, leaves[first : first + 63]) e
+        FROM bulla.prove_epochs(table_name, leaves[place : place + 63]) e
         LEFT JOIN LATERAL (SELECT k.digests FROM bulla_data.levels k
                            WHERE k.table_id = t.id AND k.id = e.id LIMIT 1) l ON true
         -- A damaged seal is passed on undrawn, for the driver to name.

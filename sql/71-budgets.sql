@@ -83,9 +83,9 @@ BEGIN
                 RETURNING l.*, (SELECT name FROM bulla_data.roster
                                 WHERE table_id = $1 AND device = l.id >> 38)
             )
-            DELETE FROM %1$s WHERE ctid = ANY (ARRAY(
+            DELETE FROM %1$s r WHERE ctid = ANY (ARRAY(
                 SELECT dropped.ctid FROM raised l, LATERAL (
-                    SELECT ctid FROM %1$s
+                    SELECT ctid FROM %1$s r
                     WHERE device = l.name AND seq >= l.first_seq AND seq < l.first_seq + l.rows
                       AND bulla.sample_level((l.id >> 38)::integer, (l.id >> 6) & 4294967295,
                                              seq) < $3

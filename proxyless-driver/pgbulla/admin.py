@@ -7,7 +7,7 @@ from uuid import uuid4
 import psycopg
 
 from pgbulla.errors import DataError, NotSupportedError, ProgrammingError
-from pgbulla.manifest import Change, Device, Manifest, Table, filter_size
+from pgbulla.manifest import SIGNINGS, Change, Device, Manifest, Table, filter_size
 from pgbulla.read.session import Session, Snapshot
 from pgbulla.schema import MAX_DEVICE_BYTES, MAX_NAME_BYTES, Column, Schema
 from pgbulla.server import WRITING, NotSetUp, changes
@@ -18,6 +18,7 @@ from pgbulla.verify.manifest import ManifestPin, extend
 
 DEFAULT_KEYS = 1024
 DEFAULT_FILTER_HEIGHT = 8
+MAX_BUDGET = 10**15
 MAX_KEYS = 500_000
 MAX_DEVICES = 1 << 24
 _KEY_TYPES = ("text", "bytea", "uuid", "smallint", "integer", "bigint", "numeric")
@@ -77,7 +78,13 @@ def create_table(
     filter_height: int = DEFAULT_FILTER_HEIGHT,
     if_not_exists: bool = False,
     terms: Mapping[str, str] | None = None,
+    signing: str = "dtc",
+    budget: int | None = None,
 ) -> Table:
+    if signing not in SIGNINGS:
+        raise ProgrammingError(f"signing must be one of {', '.join(SIGNINGS)}")
+    if budget is not None and not 1 <= budget <= MAX_BUDGET:
+        raise ProgrammingError(f"budget must be from 1 to {MAX_BUDGET:,}")
     key = key or schema.device
     if key.type.name not in _KEY_TYPES:
         raise NotSupportedError(f"the key column must be one of {', '.join(_KEY_TYPES)}")
@@ -111,6 +118,9 @@ def create_table(
             }
         )
         changes.create_table(session.server, manifest.owner, manifest.tables[name])
+        if signing != "dtc" or budget:
+            change = {"change": "set_signing", "table": name, "signing": signing, "budget": budget}
+            changes.set_signing(session.server, amendment.declare(change).tables[name])
         if terms:
             amend_terms(amendment, name, terms)
     return amendment.manifest.tables[name]
@@ -124,6 +134,10 @@ def amend_terms(amendment: Amendment, name: str, options: Mapping[str, str]) -> 
     tables = amendment.manifest.tables
     table, others = tables[name], [t for n in tables.keys() - {name} for t in tables[n].terms]
     terms = declare(table.schema, options, table.terms, table.next_term, table.generation, others)
+    if terms and table.signing:
+        raise NotSupportedError(
+            "terms need a proof of each single record: use signing = 'dtc' and no budget"
+        )
     listed = [vars(term) | {"columns": [column.id for column in term.columns]} for term in terms]
     change = {"change": "set_terms", "table": name, "options": dict(options), "terms": listed}
     TermStore(amendment.server, table).change(terms)

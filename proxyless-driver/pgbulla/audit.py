@@ -2,11 +2,21 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 
 from pgbulla.core import CoreError
-from pgbulla.core.history import NODE_SIZE, SEAL_SIZE, Chain, check_pack, parse_nodes, parse_seal
+from pgbulla.core.history import (
+    NODE_SIZE,
+    SEAL_SIZE,
+    Chain,
+    Nodes,
+    check_pack,
+    parse_nodes,
+    parse_seal,
+)
+from pgbulla.core.sample import Sample
 from pgbulla.core.writer import Rewriter
 from pgbulla.errors import AlteredError, MissingError, RolledBackError, VerificationError
 from pgbulla.maintain import TermAuditor
@@ -53,6 +63,7 @@ class _Auditor:
     ) -> None:
         self._snapshot, self._table = snapshot, table
         self._report, self._progress = report, progress
+        self._dropped = 0
 
     def run(self) -> None:
         table, findings = self._table, self._report.findings
@@ -65,7 +76,7 @@ class _Auditor:
         findings += terms.dictionaries() if has_terms else ()
         for history, head in self._heads(table.roster):
             self._report.devices += 1
-            before, name = len(findings), head.device.name
+            before, name, self._dropped = len(findings), head.device.name, 0
             try:
                 self._check_device(history, head)
                 findings += (
@@ -74,10 +85,16 @@ class _Auditor:
             except VerificationError as error:
                 findings.append(error)
             count, first, last = stored.get(name, (0, 0, -1))
-            if first < 0 or last >= head.rows or (count != head.rows and len(findings) == before):
+            if (
+                first < 0
+                or last >= head.rows
+                or (count != head.rows - self._dropped and len(findings) == before)
+            ):
                 problem = (
                     f"{count:,} records are stored, up to seq {last}; {head.rows:,} are sealed"
                 )
+                if table.budget:
+                    problem += f", of which the budget drops {self._dropped:,}"
                 findings.append(AlteredError(problem, table.name, name, head.pin.epochs))
 
     def _heads(self, devices: Sequence[Device]) -> Iterator[tuple[History, Head]]:
@@ -85,7 +102,8 @@ class _Auditor:
         try:
             history = self._snapshot.history(self._table, devices)
         except VerificationError as error:
-            if error.device is None:
+            # Under a budget, no device can be checked without the counts of all.
+            if error.device is None or self._table.budget:
                 raise
             self._report.findings.append(error)
             rest = [device for device in devices if device.name != error.device]
@@ -117,15 +135,47 @@ class _Auditor:
                 if bytes(parse_seal(last).manifest) not in manifest.known:
                     problem = "the seal was made under a manifest that the server does not show"
                     raise RolledBackError(problem, table.name, device.name, epoch)
-            self._check_records(history, rewriter, [bundles[epoch] for epoch in epochs])
+            self._check_epochs(history, rewriter, [bundles[epoch] for epoch in epochs])
         if last[:SEAL_SIZE] != head.seal:
             problem = "the chain of seals does not end in the newest seal"
             raise AlteredError(problem, table.name, device.name, head.pin.epochs - 1)
 
-    def _check_records(
+    def _check_epochs(
         self, history: History, rewriter: Rewriter | None, bundles: list[bytes]
     ) -> None:
         leaves = parse_nodes(b"".join(b[SEAL_SIZE : SEAL_SIZE + NODE_SIZE] for b in bundles))
+        rounds = history.rounds.of(leaves) if history.rounds else np.zeros(len(leaves), np.int64)
+        starts = np.flatnonzero(np.diff(rounds, prepend=-1)).tolist()
+        for start, end in pairwise([*starts, len(leaves)]):
+            if rounds[start]:
+                self._check_kept(history, leaves[start:end], int(rounds[start]))
+                if rewriter:
+                    for bundle in bundles[start:end]:
+                        rewriter.skip(bundle)
+            else:
+                self._check_records(history, rewriter, leaves[start:end], bundles[start:end])
+
+    def _check_kept(self, history: History, leaves: Nodes, round: int) -> None:
+        """The summaries of thinned epochs rest on their device's signature alone."""
+        sample = Sample(self._table.signing, round=round)
+        for batch, sent in history.packs(leaves, sample):
+            answers = {id: (seal or b"", pack or b"") for id, seal, pack in sent}
+            for at, (id, device, epoch) in enumerate(batch[["id", "device", "epoch"]].tolist()):
+                try:
+                    sample.check(batch[at : at + 1], *answers.get(id, (b"", b"")))
+                except CoreError as error:
+                    subject = f"the records that round {round} keeps are"
+                    self._report.findings.append(
+                        failure(error, subject, self._table, device, epoch)
+                    )
+            self._dropped += int(batch["rows"].sum()) - (kept := sample.size(batch))
+            self._report.epochs += len(batch)
+            self._report.records += kept
+            self._progress(kept)
+
+    def _check_records(
+        self, history: History, rewriter: Rewriter | None, leaves: Nodes, bundles: list[bytes]
+    ) -> None:
         remaining = iter(bundles)
         for batch, sent in history.packs(leaves):
             packs = {id: pack for id, _, pack in sent}

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from pgbulla.core.crypto import SigningKey, manifest_hash
 from pgbulla.core.layout import Layout
+from pgbulla.core.sample import BUDGET, GSC
 from pgbulla.errors import NotSupportedError
 from pgbulla.schema import Column, Schema, Type
 from pgbulla.terms import Term
@@ -20,6 +21,7 @@ from pgbulla.terms import Term
 VERSION = 1
 HEADER = struct.Struct("<B32sI32s")  # version, owner, serial, previous entry's hash
 FILTER_ERROR_RATE = 0.01
+SIGNINGS = {"dtc": 0, "gsc": GSC}
 Change: TypeAlias = dict[str, Any]
 
 
@@ -67,10 +69,12 @@ class Table:
     term_options: Mapping[str, str] = field(default_factory=dict)
     next_term: int = 1
     renewals: tuple[tuple[int, str, str], ...] = ()
+    signing: int = 0  # as in a seal
+    budget: int | None = None
 
     @cached_property
     def layout(self) -> Layout:
-        return Layout(self.schema, self.key, self.filter_size, self.filter_height)
+        return Layout(self.schema, self.key, self.filter_size, self.filter_height, self.signing)
 
     @cached_property
     def devices(self) -> Mapping[str, Device]:
@@ -213,6 +217,13 @@ def _rotate(manifest: Manifest, change: Change) -> Manifest:
     return replace(manifest.with_table(table), generation=generation)
 
 
+def _set_signing(manifest: Manifest, change: Change) -> Manifest:
+    """Only ever declared along with its table."""
+    signing = SIGNINGS[change["signing"]] | (BUDGET if change["budget"] else 0)
+    table = manifest.tables[change["table"]]
+    return manifest.with_table(replace(table, signing=signing, budget=change["budget"]))
+
+
 _CHANGES: dict[str, Callable[[Manifest, Change], Manifest]] = {
     "init": _init,
     "create_table": _create_table,
@@ -223,4 +234,5 @@ _CHANGES: dict[str, Callable[[Manifest, Change], Manifest]] = {
     "grant": _grant,
     "revoke": _revoke,
     "rotate": _rotate,
+    "set_signing": _set_signing,
 }

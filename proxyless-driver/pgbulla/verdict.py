@@ -1,7 +1,7 @@
 """What an answer proves."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -28,6 +28,25 @@ class Sealed(NamedTuple):
     retired: bool
 
 
+class Sampled(NamedTuple):
+    """Each of the `population` records in the epochs read was drawn with probability `rate`.
+
+    `seed` is None where no seed changes the sample.
+    """
+
+    rate: float
+    population: int
+    drawn: int
+    seed: int | None
+
+    def __str__(self) -> str:
+        seed = "no seed changes it" if self.seed is None else f"seed {self.seed}"
+        return (
+            f"{self.drawn:,} of {counted(self.population, 'record')} at a rate of"
+            f" {100 * self.rate:.6g}% ({seed})"
+        )
+
+
 @dataclass(frozen=True)
 class TableVerdict:
     """`uncommitted` counts this transaction's own rows, which are not sealed yet."""
@@ -37,6 +56,7 @@ class TableVerdict:
     heads: Sequence[Head]
     records_read: int = 0
     uncommitted: int = 0
+    sample: Sampled | None = field(default=None, kw_only=True)
 
     @property
     def devices(self) -> dict[str, Sealed]:
@@ -54,6 +74,8 @@ class TableVerdict:
         live = [sealed for sealed in self.devices.values() if not sealed.retired]
         times = [sealed.sealed_at for sealed in live if sealed.sealed_at]
         parts = [f"{self.name} by {self.plan}", counted(len(self.heads), "device")]
+        if self.sample:
+            parts.insert(1, str(self.sample))
         if times:
             parts.append(f"sealed through {min(times):%Y-%m-%d %H:%M:%S} UTC")
         if len(times) < len(live):
@@ -89,6 +111,7 @@ class Verdict:
                     "plan": table.plan,
                     "records_read": table.records_read,
                     "uncommitted": table.uncommitted,
+                    "sample": table.sample and table.sample._asdict(),
                     "devices": {
                         name: s._asdict() | {"sealed_at": s.sealed_at and s.sealed_at.isoformat()}
                         for name, s in table.devices.items()

@@ -49,7 +49,7 @@ def make_blob(
     """`layout` is a bulla_layout. The blob gets the device key's ranges, not the key itself."""
     root = ffi.new("bulla_range_key *")
     lib.bulla_range_root(root, device_key, identity["generation"])
-    for name in ("epoch_length", "key_column", "filter_size", "filter_height"):
+    for name in ("epoch_length", "key_column", "filter_size", "filter_height", "signing"):
         identity[name] = getattr(layout, name)
     identity |= {"magic": b"BDEV", "version": lib.BULLA_PROVISION_VERSION, "id": os.urandom(16)}
     blob = _packed("bulla_identity", identity | {"range_key": bytes(root.key)})

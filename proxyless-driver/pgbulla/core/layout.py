@@ -31,13 +31,15 @@ def slot(type: Type) -> tuple[int, int]:
 
 
 class Layout:
-    def __init__(self, schema: Schema, key: Column, filter_size: int, filter_height: int) -> None:
+    def __init__(
+        self, schema: Schema, key: Column, filter_size: int, filter_height: int, signing: int = 0
+    ) -> None:
         self.schema = schema
         self.slots = [slot(column.type) for column in schema.payload]
         self._columns = ffi.new("bulla_column[]", self.slots)
         self.c = ffi.new("bulla_layout *")
         self.c.columns, self.c.count = self._columns, len(self.slots)
-        self.c.epoch_length = schema.epoch
+        self.c.epoch_length, self.c.signing = schema.epoch, signing
         if key in schema.payload:
             self.c.key_column = schema.payload.index(key)
             self.c.filter_size, self.c.filter_height = filter_size, filter_height

@@ -12,6 +12,7 @@ from pgbulla.core import CoreError, check, ffi, lib
 from pgbulla.core.crypto import RangeKeys
 from pgbulla.core.history import Integers, Nodes
 from pgbulla.core.layout import Arrays, Layout
+from pgbulla.core.sample import Sample
 from pgbulla.schema import DAY, Column, Type
 
 COPY_HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
@@ -98,6 +99,7 @@ def read_epochs(
     window: tuple[int, int],
     leaves: Nodes,
     epochs: Sequence[tuple[RangeKeys, bytes, bytes]],
+    sample: Sample | None = None,
 ) -> Rows:
     """Checks each (keys, seal, pack) against its trusted leaf, and decrypts the window's rows."""
     room = sum(len(pack) for _, _, pack in epochs)
@@ -106,6 +108,7 @@ def read_epochs(
     most = min(int(leaves["rows"].sum()), room // lib.BULLA_PACK_HEADER)
     rows = RowsBuilder(layout, columns, most, room)
     table, devices = rows.c, rows.devices
+    table.sampler = _sampler = sample.plan()[0] if sample else ffi.NULL
     trusted = ffi.from_buffer("bulla_hashed_node[]", leaves)
     for index, (leaf, (keys, seal, pack)) in enumerate(zip(trusted, epochs, strict=True)):
         before, node = table.count, ffi.addressof(leaf, "node")

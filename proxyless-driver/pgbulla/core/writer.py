@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -63,6 +64,11 @@ class Writer(_Tree):
     def unsealed(self) -> int:
         return int(self._c.open.rows)
 
+    @property
+    def open(self) -> Any:
+        """The seal of the epoch being written, as far as it is known."""
+        return self._c.open
+
     def write(self, batch: pa.RecordBatch, extras: Sequence[pa.Array] = ()) -> memoryview:
         """Returns the server's rows in binary COPY format. `extras` are further bytea fields."""
         schema = self._layout.schema
@@ -84,8 +90,13 @@ class Writer(_Tree):
 
     def seal(self) -> None:
         now = time.time_ns() // 1000
+        digests = bytearray()
+        if self._c.layout.signing & lib.BULLA_SIGNING_BUDGET:
+            digests = bytearray(lib.BULLA_DIGESTS_SIZE)
+            lib.bulla_writer_digests(ffi.from_buffer(digests), self._c)
         check(lib.bulla_batch_seal(self._c, self._peaks, now, self._signing_key.secret))
-        self.bundles.append(ffi.buffer(self._bundle, self._peaks.bundle.size)[:])
+        bundle = ffi.buffer(self._bundle, self._peaks.bundle.size)
+        self.bundles.append(bundle[:SEAL_SIZE] + digests + bundle[SEAL_SIZE:])
 
 
 class Rewriter(_Tree):

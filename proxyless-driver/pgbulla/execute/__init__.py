@@ -12,6 +12,7 @@ from pgbulla.errors import NotSupportedError, ProgrammingError
 from pgbulla.evaluate import Evaluator, default_time_zone
 from pgbulla.execute.definitions import interval
 from pgbulla.execute.plans import DirectScan, Summaries, VerifiedScan, choose_plans
+from pgbulla.execute.samples import Sampling
 from pgbulla.execute.terms import ByTerms, TermPlanner
 from pgbulla.manifest import Manifest, Table
 from pgbulla.plan.lexer import quote
@@ -95,6 +96,9 @@ class Executor:
                 plan, ordinary = self._explain(snapshot, statement, params)
                 scans = find_scans(plan, manifest.tables, statement)
                 fast = after is None and not any(s.table.name in self.uncommitted for s in scans)
+                sampling = Sampling(plan, scans, statement, self.uncommitted)
+                statement, scans = sampling.statement, sampling.scans
+                fast = fast and not sampling.asked
                 ready = Ready(statement, plan, manifest)
                 alone = not ordinary and statement.verb == "select"
                 steps = choose_plans(evaluator, scans, statement, params, fast, alone)
@@ -104,7 +108,7 @@ class Executor:
                         self.session, evaluator, statement, params, demands.verify
                     )
                     steps = planner.improve(steps, scans, alone)
-                for step in steps:
+                for step in [sampling.adapt(step, after is not None) for step in steps]:
                     step.after = after
                     history = snapshot.history(step.table, step.scope.devices, self._limit(demands))
                     history.admit(step.scope.window)
@@ -185,6 +189,7 @@ class Executor:
                 history.heads,
                 history.records_read,
                 sum(batch.num_rows for batch in self._own_rows(step.table)),
+                sample=history.sampled,
             )
             for step, history in ready.steps
         ]

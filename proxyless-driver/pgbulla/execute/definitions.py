@@ -11,7 +11,17 @@ from pgbulla.plan.statement import CreateTable
 from pgbulla.read.session import Session
 from pgbulla.schema import DAY, SECOND, Column, Schema, Type
 
-_OPTIONS = ("device", "time", "epoch", "key", "keys", "filter_height", *terms.OPTIONS)
+_OPTIONS = (
+    "device",
+    "time",
+    "epoch",
+    "key",
+    "keys",
+    "filter_height",
+    "signing",
+    "budget",
+    *terms.OPTIONS,
+)
 _LONGEST_EPOCH = 36_525 * DAY
 _COLUMNS = """
     SELECT attname::text, format_type(atttypid, atttypmod), attnotnull,
@@ -63,6 +73,8 @@ def create_table(session: Session, evaluator: Evaluator, create: CreateTable) ->
         keys=number("keys", admin.DEFAULT_KEYS),
         filter_height=number("filter_height", admin.DEFAULT_FILTER_HEIGHT),
         if_not_exists=create.if_not_exists,
+        signing=options.get("signing", "dtc").lower(),
+        budget=number("budget", 0) if "budget" in options else None,
         terms={name: options[name] for name in terms.OPTIONS if name in options},
     )
     return terms.describe(table.terms)

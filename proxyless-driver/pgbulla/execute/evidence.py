@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self, cast
 
 from pgbulla.core.history import NODE_SIZE, Integers, parse_nodes
+from pgbulla.core.sample import Sample
 from pgbulla.errors import DataError
 from pgbulla.keyring import Keyring
 from pgbulla.keyring.pins import Seen
@@ -127,8 +128,29 @@ class _Recorder(_Stored):
             self._of("seal")[id], self._of("pack")[id] = seal or b"", pack or b""
         return epochs
 
+    def sample(
+        self, leaves: Integers, sample: Sample
+    ) -> list[tuple[int, bytes | None, bytes | None]]:
+        epochs = super().sample(leaves, sample)
+        for id, seal, pack in epochs:
+            self._of("proof")[id], self._of("sample")[id] = seal or b"", pack or b""
+        return epochs
+
+    def seed(self) -> int:
+        self._of("seed")[0] = (seed := super().seed()).to_bytes(8, "little")
+        return seed
+
 
 class _Replayer(_Stored):
+    def sample(
+        self, leaves: Integers, sample: Sample
+    ) -> list[tuple[int, bytes | None, bytes | None]]:
+        proofs, packs = self._of("proof"), self._of("sample")
+        return [(id, proofs.get(id), packs.get(id)) for id in leaves.tolist()]
+
+    def seed(self) -> int:
+        return int.from_bytes(self._of("seed").get(0, b"")[:8], "little")
+
     def look_ahead(self, needed: Integers, likely: Integers) -> None:
         pass
 

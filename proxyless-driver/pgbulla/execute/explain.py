@@ -38,12 +38,16 @@ def _details(step: VerifiedScan, history: History) -> Iterator[str]:
     yield f"Records read: {history.records_read:,}"
     yield f"Proof size: {counted(history.prover.proof_bytes, 'byte')}"
     proves, learns = "every sealed record in the window is there, unaltered and once", ""
-    if isinstance(step, Summaries):
+    if history.sampled:
+        yield f"Sample: {history.sampled}"
+        proves = "the records are exactly the sample that the rate and any seed choose"
+        learns = ", with the rate and any seed"
+    elif isinstance(step, Summaries):
         proves = "signed summaries and edge epochs cover the window's sealed records, each once"
         learns = ", so the edges of any buckets" if step.classifier and step.classifier.span else ""
     elif isinstance(step, FreshnessProof):
         proves = "the records are genuine, and no newer one that matches is sealed"
-    if scope.keys is not None:
+    if scope.keys is not None and not history.sampled:
         learns = ", so which epochs may hold the key"
     yield f"Proves: complete; {proves}"
     yield f"Server learns: these devices, this window, and which nodes and epochs are read{learns}"

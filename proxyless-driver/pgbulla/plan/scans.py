@@ -88,7 +88,7 @@ def find_scans(plan: Node, tables: Mapping[str, Table], statement: Statement) ->
         names = tables if _escapes(statement) else statement.names() & tables.keys()
         return [Scan(tables[name], {"Alias": name}, (), opaque=True) for name in sorted(names)]
     return [
-        Scan(tables[name], node, above, _is_opaque(node, above, statement))
+        Scan(tables[name], node, above, is_opaque(node, above, statement))
         for node, above in walk(plan)
         if node["Node Type"] != "ModifyTable"
         and node.get("Schema") in ("public", "bulla_partial")
@@ -96,7 +96,7 @@ def find_scans(plan: Node, tables: Mapping[str, Table], statement: Statement) ->
     ]
 
 
-def _is_opaque(node: Node, above: Sequence[Node], statement: Statement) -> bool:
+def is_opaque(node: Node, above: Sequence[Node], statement: Statement) -> bool:
     """EXPLAIN prints a value from an outer row as an expression, which may look like a constant."""
     words = [token.value for token in statement.tokens if token.kind == "word"]
     nested = "lateral" in words or words.count("select") > 1

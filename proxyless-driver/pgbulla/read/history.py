@@ -11,10 +11,13 @@ from numpy.typing import NDArray
 
 from pgbulla.core.history import SEAL_SIZE, Mask, Nodes, may_hold, pick
 from pgbulla.core.rows import Rows
+from pgbulla.core.sample import Sample
 from pgbulla.keyring import Keyring
 from pgbulla.manifest import Table
+from pgbulla.read.rounds import Rounds
 from pgbulla.schema import MAX_TIME, MIN_TIME, Column
 from pgbulla.server.proofs import Prover
+from pgbulla.verdict import Sampled
 from pgbulla.verify.contents import check_parts, check_rows
 from pgbulla.verify.heads import Head, peaks_of
 from pgbulla.verify.tree import NO_NODES, Walk
@@ -55,6 +58,8 @@ class History:
         self._access = keyring.access(table)
         self.records_read = 0
         self.dry = False
+        self.rounds: Rounds | None = None
+        self.sampled: Sampled | None = None
 
     @property
     def peaks(self) -> Nodes:
@@ -102,24 +107,34 @@ class History:
         return pick(nodes, np.isin(nodes["id"], np.concatenate(found)))
 
     def rows(
-        self, leaves: Nodes, columns: Collection[Column], window: Window = ALL_TIME
+        self,
+        leaves: Nodes,
+        columns: Collection[Column],
+        window: Window = ALL_TIME,
+        sample: Sample | None = None,
     ) -> Iterator[Rows]:
         """At least one batch. `leaves` are sorted by id."""
         if self._access:
             self._access.check_leaves(leaves)
+        if self.rounds and not sample:
+            self.rounds.check_whole(leaves)
         if self.dry:
-            self.records_read += int(leaves["rows"].sum())
+            self.records_read += sample.size(leaves) if sample else int(leaves["rows"].sum())
             self.prover.proof_bytes += len(leaves) * SEAL_SIZE
             leaves = NO_NODES
-        for batch, sent in self.packs(leaves):
-            self.records_read += int(batch["rows"].sum())
+        for batch, sent in self.packs(leaves, sample):
+            self.records_read += sample.size(batch) if sample else int(batch["rows"].sum())
             # A batch is sized before its records are seen, and they may be far larger.
             step = len(batch) if sum(len(e[2] or b"") for e in sent) < _LARGE_BATCH else 1
             for start in range(0, len(batch), step) if step else [0]:
                 part = slice(start, start + step)
-                yield check_rows(self.table, self.keys_of, batch[part], sent[part], columns, window)
+                yield check_rows(
+                    self.table, self.keys_of, batch[part], sent[part], columns, window, sample
+                )
 
-    def packs(self, leaves: Nodes) -> Iterator[tuple[Nodes, list[Any]]]:
+    def packs(
+        self, leaves: Nodes, sample: Sample | None = None
+    ) -> Iterator[tuple[Nodes, list[Any]]]:
         """Not checked. The server makes each batch while the caller checks the one before."""
         ends = np.cumsum(leaves["rows"] + 8)
 
@@ -128,12 +143,13 @@ class History:
             return leaves[start : end + 1]
 
         batch, done = batch_from(0, _FIRST_BATCH_ROWS), 0
-        sent = self.prover.epochs(batch["id"]) if len(batch) else []
+        fetch = partial(self.prover.sample, sample=sample) if sample else self.prover.epochs
+        sent = fetch(batch["id"]) if len(batch) else []
         with ThreadPoolExecutor(1) as pool:
             while (done := done + len(batch)) < len(leaves):
                 rows, size = int((batch["rows"] + 8).sum()), sum(len(e[2] or b"") for e in sent)
                 ahead = batch_from(done, min(4 * rows, rows * _BATCH_BYTES // (size + 1)))
-                coming = pool.submit(self.prover.epochs, ahead["id"])
+                coming = pool.submit(fetch, ahead["id"])
                 yield batch, sent
                 batch, sent = ahead, coming.result()
         yield batch, sent

@@ -14,7 +14,8 @@ from pgbulla.errors import MissingError
 from pgbulla.keyring import Keyring, Location
 from pgbulla.keyring.pins import Seen
 from pgbulla.manifest import Device, Manifest, Pin, Table
-from pgbulla.read.history import History
+from pgbulla.read.history import History, Window
+from pgbulla.read.rounds import Rounds
 from pgbulla.server import READING, NotSetUp, Server
 from pgbulla.server.proofs import Prover, manifest_entries
 from pgbulla.verify import heads as verify_heads
@@ -153,7 +154,15 @@ class Snapshot:
             self.session.keyring.pins.settle(table.uuid.bytes, rivals)
         if max_staleness is not None:
             verify_heads.check_fresh(table, heads, time.time_ns() // 1000, max_staleness)
-        return History(table, heads, prover, self.session.keyring)
+        history = History(table, heads, prover, self.session.keyring)
+        if table.budget:
+            # A round follows from the counts of every device, not only of those that are read.
+            whole = len(heads) == len(table.roster)
+            fleet = History(
+                table, heads if whole else self.history(table).heads, prover, self.session.keyring
+            )
+            history.rounds = Rounds(table, table.budget, lambda *ends: fleet.leaves(Window(*ends)))
+        return history
 
     def _check_rivals(self, table: Table, heads: list[Head], walk: Walk) -> list[tuple[int, Pin]]:
         if not (rivals := self.seen.rivals.get(table.uuid.bytes)):

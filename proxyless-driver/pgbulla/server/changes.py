@@ -43,6 +43,22 @@ def create_table(server: Server, owner: bytes, table: Table) -> None:
     server.rows(query, [table.id, table.uuid, owner, table.name])
 
 
+def set_signing(server: Server, table: Table) -> None:
+    query = (
+        "UPDATE bulla_data.tables SET signing = %s, budget = %s, epoch_length = %s WHERE id = %s"
+    )
+    server.rows(query, [table.signing, table.budget, table.schema.epoch, table.id])
+
+
+def apply_budget(server: Server, table: Table) -> None:
+    try:
+        server.rows("SELECT count(*) FROM bulla.apply_budget(%s)", [table.name])
+    except psycopg.errors.CheckViolation as error:
+        raise OperationalError(
+            f"the server refused the rows ({error.diag.message_primary}): run bulla audit"
+        ) from None
+
+
 def drop_table(server: Server, table: Table) -> None:
     server.rows("SELECT bulla.drop_table(%s)", [table.name])
 

@@ -1,5 +1,6 @@
 """Asking the provers."""
 
+import secrets
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import psycopg
 
 from pgbulla.core.history import Integers
+from pgbulla.core.sample import Sample
 from pgbulla.errors import AlteredError, MissingError
 from pgbulla.manifest import Table
 from pgbulla.schema import MAX_TIME, MIN_TIME
@@ -72,6 +74,23 @@ class Prover:
         epochs = self._ask(query, [_array(leaves)], (int, _BYTES, _BYTES))
         self.proof_bytes += sum(len(seal) for _, seal, _ in epochs if seal)
         return epochs
+
+    def sample(
+        self, leaves: Integers, sample: Sample
+    ) -> list[tuple[int, bytes | None, bytes | None]]:
+        """Like epochs(), with each proof after its seal."""
+        query = (
+            "SELECT id, seal || proof, pack"
+            " FROM bulla.prove_sample(%s, %s::bigint[], %s::float8, %s::bigint, %s::integer)"
+        )
+        params = [_array(leaves), sample.percent, sample.seed, sample.round]
+        epochs = self._ask(query, params, (int, _BYTES, _BYTES))
+        self.proof_bytes += sum(len(seal) for _, seal, _ in epochs if seal)
+        return epochs
+
+    def seed(self) -> int:
+        """A fresh one, short enough to be given to REPEATABLE."""
+        return secrets.randbits(53)
 
     def bundles(self, device: int, first: int, last: int) -> dict[int, bytes]:
         query = "SELECT epoch, bundle FROM bulla.prove_bundles(%s, %s::integer, %s, %s)"

@@ -11,6 +11,7 @@ from pgbulla.core import CoreError
 from pgbulla.core.crypto import RangeKeys
 from pgbulla.core.history import Nodes, epoch_of, open_parts
 from pgbulla.core.rows import Rows, read_epochs
+from pgbulla.core.sample import Sample
 from pgbulla.errors import DataError, MissingError, VerificationError
 from pgbulla.manifest import Table
 from pgbulla.schema import Column
@@ -26,6 +27,7 @@ def check_rows(
     sent: Sequence[tuple[int, bytes | None, bytes | None]],
     columns: Collection[Column],
     window: tuple[int, int],
+    sample: Sample | None = None,
 ) -> Rows:
     """The records of `leaves` that lie in the window. `sent` is (id, seal, pack) for each."""
     by_id, epochs = {id: (seal, pack) for id, seal, pack in sent}, []
@@ -36,7 +38,7 @@ def check_rows(
             raise MissingError("the epoch is not there", table.name, name, epoch_of(id))
         epochs.append((keys_of(id >> 38), seal, pack))
     try:
-        return read_epochs(table.layout, columns, window, leaves, epochs)
+        return read_epochs(table.layout, columns, window, leaves, epochs, sample)
     except CoreError as error:
         raise _at(error, "its records are", table, leaves) from None
     except pa.ArrowInvalid as error:

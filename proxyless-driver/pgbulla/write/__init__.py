@@ -19,6 +19,7 @@ from pgbulla.read.session import Session, Snapshot
 from pgbulla.server import WRITING, changes
 from pgbulla.verify import failure
 from pgbulla.verify.heads import Head, peaks_of
+from pgbulla.write.budget import Coordinator
 from pgbulla.write.terms import make_terms, place_written
 
 _BUNDLES_AT_ONCE = 512
@@ -53,6 +54,7 @@ class Appender:
         self._heads = {head.device.name: head for head in self._history.heads}
         self._parts = self._history.prover.entry_parts(self._history.peaks["id"])
         self._relation = changes.records_relation(self._server, table)
+        self._coordinator = Coordinator(table.budget) if table.budget else None
         self._sending: Future[None] | None = None
         self._open: tuple[Head, Writer] | None = None
         self.moves: dict[int, tuple[int, Pin | None, Pin]] = {}
@@ -79,7 +81,10 @@ class Appender:
         place = head.device.number, writer.incarnation, writer.next_seq
         values = {column: batch[column.name] for term in terms for column in term.columns}
         with self._explained(head):
-            data = writer.write(batch, make_terms(keys, terms, *place, values))
+            if self._coordinator:
+                data = self._coordinator.write(writer, batch)
+            else:
+                data = writer.write(batch, make_terms(keys, terms, *place, values))
         names = [term.name for term in terms]
         self._send(partial(changes.copy_records, self._server, self._relation, data, names))
         if len(writer.bundles) >= _BUNDLES_AT_ONCE:
@@ -94,6 +99,8 @@ class Appender:
     def finish(self) -> None:
         self._close_device()
         self._wait()
+        if self._coordinator:
+            changes.apply_budget(self._server, self.table)
 
     def _writer(self, name: str) -> tuple[Head, Writer]:
         if self._open and self._open[0].device.name == name:

@@ -1,0 +1,32 @@
+"""The coordinator of a load: it does not send what the table's budget would only drop."""
+
+from collections import defaultdict
+
+import numpy as np
+import pyarrow as pa
+
+from pgbulla.core.history import Integers, parse_seal
+from pgbulla.core.sample import LEVELS, count_levels, filter_copy, levels, round_of
+from pgbulla.core.writer import Writer
+
+
+class Coordinator:
+    """It counts only this transaction's records, so its rounds are never above the final ones.
+
+    The server drops the rest when the transaction ends.
+    """
+
+    def __init__(self, budget: int) -> None:
+        self._budget = budget
+        self._counts: defaultdict[int, Integers] = defaultdict(lambda: np.zeros(LEVELS, np.int64))
+
+    def write(self, writer: Writer, batch: pa.RecordBatch) -> memoryview:
+        """Like Writer.write(). Every row is signed and summarised, whether or not it is sent."""
+        first, sealed = writer.next_seq, len(writer.bundles)
+        data, keep = writer.write(batch), []
+        for epoch in [*map(parse_seal, writer.bundles[sealed:]), writer.open]:
+            start = max(first, epoch.first_seq)
+            found = levels(epoch.device, epoch.epoch, start, epoch.first_seq + epoch.rows - start)
+            self._counts[epoch.period] += count_levels(found)
+            keep.append(found >= round_of(self._counts[epoch.period], self._budget))
+        return filter_copy(data, np.concatenate(keep))

@@ -1,0 +1,113 @@
+"""Budgets, as loads and inserts keep them and as the driver checks them."""
+
+import pytest
+
+import pgbulla
+from support.sampling import START, caught, create, fill, sampled
+
+BUDGET = 100
+LEVEL = "bulla.sample_level(ascii(device) - 97, (seq >= 20)::integer, seq)"
+
+
+@pytest.fixture(params=["dtc", "gsc"])
+def table(request, shared_world):
+    """A quiet hour, then one with a burst from three devices, in two transactions."""
+    world = shared_world
+    create(world, "t", f"signing = '{request.param}', budget = {BUDGET}")
+    fill(world, "t", "abc", 20, 60)
+    fill(world, "t", "a", 300, 10, 20, "1 hour")
+    fill(world, "t", "bc", 1500, 2, 20, "1 hour")
+    yield world
+    world.both("DROP TABLE t")
+
+
+def final_round(world):
+    """By the paper's rule, from the plaintext twin."""
+    levels = world.twin.execute(
+        "SELECT bulla.sample_level(ascii(dev) - 97, 1, n) FROM t WHERE n >= 20"
+    ).fetchall()
+    return next(j for j in range(18) if sum(level >= j for (level,) in levels) <= BUDGET)
+
+
+def test_a_burst_is_thinned_and_whole_epochs_stay_exact(table):
+    round = final_round(table)
+    quiet, busy = table.raw.execute(
+        "SELECT count(*) FILTER (WHERE seq < 20), count(*) FILTER (WHERE seq >= 20) FROM t"
+    ).fetchone()
+    assert quiet == 60 and 0 < busy <= BUDGET
+    report = table.audit()
+    assert (report.findings, report.records) == ([], quiet + busy)
+    table.same(
+        "SELECT dev, date_trunc('hour', ts), count(*), sum(v), avg(v), min(v), max(v) FROM t"
+        " GROUP BY 1, 2 ORDER BY 1, 2",
+        plan="summaries",
+    )
+    table.same(f"SELECT * FROM t WHERE ts < {START} + '1 hour' ORDER BY 1, 2", plan="verified scan")
+
+    rows, sample = sampled(table, "SELECT dev, n FROM t")
+    kept = table.raw.execute(f"SELECT device, seq FROM t WHERE {LEVEL} >= {round}")
+    assert sorted(rows) == sorted(kept)
+    assert sample == (2**-round, 3360, len(rows), None)
+    # One device alone is under the whole fleet's round.
+    assert sampled(table, "SELECT * FROM t WHERE dev = 'a'")[1].rate == 2**-round
+    [(count,)], _ = sampled(table, f"SELECT count(*) FROM t WHERE ts >= {START} + '80 min'")
+    assert count == sum(n - 20 >= (120 if dev == "a" else 600) for dev, n in rows)
+
+    fewer, sample = sampled(table, f"SELECT dev, n FROM t TABLESAMPLE BERNOULLI ({50 / 2**round})")
+    assert sample.rate == 2 ** -(round + 1) and set() < set(fewer) < set(rows)
+    assert sampled(table, "SELECT * FROM t TABLESAMPLE BERNOULLI (90)")[1].rate == 2**-round
+    for query in (
+        "SELECT * FROM t ORDER BY ts DESC LIMIT 1",
+        "SELECT * FROM t TABLESAMPLE SYSTEM (5)",
+    ):
+        with pytest.raises(pgbulla.NotSupportedError, match="has a budget"):
+            table.conn.execute(query)
+
+
+@pytest.mark.parametrize(
+    "lie",
+    [
+        # Kept too little, and says that the round is higher.
+        "DELETE FROM t WHERE seq >= 20 AND {level} = {round};"
+        " UPDATE bulla_data.levels SET round = round + 1 WHERE round > 0",
+        # Thinned an hour that was within its budget.
+        "DELETE FROM t WHERE seq < 20 AND {level} < {round} + 1 OR {level} = {round}",
+        # Chose what to keep.
+        "DELETE FROM t WHERE (device, seq) = (SELECT device, seq FROM t ORDER BY seq DESC LIMIT 1)",
+        "UPDATE t SET seq = seq - 1 WHERE seq > 20",
+        "UPDATE bulla_data.levels SET digests = substr(digests, 33, 32) || substr(digests, 1, 32)"
+        " || substr(digests, 65)",
+    ],
+)
+def test_a_dishonest_coordinator_is_caught(table, lie):
+    table.raw.execute(lie.format(level=LEVEL, round=final_round(table)))
+    caught(table, pgbulla.VerificationError, "SELECT * FROM t")
+    assert table.audit().findings
+
+
+def test_the_audit_finds_records_past_the_budget(table):
+    table.raw.execute(
+        "INSERT INTO t SELECT 'b', min(seq), now(), '' FROM"
+        f" (SELECT 'b' AS device, generate_series(20, 99) AS seq) s WHERE {LEVEL} = 0"
+    )
+    [finding] = table.audit().findings
+    assert finding.device == "b" and "the budget drops" in str(finding)
+
+
+def test_a_load_keeps_the_budget_and_never_counts_rows_twice(shared_world, tmp_path):
+    world, file = shared_world, tmp_path / "burst.csv"
+    create(world, "loaded", f"budget = {BUDGET}")
+    lines = [
+        f"{dev},2024-01-01 00:{i // 1200:02}:{i // 20 % 60:02}.{i % 20:02},{i},1.5,x"
+        for dev in "ab"
+        for i in range(70_000)
+    ]
+    file.write_text("\n".join(["dev,ts,n,v,note", *lines]))
+    assert world.bulla("load", "loaded", file).status == 0
+    assert 0 < world.raw.execute("SELECT count(*) FROM loaded").fetchone()[0] <= BUDGET
+    again = world.bulla("load", "loaded", file)
+    assert again.status == 1 and "the budget" in again.err
+    totals = world.conn.execute("SELECT count(*), sum(v) FROM loaded").fetchone()
+    assert totals == (140_000, 210_000)
+    assert world.audit().findings == []
+    world.both("DROP TABLE loaded")
