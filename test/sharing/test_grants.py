@@ -167,3 +167,14 @@ def test_a_grant_carries_pins(world, fill, person):
     )
     with pytest.raises(pgbulla.RolledBackError):
         hal.conn.execute("SELECT count(*) FROM air")
+
+
+def test_a_grantee_draws_the_owners_sample(world, fill, person):
+    fill(world, range(60), ", signing = 'gsc'")
+    ida = person(world, "ida", *PART)
+    query = "SELECT ts, pm FROM air TABLESAMPLE BERNOULLI (50) REPEATABLE (1) WHERE {} ORDER BY ts"
+    ours, theirs = (each.conn.execute(query.format(INSIDE)).fetchall() for each in (world, ida))
+    assert ours == theirs and 0 < len(ours) < 104
+    with pytest.raises(pgbulla.NotGrantedError):
+        ida.conn.execute(query.format("true"))
+    assert ida.audit().findings == []
