@@ -54,6 +54,7 @@ class Table:
     """`roster` is in the order of the devices' numbers.
 
     Each of `renewals` is a generation, a grant's id, and that grant's keys in a sealed box.
+    `salts` has one for each generation that a rotation started.
     """
 
     id: int
@@ -69,6 +70,7 @@ class Table:
     term_options: Mapping[str, str] = field(default_factory=dict)
     next_term: int = 1
     renewals: tuple[tuple[int, str, str], ...] = ()
+    salts: Mapping[int, bytes] = field(default_factory=dict)
     signing: int = 0  # as in a seal
     budget: int | None = None
 
@@ -213,7 +215,8 @@ def _rotate(manifest: Manifest, change: Change) -> Manifest:
     """Generations are counted across tables, which share the keys of join groups."""
     table, generation = manifest.tables[change["table"]], change["generation"]
     added = [(generation, id, box) for id, box in change["renewals"].items()]
-    table = replace(table, generation=generation, renewals=(*table.renewals, *added))
+    salts = {**table.salts, generation: bytes.fromhex(change["salt"])}
+    table = replace(table, generation=generation, renewals=(*table.renewals, *added), salts=salts)
     return replace(manifest.with_table(table), generation=generation)
 
 

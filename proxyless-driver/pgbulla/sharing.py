@@ -137,15 +137,17 @@ def _rotate(amendment: Amendment, names: Collection[str]) -> Rotation:
     keyring, done = amendment.snapshot.session.keyring, Rotation()
     generation, standing = amendment.manifest.generation + 1, grants(keyring, amendment.manifest)
     for table in _with_partners(amendment.snapshot, names):
-        renewals = {}
+        # The server sees the renewals even if it aborts, and the number is then used again.
+        salt, renewals = os.urandom(16), {}
+        salted = replace(table, salts={generation: salt})
         for each, part in [(g, s) for g in standing for s in g.shares if s.table == table.uuid]:
             if 32 * len(part.devices or ()) * len(part.ranges) > MAX_RENEWAL_BYTES:
                 done.stranded.add(each.name)
             else:
-                box = boxes.seal(_keys(keyring, table, part, generation), each.recipient)
+                box = boxes.seal(_keys(keyring, salted, part, generation), each.recipient)
                 renewals[each.id] = files.text(box)
         change = {"table": table.name, "generation": generation, "renewals": renewals}
-        amendment.declare({"change": "rotate", **change})
+        amendment.declare({"change": "rotate", "salt": salt.hex(), **change})
         if table.terms:
             amend_terms(amendment, table.name, table.term_options)
         done.tables.append(amendment.manifest.tables[table.name])

@@ -141,3 +141,38 @@ def test_a_passphrase_is_set_needed_and_removed(world, monkeypatch):
     assert json.loads(path.read_text())["master"] == master
     path.write_text(json.dumps({"version": 1, "locked": locked | {"memory": 1 << 40}}))
     assert "damaged" in world.bulla("audit").err
+
+
+def test_keys_sent_in_a_failed_rotation_are_never_used(world, fill, person, monkeypatch):
+    """The server has seen the renewals of a transaction that it then aborts."""
+    fill(world, range(1), "")
+    gone, seen = person(world, "gone", "--table", "air"), []
+    declare = admin.Amendment.declare
+
+    def aborted(amendment, *changes):
+        seen.append(declare(amendment, *changes).tables["air"])
+        raise pgbulla.OperationalError("the connection was lost")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(admin.Amendment, "declare", aborted)
+        assert world.bulla("keys", "rotate").status == 1
+    assert world.bulla("revoke", "gone").status == 0
+    fill(world, range(1, 2))
+    with gone.session() as session, session.snapshot() as snapshot:
+        history = snapshot.history(snapshot.table("air"))
+        leaf = history.leaves(ALL_TIME)[-1:]
+        sent, keys = history.prover.epochs(leaf["id"]), session.keyring.range_keys
+        assert leaf["generation"][0] in session.keyring.access(seen[0]).table_keys
+        with pytest.raises(pgbulla.WrongKeyError):
+            check_rows(
+                history.table, lambda device: keys(seen[0], device), leaf, sent, [], ALL_TIME
+            )
+
+
+def test_a_passphrase_protects_the_file_that_a_link_leads_to(world, tmp_path, monkeypatch):
+    master, link = Keyring(world.keys).fields["master"], world.keys / "owner.json"
+    link.symlink_to(real := link.rename(tmp_path / "elsewhere.json"))
+    monkeypatch.setenv("BULLA_NEW_PASSPHRASE", "paper")
+    assert world.bulla("keys", "passphrase").status == 0
+    assert master not in real.read_text()
+    assert Keyring(world.keys, "paper").fields["master"] == master

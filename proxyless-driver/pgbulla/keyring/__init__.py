@@ -117,7 +117,8 @@ class Keyring:
     def table_key(self, table: Table, generation: int) -> bytes:
         if (access := self.access(table)) and generation in access.table_keys:
             return access.table_keys[generation]
-        return self.secret("table", table.uuid.bytes + struct.pack("<I", generation))
+        salt = table.salts.get(generation, b"")
+        return self.secret("table", table.uuid.bytes + struct.pack("<I", generation) + salt)
 
     def join_key(self, group: str, generation: int) -> bytes:
         return self.secret("join", struct.pack("<I", generation) + group.encode())

@@ -78,6 +78,8 @@ def read(path: Path, passphrase: str | None = None) -> tuple[Fields, str | None]
 
 def write(path: Path, data: bytes, *, replace: bool = False) -> None:
     """Makes a file of mode 0600 appear whole. Without `replace`, may raise FileExistsError."""
+    if replace:
+        path = path.resolve()  # Replacing a link would leave the old keys where it led.
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         export(draft := Path(scratch, path.name), data)
         (os.replace if replace else os.link)(draft, path)
