@@ -31,9 +31,10 @@ BEGIN
         round integer,  -- NULL until bulla.apply_budget() has checked its records
         counts bigint[] NOT NULL,
         digests bytea NOT NULL,
-        PRIMARY KEY (table_id, id)
+        PRIMARY KEY (id, table_id)
     );
-    CREATE INDEX ON bulla_data.levels (table_id, period);
+    -- If both began with table_id, a plan made without statistics might take the wrong one.
+    CREATE INDEX ON bulla_data.levels (period, table_id);
     CREATE INDEX ON bulla_data.levels (table_id) WHERE round IS NULL;
     CREATE TABLE bulla_data.roster (
         table_id integer REFERENCES bulla_data.tables ON DELETE CASCADE,

@@ -16,14 +16,17 @@ COMMENT ON FUNCTION bulla.check_kept IS
     'raises unless the records are exactly those of the seal''s epoch that the round keeps';
 
 CREATE FUNCTION bulla.signed_counts(table_name text, period bigint) RETURNS bigint[]
-LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp SET jit = off
+SET enable_seqscan = off AS $$
 DECLARE
     t record := bulla.find_table(table_name);
 BEGIN
     RETURN ARRAY(
-        SELECT coalesce(sum(l.counts[level]), 0)::bigint FROM generate_series(1, 17) level
-        LEFT JOIN bulla_data.levels l ON l.table_id = t.id AND l.period = signed_counts.period
-        GROUP BY level ORDER BY level);
+        WITH epochs AS MATERIALIZED (
+            SELECT l.counts FROM bulla_data.levels l
+            WHERE l.table_id = t.id AND l.period = signed_counts.period)
+        SELECT (SELECT coalesce(sum(counts[level]), 0)::bigint FROM epochs)
+        FROM generate_series(1, 17) level ORDER BY level);
 END $$;
 COMMENT ON FUNCTION bulla.signed_counts IS
     'how many records of a period are sealed at each level, kept or not';

@@ -80,7 +80,7 @@ uint32_t bulla_sample_choose(bulla_sampler *sampler, const bulla_seal *seal)
     const uint64_t size = (count * sampler->fraction + (draw(sampler, seal, 0) >> 32)) >> 32;
 
     /* The first steps of a Fisher-Yates shuffle. */
-    for (uint32_t i = 0; i < size; i++) {
+    for (uint32_t i = 0; i < size && i < count; i++) {
         const uint64_t j = size < count ? i + draw(sampler, seal, i + 1) % (count - i) : i;
 
         sampler->chosen[order[j]] = true;

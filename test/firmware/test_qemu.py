@@ -113,6 +113,27 @@ def test_through_mosquitto_with_power_cuts(site, toolchain):
     site.run("audit")
 
 
+@pytest.mark.parametrize("options", ["signing = 'gsc'", "signing = 'gsc', budget = 20"])
+def test_star_chaining_with_a_power_cut(site, toolchain, options):
+    site.create_air(options)
+    blob, here = site.add("air", "roof").read_bytes(), site.directory
+    image = toolchain.link("sensor", here)
+    with (
+        temporary_broker() as broker,
+        running_gateway(site.dsn, "--mqtt", broker.url),
+        modem(broker, site.link_name) as line,
+    ):
+        with powered(image, here, blob, 150, line=line, cut_at=30) as qemu:
+            assert qemu.wait(60) == POWER_CUT
+        with powered(image, here, blob, 150, line=line) as qemu:
+            until_delivered(qemu, here)
+    rows = site.rows("SELECT ts, pm25, temp, wd FROM air TABLESAMPLE BERNOULLI (50)")
+    assert set() < set(rows) < set(readings(150))
+    total = sum(temp for _, _, temp, _ in readings(150))
+    assert site.rows("SELECT count(*), sum(temp) FROM air") == [(150, total)]
+    site.run("audit")
+
+
 def test_every_term_over_a_serial_line(site, toolchain):
     site.create_air("equality = 'wd', ordered = 'temp', summable = 'temp, pm25:elgamal'")
     blob, here = site.add("air", "roof", "--column-keys").read_bytes(), site.directory

@@ -70,11 +70,10 @@ def test_a_burst_is_thinned_and_whole_epochs_stay_exact(table):
         # Kept too little, and says that the round is higher.
         "DELETE FROM t WHERE seq >= 20 AND {level} = {round};"
         " UPDATE bulla_data.levels SET round = round + 1 WHERE round > 0",
-        # Thinned an hour that was within its budget.
-        "DELETE FROM t WHERE seq < 20 AND {level} < {round} + 1 OR {level} = {round}",
         # Chose what to keep.
         "DELETE FROM t WHERE (device, seq) = (SELECT device, seq FROM t ORDER BY seq DESC LIMIT 1)",
         "UPDATE t SET seq = seq - 1 WHERE seq > 20",
+        # Swapped the digests of two dropped levels.
         "UPDATE bulla_data.levels SET digests = substr(digests, 33, 32) || substr(digests, 1, 32)"
         " || substr(digests, 65)",
     ],
@@ -82,6 +81,12 @@ def test_a_burst_is_thinned_and_whole_epochs_stay_exact(table):
 def test_a_dishonest_coordinator_is_caught(table, lie):
     table.raw.execute(lie.format(level=LEVEL, round=final_round(table)))
     caught(table, pgbulla.VerificationError, "SELECT * FROM t")
+    assert table.audit().findings
+
+
+def test_thinning_a_period_within_its_budget_is_caught(table):
+    table.raw.execute(f"DELETE FROM t WHERE seq < 20 AND {LEVEL} = 0")
+    caught(table, pgbulla.MissingError, f"SELECT * FROM t WHERE ts < {START} + '1 hour'")
     assert table.audit().findings
 
 

@@ -1,12 +1,16 @@
 """Star chaining, and TABLESAMPLE on both kinds of table."""
 
+import ctypes
+import hashlib
 import json
+import struct
 from collections import Counter
 
 import psycopg
 import pytest
 
 import pgbulla
+from pgbulla.server.proofs import Prover
 from support.sampling import START, caught, create, fill, sampled
 
 ROWS = 3 * 1800
@@ -57,6 +61,22 @@ def test_gsc_sample_is_the_blocks_of_the_binary_expansion(world, percent, rate, 
     )
     assert sorted(rows) == sorted(expected)
     assert sample == (rate, ROWS, len(rows), None)
+
+
+def test_a_gsc_seal_is_as_the_manual_says(world):
+    xxh64 = ctypes.CDLL("libxxhash.so.0").XXH64
+    xxh64.argtypes = ctypes.c_char_p, ctypes.c_size_t, ctypes.c_uint64
+    xxh64.restype = ctypes.c_uint64
+    digests = [bytes(32)] * 17
+    for seq, time, payload in world.raw.execute(
+        "SELECT seq, (extract(epoch FROM time) * 1000000)::bigint, payload FROM gsc"
+        " WHERE device = 'b' AND seq >= 1200 ORDER BY seq"
+    ):
+        level = min(64 - xxh64(struct.pack("<IIQ", 1, 2, seq), 16, 0).bit_length(), 16)
+        link = b"\x10" + digests[level] + struct.pack("<Qq", seq, time) + payload
+        digests[level] = hashlib.sha256(link).digest()
+    [(seal,)] = world.raw.execute("SELECT seal FROM bulla.prove_heads('gsc', '{b}')")
+    assert (seal[1], seal[192:224]) == (1, hashlib.sha256(b"\x11" + b"".join(digests)).digest())
 
 
 def test_dtc_sample_follows_its_seed(world):
@@ -137,8 +157,6 @@ def test_a_changed_record_is_caught(world, tampered, name, error, lie):
     ],
 )
 def test_a_true_proof_of_another_sample_is_caught(world, monkeypatch, name, change):
-    from pgbulla.server.proofs import Prover
-
     honest = Prover.sample
     monkeypatch.setattr(
         Prover, "sample", lambda self, ids, sample: honest(self, ids, sample._replace(**change))

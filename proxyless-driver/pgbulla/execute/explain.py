@@ -36,7 +36,8 @@ def _details(step: VerifiedScan, history: History) -> Iterator[str]:
         yield from step.claims(history)
         return
     yield f"Records read: {history.records_read:,}"
-    yield f"Proof size: {counted(history.prover.proof_bytes, 'byte')}"
+    more = ", and the hashes of what is left out" if history.sampled and history.dry else ""
+    yield f"Proof size: {counted(history.prover.proof_bytes, 'byte')}{more}"
     proves, learns = "every sealed record in the window is there, unaltered and once", ""
     if history.sampled:
         yield f"Sample: {history.sampled}"

@@ -84,7 +84,11 @@ class Prover:
             " FROM bulla.prove_sample(%s, %s::bigint[], %s::float8, %s::bigint, %s::integer)"
         )
         params = [_array(leaves), sample.percent, sample.seed, sample.round]
-        epochs = self._ask(query, params, (int, _BYTES, _BYTES))
+        try:
+            epochs = self._ask(query, params, (int, _BYTES, _BYTES))
+        except psycopg.DataError as error:
+            problem = f"the server cannot draw the sample: {error.diag.message_primary}"
+            raise AlteredError(problem, self._table.name) from None
         self.proof_bytes += sum(len(seal) for _, seal, _ in epochs if seal)
         return epochs
 
