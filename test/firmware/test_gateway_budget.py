@@ -6,6 +6,8 @@ import random
 import struct
 import time
 from collections import defaultdict
+from contextlib import ExitStack
+from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,6 +15,7 @@ import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
 
+from pgbulla import Device
 from pgbulla.core import sample
 from pgbulla.core.parts import Seal
 from pgbulla.gateway.budget import PATIENCE, Coordinator, Epoch, Held, Member
@@ -197,6 +200,30 @@ def test_many_epochs_and_heartbeats_over_a_lossy_link(site):
             board.seal()
     fleet.finish(fleet.boards, lambda: rng.random() < 0.15)
     fleet.assert_fair(fleet.boards)
+
+
+def test_what_real_devices_leave_passes_the_audit_and_sums_exactly(world, tmp_path):
+    world.conn.execute(
+        "CREATE TABLE air (station text, ts timestamptz, n integer) WITH (device = 'station',"
+        f" time = 'ts', epoch = '1 day', signing = 'gsc', budget = {BUDGET})"
+    )
+    with ExitStack() as stack:
+        broker = stack.enter_context(temporary_broker())
+        stack.enter_context(running_gateway(world.dsn, "--mqtt", broker.url, "--budget-grace", 1))
+        devices = []
+        for name in "abc":
+            assert world.bulla("device", "add", "air", name, "-o", tmp_path / name).status == 0
+            device = Device(tmp_path / name, tmp_path / f"{name}.journal", mqtt=broker.url)
+            devices.append(stack.enter_context(device))
+        for n, device in itertools.product(range(150), devices):
+            device.append({"ts": datetime.fromtimestamp(START // 1_000_000 + n, UTC), "n": n})
+        # Each seals while the later ones' records are still unsealed.
+        for device in devices:
+            device.flush(90)
+    assert 0 < len(stored(world.raw)) <= BUDGET
+    assert world.bulla("audit").status == 0
+    totals = world.conn.execute("SELECT count(*), sum(n) FROM air").fetchall()
+    assert totals == [(450, 3 * sum(range(150)))]
 
 
 def test_a_device_that_seals_and_falls_silent_drops_out():
