@@ -25,6 +25,7 @@ from pgbulla.read.history import History
 from pgbulla.read.session import Session, Snapshot
 from pgbulla.verify import failure
 from pgbulla.verify.heads import Head
+from pgbulla.verify.paths import path_failures
 
 _BUNDLE_BYTES = 8 << 20
 
@@ -36,6 +37,7 @@ class Report:
     epochs: int = 0
     records: int = 0
     unopened: int = 0
+    path_proofs: int = 0
     findings: list[VerificationError] = field(default_factory=list)
 
 
@@ -100,7 +102,7 @@ class _Auditor:
     def _heads(self, devices: Sequence[Device]) -> Iterator[tuple[History, Head]]:
         """Halves the roster until each bad head stands alone, so that it hides no other finding."""
         try:
-            history = self._snapshot.history(self._table, devices)
+            history = self._snapshot.history(self._table, devices, paths=False)
         except VerificationError as error:
             # Under a budget, no device can be checked without the counts of all.
             if error.device is None or self._table.budget:
@@ -135,6 +137,9 @@ class _Auditor:
                 if bytes(parse_seal(last).manifest) not in manifest.known:
                     problem = "the seal was made under a manifest that the server does not show"
                     raise RolledBackError(problem, table.name, device.name, epoch)
+            if endorsed := [(device, bundles[e]) for e in epochs if device.path(e)]:
+                self._report.findings += path_failures(table, endorsed, history.prover.paths)
+                self._report.path_proofs += len(endorsed)
             self._check_epochs(history, rewriter, [bundles[epoch] for epoch in epochs])
         if last[:SEAL_SIZE] != head.seal:
             problem = "the chain of seals does not end in the newest seal"

@@ -15,6 +15,7 @@ from pgbulla.core.crypto import SigningKey, manifest_hash
 from pgbulla.core.layout import Layout
 from pgbulla.core.sample import BUDGET, GSC
 from pgbulla.errors import NotSupportedError
+from pgbulla.path import Path
 from pgbulla.schema import Column, Schema, Type
 from pgbulla.terms import Term
 
@@ -40,9 +41,14 @@ class Device:
     name: str
     signers: tuple[tuple[int, bytes | None], ...]
     pins: tuple[Pin, ...] = ()
+    paths: tuple[tuple[int, Path | None], ...] = ()
 
     def signer(self, epoch: int) -> bytes | None:
         return next(key for first, key in reversed(self.signers) if first <= epoch)
+
+    def path(self, epoch: int) -> Path | None:
+        """The relays that must have endorsed this epoch's seal."""
+        return next((path for first, path in reversed(self.paths) if first <= epoch), None)
 
     @property
     def retired(self) -> bool:
@@ -227,11 +233,20 @@ def _set_signing(manifest: Manifest, change: Change) -> Manifest:
     return manifest.with_table(replace(table, signing=signing, budget=change["budget"]))
 
 
+def _set_path(manifest: Manifest, change: Change) -> Manifest:
+    table = manifest.tables[change["table"]]
+    roster, path = list(table.roster), change["relays"] and Path.from_json(change["relays"])
+    for number, epochs in change["devices"]:
+        roster[number] = replace(roster[number], paths=(*roster[number].paths, (epochs, path)))
+    return manifest.with_table(replace(table, roster=tuple(roster)))
+
+
 _CHANGES: dict[str, Callable[[Manifest, Change], Manifest]] = {
     "init": _init,
     "create_table": _create_table,
     "drop_table": _drop_table,
     "enrol": _enrol,
+    "set_path": _set_path,
     "set_terms": _set_terms,
     "set_signer": _set_signer,
     "grant": _grant,

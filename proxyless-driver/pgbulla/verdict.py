@@ -1,5 +1,6 @@
 """What an answer proves."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -70,6 +71,12 @@ class TableVerdict:
             for head in self.heads
         }
 
+    @property
+    def paths(self) -> dict[str, tuple[str, ...]]:
+        """For each device with a path: the relays proved to have endorsed its newest seal."""
+        paths = {head.device.name: head.device.path(head.pin.epochs - 1) for head in self.heads}
+        return {name: path.names for name, path in paths.items() if path}
+
     def __str__(self) -> str:
         live = [sealed for sealed in self.devices.values() if not sealed.retired]
         times = [sealed.sealed_at for sealed in live if sealed.sealed_at]
@@ -80,6 +87,8 @@ class TableVerdict:
             parts.append(f"sealed through {min(times):%Y-%m-%d %H:%M:%S} UTC")
         if len(times) < len(live):
             parts.append(f"{len(live) - len(times)} with no seal yet")
+        for names, count in Counter(self.paths.values()).items():
+            parts.append(f"{counted(count, 'newest seal')} endorsed by {' > '.join(names)}")
         if self.uncommitted:
             parts.append(f"with {counted(self.uncommitted, 'uncommitted row')}")
         return ", ".join(parts)
@@ -112,6 +121,7 @@ class Verdict:
                     "records_read": table.records_read,
                     "uncommitted": table.uncommitted,
                     "sample": table.sample and table.sample._asdict(),
+                    "paths": table.paths,
                     "devices": {
                         name: s._asdict() | {"sealed_at": s.sealed_at and s.sealed_at.isoformat()}
                         for name, s in table.devices.items()

@@ -84,6 +84,12 @@ def parse_seal(data: bytes) -> Any:
     return seal
 
 
+def seal_hash(seal: Any) -> bytes:
+    digest = ffi.new("uint8_t[32]")
+    lib.bulla_seal_hash(digest, seal)
+    return bytes(digest)
+
+
 class Chain:
     """One device's chain, followed with public keys alone."""
 

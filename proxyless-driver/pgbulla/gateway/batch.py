@@ -12,6 +12,7 @@ import psycopg
 from pgbulla.gateway import frames, metrics
 from pgbulla.gateway.frames import BadFrameError, Reason, Rejected
 from pgbulla.gateway.links import Delivery, Link, backoff, log
+from pgbulla.gateway.paths import Endorsed, Hop
 from pgbulla.gateway.placing import Placer
 from pgbulla.gateway.store import Store
 
@@ -25,8 +26,8 @@ Replies = dict[Link, list[bytes]]
 class Batcher:
     """While the database is away, process() waits for it, or for `stopping`."""
 
-    def __init__(self, store: Store, stopping: Event) -> None:
-        self._store, self._stopping = store, stopping
+    def __init__(self, store: Store, stopping: Event, hop: Hop | None = None) -> None:
+        self._store, self._stopping, self._hop = store, stopping, hop
         self._placer = Placer()
         self._routes: dict[bytes, Link] = {}
         self._topics: dict[bytes, bytes] = {}
@@ -39,11 +40,13 @@ class Batcher:
         replies: Replies = defaultdict(list)
         rejected: list[Rejected] = []
         heard, routes = self._sort(batch, rejected)
+        endorsed = self._hop.endorse(heard, rejected) if self._hop else []
         tables: dict[bytes, dict[bytes, list[bytes]]] = defaultdict(dict)
         for address, received in heard.items():
             tables[address[:16]][address] = received
         for uuid, batches in tables.items():
-            self._attempt(partial(self._commit, uuid, batches, routes, replies, rejected))
+            proofs = [one for one in endorsed if one.address in batches]
+            self._attempt(partial(self._commit, uuid, batches, proofs, routes, replies, rejected))
         if rejected:
             self._report(rejected)
             self._attempt(partial(self._store.set_aside, rejected))
@@ -77,11 +80,12 @@ class Batcher:
         self,
         uuid: bytes,
         batches: dict[bytes, list[bytes]],
+        proofs: list[Endorsed],
         routes: dict[bytes, Link],
         replies: Replies,
         rejected: list[Rejected],
     ) -> None:
-        outcome = self._store.commit(uuid, batches)
+        outcome = self._store.commit(uuid, batches, proofs)
         rejected += outcome.rejected
         if not outcome.intakes:
             return

@@ -9,6 +9,7 @@ from pgbulla.core.parts import Seal
 from pgbulla.schema import MAX_TIME, MIN_TIME
 
 RECORD, NODE, SEAL, ANSWER, ACK, QUESTION, ROUND = 1, 2, 3, 4, 128, 129, 130
+ENDORSED = 16
 MAX_FRAME = 4 << 20
 MAX_REPLY_BODY = 512 - 26
 
@@ -33,6 +34,7 @@ class Reason(StrEnum):
     UNKNOWN = "unknown device"
     RETIRED = "retired"
     BAD_SIGNATURE = "bad signature"
+    WRONG_PATH = "wrong path"
     FORK = "fork"
     REFUSED = "refused"
     TOO_FAR = "too far ahead"

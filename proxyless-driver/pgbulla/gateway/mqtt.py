@@ -16,7 +16,7 @@ _LONGEST_PACKET = frames.MAX_FRAME + 65_540
 
 
 class MqttLink(Link):
-    """`url` is mqtt:// or mqtts://, then [user@]host[:port]."""
+    """`url` is mqtt:// or mqtts://, then [user@]host[:port]. An `onward` link acts as devices."""
 
     def __init__(
         self,
@@ -26,7 +26,9 @@ class MqttLink(Link):
         cafile: Path | None = None,
         cert: Path | None = None,
         key: Path | None = None,
+        onward: bool = False,
     ) -> None:
+        self._writes, self._reads = ("up", "bulla/+/down") if onward else ("down", "bulla/+/up")
         try:
             parts = urlsplit(url)
             self._host, self._port = parts.hostname, parts.port or _PORTS[parts.scheme]
@@ -45,7 +47,7 @@ class MqttLink(Link):
         self._packet_ids = itertools.count()
 
     def _encode(self, frame: bytes) -> bytes:
-        topic = f"bulla/{frames.name(frame[2:22])}/down".encode()
+        topic = f"bulla/{frames.name(frame[2:22])}/{self._writes}".encode()
         return packets.publish(topic, frame, next(self._packet_ids) % 65_534 + 2)
 
     async def _session(self, inbox: Inbox) -> None:
@@ -84,10 +86,10 @@ class MqttLink(Link):
                 if code := int.from_bytes(body[1:]):
                     why = packets.REFUSALS.get(code, f"code {code}")
                     raise ConnectionError(f"the broker refused the connection: {why}")
-                writer.write(packets.subscribe(b"bulla/+/up"))
+                writer.write(packets.subscribe(self._reads.encode()))
             elif kind == packets.SUBACK:
                 if body[2:] not in (b"\0", b"\1"):
-                    raise ConnectionError("the broker refused the subscription to bulla/+/up")
+                    raise ConnectionError(f"the broker refused the subscription to {self._reads}")
                 self._connected(writer.transport)
         writer.write(b"".join(receipts))
         return deliveries

@@ -10,13 +10,19 @@ from threading import Event
 from pgbulla.gateway import metrics
 from pgbulla.gateway.batch import Batcher
 from pgbulla.gateway.links import Inbox, Link, log
+from pgbulla.gateway.paths import Hop
 from pgbulla.gateway.store import Store
 
 LONGEST_GATHERING = 1.0
 
 
 def serve(
-    dsn: str, links: Sequence[Link], pending_limit: int, grace: float, metrics_port: int | None
+    dsn: str,
+    links: Sequence[Link],
+    pending_limit: int,
+    grace: float,
+    metrics_port: int | None,
+    hop: Hop | None = None,
 ) -> None:
     """Runs until SIGINT or SIGTERM. Raises if the database is unusable at the start."""
     store = Store(dsn, pending_limit, grace)
@@ -24,15 +30,15 @@ def serve(
         log.info("database: connected")
         if metrics_port is not None:
             log.info("metrics: %s", metrics.publish(metrics_port))
-        asyncio.run(_run(store, links))
+        asyncio.run(_run(store, links, hop))
     finally:
         store.connection.close()
     log.info("stopped")
 
 
-async def _run(store: Store, links: Sequence[Link]) -> None:
+async def _run(store: Store, links: Sequence[Link], hop: Hop | None) -> None:
     inbox, stopping = Inbox(), Event()
-    batcher = Batcher(store, stopping)
+    batcher = Batcher(store, stopping, hop)
 
     def stop() -> None:
         stopping.set()

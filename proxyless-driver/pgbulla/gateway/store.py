@@ -1,6 +1,7 @@
 """The gateway's SQL. All its state is in the database, so a restart loses only frames in flight."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +15,7 @@ from pgbulla.gateway.budget import Wait
 from pgbulla.gateway.budgeted import BudgetedBatch
 from pgbulla.gateway.frames import Reason, Rejected
 from pgbulla.gateway.intake import Intake
+from pgbulla.gateway.paths import Endorsed
 from pgbulla.gateway.tables import Table, find_table, write_parts, write_progress, write_records
 
 SET_ASIDE_ROWS = 10_000
@@ -90,12 +92,15 @@ class Store:
                 [SET_ASIDE_ROWS],
             )
 
-    def commit(self, uuid: bytes, batches: dict[bytes, list[bytes]]) -> Outcome:
+    def commit(
+        self, uuid: bytes, batches: dict[bytes, list[bytes]], proofs: Sequence[Endorsed] = ()
+    ) -> Outcome:
         """Stores frames, by address, and accepts every epoch that they make whole."""
         outcome = Outcome()
         with self.connection.transaction():
             if table := find_table(self.connection, uuid):
                 outcome.table, outcome.intakes = table.name, self._start(table, batches)
+                self._keep_proofs(table, proofs)
                 self._ingest(table, outcome, batches)
         detail = "the roster has no such device" if table else "there is no such table"
         for address in batches.keys() - {intake.address for intake in outcome.intakes}:
@@ -148,6 +153,14 @@ class Store:
             )
             for device, public_key, head, next_seq, charged, ahead, sealing in rows.fetchall()
         ]
+
+    def _keep_proofs(self, table: Table, proofs: Sequence[Endorsed]) -> None:
+        if rows := [(frames.number(address), *rest) for address, *rest in proofs]:
+            self.connection.execute(
+                "SELECT bulla.keep_path_proofs("
+                "%s, %b::integer[], %b::bigint[], %b::bytea[], %b::bytea[], %b::bytea[])",
+                [table.name, *map(list, zip(*rows, strict=True))],
+            )
 
     def _settle(self, table: Table, intakes: list[Intake]) -> None:
         if not intakes:

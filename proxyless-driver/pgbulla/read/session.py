@@ -21,6 +21,7 @@ from pgbulla.server.proofs import Prover, manifest_entries
 from pgbulla.verify import heads as verify_heads
 from pgbulla.verify.heads import Head
 from pgbulla.verify.manifest import ManifestPin, check_pin, extend
+from pgbulla.verify.paths import path_failures
 from pgbulla.verify.tree import Walk
 
 
@@ -31,6 +32,7 @@ class Session:
         self.server, self.keyring, self.pinned = server, keyring, pinned
         self.manifest = Manifest(keyring.owner_key)
         self.heads: dict[UUID, dict[int, Head]] = {}
+        self.endorsed: dict[tuple[UUID, int], bytes] = {}
 
     @classmethod
     def connect(
@@ -124,6 +126,7 @@ class Snapshot:
         table: Table,
         devices: Sequence[Device] | None = None,
         max_staleness: timedelta | None = None,
+        paths: bool = True,
     ) -> History:
         """Checks the heads of these devices, or of all, and pins them."""
         prover = self.session.prover(table)
@@ -143,6 +146,8 @@ class Snapshot:
         if changed:
             self._check_changed(table, changed, walk)
         heads = [known[device.number] for device in devices]
+        if paths:
+            self._check_paths(table, heads, prover)
         pins = self.seen.seals.get(table.uuid.bytes, {})
         moved = [(h, pin) for h in heads if h.pin != (pin := pins.get(h.device.number))]
         verify_heads.check_pins(table, [(head, pin) for head, pin in moved if pin], walk)
@@ -172,6 +177,14 @@ class Snapshot:
         for number, pin in checked:
             verify_heads.check_pins(table, [(asked[number], pin)], walk)
         return checked
+
+    def _check_paths(self, table: Table, heads: list[Head], prover: Prover) -> None:
+        endorsed = self.session.endorsed
+        seals = [(head.device, head.seal) for head in heads if head.device.paths and head.seal]
+        seals = [(d, seal) for d, seal in seals if endorsed.get((table.uuid, d.number)) != seal]
+        if failures := path_failures(table, seals, prover.paths):
+            raise failures[0]
+        endorsed.update({(table.uuid, device.number): seal for device, seal in seals})
 
     def _check_changed(self, table: Table, seals: list[tuple[Device, bytes]], walk: Walk) -> None:
         sealed = [(device, seal) for device, seal in seals if seal]

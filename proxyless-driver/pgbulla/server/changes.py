@@ -99,3 +99,8 @@ def accept(server: Server, table: Table, device: Device, bundles: list[bytes]) -
             f'the server refused the seals of device "{device.name}"'
             f" ({error.diag.message_primary}): run bulla audit"
         ) from None
+
+
+def set_path(server: Server, table: Table, devices: Sequence[Device], path: bytes | None) -> None:
+    numbers = [device.number for device in devices]
+    server.rows("SELECT bulla.set_path(%s, %s::integer[], %s::bytea)", [table.name, numbers, path])

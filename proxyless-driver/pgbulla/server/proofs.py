@@ -100,6 +100,13 @@ class Prover:
         query = "SELECT epoch, bundle FROM bulla.prove_bundles(%s, %s::integer, %s, %s)"
         return dict(self._ask(query, [device, first, last], (int, bytes)))
 
+    def paths(self, epochs: Sequence[tuple[int, int]]) -> dict[tuple[int, int], bytes]:
+        """The path proof of each (device, epoch)."""
+        query = "SELECT * FROM bulla.prove_paths(%s, %s::integer[], %s::bigint[])"
+        rows = self._ask(query, [*map(list, zip(*epochs, strict=True))], (int, int, bytes))
+        self.proof_bytes += sum(len(proof) for _, _, proof in rows)
+        return {(device, epoch): proof for device, epoch, proof in rows}
+
     def extents(self) -> list[tuple[str, int, int, int]]:
         """For each device name among the stored rows: their count, and least and greatest seq."""
         query = "SELECT device, records, first_seq, last_seq FROM bulla.count_records(%s)"

@@ -30,5 +30,7 @@ def run(args: argparse.Namespace) -> int:
         )
     nouns = ("table", "device", "epoch", "record")
     counts = ", ".join(counted(getattr(report, f"{noun}s"), noun) for noun in nouns)
+    if report.path_proofs:
+        counts += f", {counted(report.path_proofs, 'path proof')}"
     print(f"{counted(len(report.findings), 'problem') if report.findings else 'clean'}: {counts}")
     return UNVERIFIED if report.findings else 0

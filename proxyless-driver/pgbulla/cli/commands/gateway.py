@@ -8,6 +8,9 @@ from pathlib import Path
 
 from pgbulla.cli import UsageError
 from pgbulla.gateway import Link, MqttLink, SerialLink, serve
+from pgbulla.gateway.paths import Hop
+from pgbulla.gateway.relay import forward
+from pgbulla.path.files import read_key, read_routes
 
 
 def _number(least: int, most: int) -> Callable[[str], int]:
@@ -52,6 +55,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="under a budget, how long a seal waits for other devices'; default: %(default)s",
     )
+    hop = parser.add_argument_group("as a hop of devices' paths").add_argument
+    hop("--relay-key", type=Path, metavar="FILE", help="from bulla path keygen")
+    hop("--routes", type=Path, metavar="FILE", help="from bulla path routes")
+    hop("--forward", metavar="URL", help="the next hop's broker, in place of a database")
+    for name in ("cafile", "cert", "key"):
+        hop(f"--forward-{name}", type=Path, metavar="FILE", help=f"as --{name}, for that broker")
+
+
+def _hop(args: argparse.Namespace) -> Hop | None:
+    if not (args.relay_key or args.routes or args.forward):
+        return None
+    if not (args.relay_key and args.routes):
+        raise UsageError("a hop of a path needs both --relay-key and --routes")
+    if args.forward and args.forward == args.mqtt:
+        raise UsageError("--forward needs another broker than --mqtt")
+    return Hop(read_key(args.relay_key), read_routes(args.routes), last=not args.forward)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -67,5 +86,11 @@ def run(args: argparse.Namespace) -> None:
         format="%(asctime)s %(levelname)s %(message)s",
         datefmt="%Y-%m-%dT%H:%M:%S%z",
     )
+    if (hop := _hop(args)) and args.forward:
+        password = os.environ.get("BULLA_FORWARD_PASSWORD")
+        tls = args.forward_cafile, args.forward_cert, args.forward_key
+        name = f"{args.client_id}-{hop.name}"
+        onward = MqttLink(args.forward, name, password, *tls, onward=True)
+        return forward(links, onward, hop, args.metrics_port)
     dsn = os.environ.get("BULLA_DSN", "") if args.dsn is None else args.dsn
-    serve(dsn, links, args.pending_limit << 20, args.budget_grace, args.metrics_port)
+    serve(dsn, links, args.pending_limit << 20, args.budget_grace, args.metrics_port, hop)

@@ -1,0 +1,59 @@
+"""Fix the relays that must endorse a device's data, in order."""
+
+import argparse
+import pathlib
+import sys
+
+from pgbulla import routing
+from pgbulla.cli import add_connection_options, say
+from pgbulla.path import Path, files
+from pgbulla.read.session import Session
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_connection_options(parser)
+    actions = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
+
+    def action(name: str, summary: str) -> argparse.ArgumentParser:
+        add_connection_options(one := actions.add_parser(name, help=summary, description=summary))
+        return one
+
+    keygen = action("keygen", "on a relay: write NAME.key, and NAME.relay for the owner")
+    keygen.add_argument("name")
+    keygen.add_argument("--directory", type=pathlib.Path, default=pathlib.Path())
+    setting = action("set", "require a path from each device's next epoch on")
+    for one in (setting, action("clear", "require no path from each device's next epoch on")):
+        one.add_argument("table")
+        one.add_argument("devices", nargs="+", metavar="DEVICE")
+    setting.add_argument(
+        "--via",
+        nargs="+",
+        required=True,
+        type=pathlib.Path,
+        metavar="FILE",
+        help="the relays' .relay files, from the device to the gateway that stores",
+    )
+    action("list", "show every path, and the epoch that it holds from")
+    action("routes", "print the routes file for bulla gateway --routes")
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.action == "keygen":
+        secret, public = files.create_key(args.name, args.directory)
+        say(f"wrote {secret}, which stays on the relay, and {public}, which is for the owner")
+        return
+    with Session.connect(args.dsn, args.keys) as session:
+        if args.action in ("set", "clear"):
+            path = Path(tuple(map(files.read_relay, args.via))) if args.action == "set" else None
+            routing.set_path(session, args.table, args.devices, path)
+            say("now restart the gateways with the output of: bulla path routes")
+            return
+        with session.snapshot() as snapshot:
+            manifest = snapshot.manifest
+    if args.action == "routes":
+        sys.stdout.buffer.write(files.dump_routes(routing.routes(manifest)))
+        return
+    for table in manifest.tables.values():
+        for device in table.roster:
+            for first, path in device.paths:
+                print(f"{table.name}, {device.name!r}, from epoch {first}: {path or 'any path'}")

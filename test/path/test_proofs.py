@@ -1,0 +1,150 @@
+"""The proofs themselves, against py_ecc, and one hop's refusals."""
+
+import time
+import uuid
+
+import pytest
+from chia_rs import G1Element, G2Element
+from py_ecc.bls import G2MessageAugmentation as Reference
+
+from pgbulla.errors import DataError
+from pgbulla.gateway.frames import ENDORSED
+from pgbulla.gateway.paths import MAX_AGE, Hop
+from pgbulla.path import Path, Relay
+from pgbulla.path.files import Route
+from pgbulla.path.proofs import Claim, Proof, RelayKey, check, check_path
+from support.gateway import Sensor
+
+KEYS = [RelayKey(f"r{n}", bytes([n]) * 32) for n in range(41)]
+A, B, C, STRANGER = KEYS[:4]
+SEAL = bytes(range(32))
+
+
+def path_of(*keys):
+    return Path(tuple(key.relay for key in keys))
+
+
+def endorsed(path, keys, seal_hash=SEAL, at=7):
+    claim = Claim(path, seal_hash, Proof.start(at))
+    for key in keys:
+        claim = claim._replace(proof=key.endorse(claim))
+    return claim
+
+
+def negated(point):
+    return type(point).from_bytes(bytes([bytes(point)[0] ^ 0x20]) + bytes(point)[1:])
+
+
+@pytest.mark.parametrize("hops", [1, 2, 3, 40])
+def test_one_size_for_any_length(hops):
+    claim = endorsed(path_of(*KEYS[:hops]), KEYS[:hops])
+    assert len(bytes(claim.proof)) == 106
+    assert check([claim._replace(proof=Proof.parse(bytes(claim.proof)))]) == [True]
+
+
+def test_a_whole_proof_is_a_standard_signature():
+    path = path_of(A, B, C)
+    claim = endorsed(path, [A, B, C])
+    key = bytes(sum((G1Element.from_bytes(r.key) for r in path.relays), G1Element()))
+    message = b"bulla/1/endorsement\0" + path.hash + SEAL + (7).to_bytes(8, "little")
+    assert Reference.Verify(key, message, bytes(claim.proof)[10:])
+
+
+def test_every_byte_of_a_proof_counts():
+    claim = endorsed(path_of(A, B, C), [A, B, C])
+    for at in range(106):
+        data = bytearray(bytes(claim.proof))
+        data[at] ^= 1
+        try:
+            proof = Proof.parse(bytes(data))
+        except ValueError:
+            continue
+        assert check([claim._replace(proof=proof)]) == [False]
+
+
+def test_false_proofs_cannot_make_up_for_each_other():
+    claims = [endorsed(path_of(A, B), [A, B], bytes([n]) * 32) for n in range(4)]
+    assert check(claims) == [True] * 4
+    for at, shift in enumerate([G2Element.generator(), negated(G2Element.generator())]):
+        proof = claims[at].proof
+        claims[at] = claims[at]._replace(proof=proof._replace(signature=proof.signature + shift))
+    assert check(claims) == [False, False, True, True]
+
+
+def test_a_rogue_key_would_forge_and_is_refused():
+    own = G1Element.from_bytes(STRANGER.relay.key)
+    rogue = bytes(own + negated(G1Element.from_bytes(A.relay.key)))
+    path = Path((A.relay, Relay("rogue", rogue, STRANGER.relay.possession)))
+    claim = endorsed(path, [STRANGER])
+    assert check([claim._replace(proof=claim.proof._replace(hops=2))]) == [True]
+    with pytest.raises(DataError, match='"rogue" does not prove'):
+        check_path(path)
+
+
+@pytest.mark.parametrize(
+    "relays",
+    [
+        (),
+        (A.relay, B.relay, A.relay._replace(name="again")),
+        (A.relay, B.relay._replace(name=A.relay.name)),
+        (Relay("zero", bytes(G1Element()), bytes(G2Element())),),
+        (Relay("short", b"1", b"2"),),
+    ],
+)
+def test_unusable_paths(relays):
+    with pytest.raises(DataError):
+        check_path(Path(relays))
+
+
+class TestHop:
+    PATH = path_of(A, B, C)
+
+    def setup_method(self):
+        self.board = Sensor(uuid.uuid4(), 0)
+        self.board.epoch(1)
+        self.earlier = self.board.hash
+        self.seal = self.board.epoch(1)[-1]
+
+    def frame(self, keys, path=PATH, seal_hash=None, age=0):
+        claim = endorsed(path, keys, seal_hash or self.board.hash, time.time_ns() // 1000 - age)
+        return self.board.frame(ENDORSED, bytes(claim.proof) + self.seal[22:-4])
+
+    def hear(self, key, frame, last=None):
+        """What the hop passes on, and why it rejects."""
+        routes = {self.board.address: Route(self.PATH, self.board.public_key)}
+        heard, rejected = {self.board.address: [frame]}, []
+        Hop(key, routes, key is C if last is None else last).endorse(heard, rejected)
+        return heard[self.board.address], [one.reason for one in rejected]
+
+    def test_in_order(self):
+        frame = self.seal
+        for key in (A, B, C):
+            [frame], reasons = self.hear(key, frame)
+            assert not reasons
+        assert frame == self.seal
+
+    def test_wrong_paths(self):
+        for name, (key, frame) in {
+            "all skipped": (C, self.seal),
+            "one skipped": (C, self.frame([A])),
+            "second first": (B, self.seal),
+            "first second": (A, self.frame([B])),
+            "second in the first's place": (B, self.frame([B])),
+            "for another order": (C, self.frame([B, A], path_of(B, A, C))),
+            "foreign hop": (C, self.frame([A, STRANGER])),
+            "foreign gateway": (STRANGER, self.seal),
+            "one hop twice": (C, self.frame([A, A])),
+            "back to a hop": (B, self.frame([A, B])),
+            "another epoch's": (C, self.frame([A, B], seal_hash=self.earlier)),
+            "old": (C, self.frame([A, B], age=2 * MAX_AGE)),
+            "from the future": (C, self.frame([A, B], age=-2 * MAX_AGE)),
+        }.items():
+            assert self.hear(key, frame) == ([], ["wrong path"]), name
+        assert self.hear(B, self.frame([A]), last=True) == ([], ["wrong path"])
+
+    def test_bad_frames(self):
+        body = bytearray(self.frame([A])[22:-4])
+        body[-100] ^= 1
+        assert self.hear(B, self.board.frame(ENDORSED, body)) == ([], ["bad signature"])
+        assert self.hear(A, self.frame([])) == ([], ["malformed"])
+        assert self.hear(B, self.board.frame(ENDORSED, b"")) == ([], ["malformed"])

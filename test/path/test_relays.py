@@ -1,0 +1,153 @@
+"""Three gateways and three brokers on loopback, and readers of what the last one stores."""
+
+import json
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import pytest
+from path.network import Relays, create_boards
+
+from pgbulla.errors import AlteredError, MissingError
+from pgbulla.path.proofs import Claim, Proof
+from support.broker import temporary_broker, wait_for
+from support.gateway import RECORD, Radio, running_gateway
+
+NAMES = ("mast", "valley", "depot")
+
+
+@pytest.fixture(scope="module")
+def net(shared_world, tmp_path_factory):
+    world, relays = shared_world, Relays(tmp_path_factory.mktemp("relays"), [*NAMES, "other"])
+    tables = ("honest", "skipping", "changed", "lied", "moved")
+    boards = {table: create_boards(world, table)[0] for table in tables}
+    for table, board in boards.items():
+        relays.require(world, table, [board], NAMES)
+    boards["free"] = create_boards(world, "free")[0]
+    with ExitStack() as stack:
+        brokers = [stack.enter_context(temporary_broker()) for _ in NAMES]
+        onward = [["--forward", broker.url] for broker in brokers[1:]] + [[]]
+        gateways = [
+            stack.enter_context(
+                running_gateway(world.dsn, "--mqtt", broker.url, *relays.options(name), *to)
+            )
+            for name, broker, to in zip(NAMES, brokers, onward, strict=True)
+        ]
+        radios = [stack.enter_context(Radio(broker)) for broker in brokers]
+        yield SimpleNamespace(
+            world=world, relays=relays, gateways=gateways, radios=radios, **boards
+        )
+
+
+def count(net, table):
+    with net.world.connect() as conn:
+        return conn.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
+
+
+def refused(gateway, reason, send):
+    before = gateway.metric("set_aside_total", reason=reason)
+    send()
+    wait_for(lambda: gateway.metric("set_aside_total", reason=reason) > before, reason)
+
+
+def test_audit_and_verdict_report_the_path(net):
+    epochs = [frame for rows in (5, 0, 7) for frame in net.honest.epoch(rows)]
+    net.radios[0].deliver(net.honest, epochs)
+    net.radios[0].deliver(net.honest, epochs)
+    cursor = net.world.conn.execute("SELECT count(*), sum(b) FROM honest")
+    assert cursor.fetchall() == [(12, 66)]
+    assert cursor.verdict.tables[0].paths == {"station 0": NAMES}
+    assert "1 newest seal endorsed by mast > valley > depot" in str(cursor.verdict)
+    assert net.world.bulla("audit", "honest").out.endswith("12 records, 3 path proofs\n")
+    assert "honest, 'station 0', from epoch 0: mast > valley" in net.world.bulla("path", "list").out
+
+
+def test_a_device_with_no_path_passes_as_it_is(net):
+    net.radios[0].deliver(net.free, net.free.epoch(3))
+    cursor = net.world.conn.execute("SELECT count(*) FROM free")
+    assert (cursor.fetchall(), cursor.verdict.tables[0].paths) == ([(3,)], {})
+
+
+def test_a_skipped_hop_is_refused_and_loses_nothing(net):
+    frames = net.skipping.epoch(4)
+    for gateway, radio in zip(net.gateways[1:], net.radios[1:], strict=True):
+        refused(gateway, "wrong path", lambda radio=radio: radio.send(net.skipping, frames))
+    assert count(net, "skipping") == 0
+    net.radios[0].deliver(net.skipping, frames)
+    assert count(net, "skipping") == 4
+
+
+def test_a_changed_payload_is_refused(net):
+    frames = net.changed.epoch(4)
+    body = frames[0][22:-4]
+    forged = [net.changed.frame(RECORD, body[:-1] + bytes([body[-1] ^ 1])), *frames[1:]]
+    refused(net.gateways[2], "refused", lambda: net.radios[0].send(net.changed, forged))
+    assert count(net, "changed") == 0
+    net.radios[0].deliver(net.changed, frames)
+    assert count(net, "changed") == 4
+
+
+def test_old_routes_store_nothing(net):
+    net.radios[0].deliver(net.moved, net.moved.epoch(2))
+    net.relays.require(net.world, "moved", [net.moved], ["other"])
+    frames = net.moved.epoch(2)
+    refused(net.gateways[2], "refused", lambda: net.radios[0].send(net.moved, frames))
+    assert count(net, "moved") == 2
+    with temporary_broker() as broker, Radio(broker) as radio:
+        with running_gateway(net.world.dsn, "--mqtt", broker.url, *net.relays.options("other")):
+            radio.deliver(net.moved, frames)
+        assert net.world.bulla("path", "clear", "moved", "station 0").status == 0
+        with running_gateway(net.world.dsn, "--mqtt", broker.url):
+            radio.deliver(net.moved, net.moved.epoch(2))
+    assert net.world.bulla("audit", "moved").out.endswith("6 records, 2 path proofs\n")
+
+
+def test_a_lying_server(net):
+    world, keys = net.world, net.relays.keys
+    net.radios[0].deliver(net.lied, [*net.lied.epoch(2), *net.lied.epoch(2)])
+    with world.session() as session, session.snapshot() as snapshot:
+        table = snapshot.table("lied")
+    own = f"table_id = {table.id}"
+    query = f"SELECT proof FROM bulla_data.path_proofs WHERE {own} ORDER BY epoch"
+    first, second = (proof for (proof,) in world.raw.execute(query))
+
+    def by(*names):
+        claim = Claim(table.roster[0].path(1), net.lied.hash, Proof.start(0))
+        for name in names:
+            claim = claim._replace(proof=keys[name].endorse(claim))
+        return bytes(claim.proof)
+
+    def store(epoch, proof):
+        update = f"UPDATE bulla_data.path_proofs SET proof = %s WHERE {own} AND epoch = %s"
+        world.raw.execute(update, [proof, epoch])
+
+    for lie in (first, by("mast", "valley"), by("mast", "other", "depot"), b"", second + b"0"):
+        store(1, lie)
+        with pytest.raises(AlteredError, match="epoch 1: the proof"):
+            count(net, "lied")
+    store(1, second)
+    store(0, second)
+    ran = world.bulla("audit", "lied")
+    assert ran.status == 3 and "epoch 0: the proof is not that of the path" in ran.err
+    world.raw.execute(f"DELETE FROM bulla_data.path_proofs WHERE {own}")
+    with pytest.raises(MissingError, match="no proof of the path"):
+        count(net, "lied")
+    assert world.bulla("audit", "lied").out.startswith("2 problems")
+
+
+def test_what_the_owner_is_refused(net, tmp_path):
+    world, mast = net.world, net.relays.directory / "mast.relay"
+    rogue = json.loads((net.relays.directory / "other.relay").read_text())
+    rogue["relay"][1] = net.relays.keys["valley"].relay.key.hex()
+    (tmp_path / "rogue").write_text(json.dumps(rogue))
+    world.conn.execute("INSERT INTO free VALUES ('desk', now(), 1, 2, 3, 4)")
+    for device, via, message in (
+        ("station 0", [mast, tmp_path / "rogue"], "does not prove that it holds its key"),
+        ("station 0", [mast, mast], "one relay twice"),
+        ("station 0", [mast.with_suffix(".key")], "is not a relay file"),
+        ("nobody", [mast], 'no device "nobody"'),
+        ("desk", [mast], "only a board"),
+    ):
+        ran = world.bulla("path", "set", "free", device, "--via", *via)
+        assert ran.status == 1 and message in ran.err
+    assert "exists" in world.bulla("path", "keygen", "mast", "--directory", mast.parent).err
+    assert world.bulla("gateway", "--mqtt", "mqtt://127.0.0.1", "--routes", mast).status == 2
