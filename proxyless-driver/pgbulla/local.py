@@ -11,12 +11,10 @@ from pathlib import Path
 
 from psycopg.conninfo import make_conninfo
 
-from pgbulla import cluster
+from pgbulla import cluster, extension
 from pgbulla.cluster import pg_config
 from pgbulla.errors import OperationalError
 
-SOURCE = Path(__file__).parents[2]
-_SOURCE_PARTS = ("Makefile", "bulla.control", "client", "extension", "sql")
 _PORT = 5432
 _LONGEST_SOCKET_DIRECTORY = 90
 
@@ -111,14 +109,7 @@ class LocalServer:
         if stamp.exists() and stamp.read_text() == wanted:
             return
         shutil.rmtree(self.home / "prefix", ignore_errors=True)
-        with tempfile.TemporaryDirectory() as build:
-            for file in _source_files():
-                copy = Path(build, file.relative_to(SOURCE))
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(file, copy)
-            make = ["make", f"-j{os.cpu_count()}", "-C", build, f"BULLA_CFLAGS={self._cflags}"]
-            cluster.run([*make, "install", "DESTDIR=staged"])
-            shutil.copytree(Path(build, "staged"), self.home / "prefix")
+        extension.stage(self.home / "prefix", self._cflags)
         self._relocated("bindir").mkdir(parents=True, exist_ok=True)
         shutil.copy(cluster.program("postgres"), self._relocated("bindir"))
         for option in ("pkglibdir", "sharedir"):
@@ -128,7 +119,7 @@ class LocalServer:
 
     def _fingerprint(self) -> str:
         digest = hashlib.sha256(f"{pg_config('version')} {self._cflags}".encode())
-        for file in _source_files():
+        for file in extension.source_files():
             digest.update(file.read_bytes())
         return digest.hexdigest()
 
@@ -143,12 +134,6 @@ class LocalServer:
             self._pg_ctl("start", "--wait", "--log", self.log, "-p", postgres, "-o", options)
         except OperationalError as error:
             raise OperationalError(f"{error} It is in {self.log}") from None
-
-
-def _source_files() -> list[Path]:
-    parts = [SOURCE / part for part in _SOURCE_PARTS]
-    found = [file for part in parts for file in (part, *part.rglob("*"))]
-    return sorted(file for file in found if file.is_file() and file.suffix != ".o")
 
 
 def _link_missing(source: Path, target: Path) -> None:
