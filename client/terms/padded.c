@@ -3,17 +3,7 @@
 #include <sodium/crypto_stream_chacha20.h>
 #include <sodium/utils.h>
 
-#include "../bytes.h"
 #include "p127.h"
-
-void bulla_sum_key(uint8_t key[BULLA_KEY_SIZE], const uint8_t device_key[BULLA_KEY_SIZE],
-                   uint32_t term)
-{
-    uint8_t context[4];
-
-    put_le(context, term, sizeof context);
-    bulla_derive(key, device_key, "sum", context, sizeof context);
-}
 
 void bulla_sum_stream(uint8_t stream[BULLA_KEY_SIZE], const uint8_t sum_key[BULLA_KEY_SIZE],
                       const uint8_t incarnation[BULLA_INCARNATION_SIZE])

@@ -35,13 +35,18 @@ class Pin(NamedTuple):
 
 @dataclass(frozen=True)
 class Device:
-    """`signers` gives the public key that signs from each epoch on, and None once retired."""
+    """`signers` gives the public key that signs from each epoch on, and None once retired.
+
+    Its board has the keys of `generation`. Boards that it once had have none newer than `lost`.
+    """
 
     number: int
     name: str
     signers: tuple[tuple[int, bytes | None], ...]
     pins: tuple[Pin, ...] = ()
     paths: tuple[tuple[int, Path | None], ...] = ()
+    generation: int = 0
+    lost: int = -1
 
     def signer(self, epoch: int) -> bytes | None:
         return next(key for first, key in reversed(self.signers) if first <= epoch)
@@ -60,7 +65,8 @@ class Table:
     """`roster` is in the order of the devices' numbers.
 
     Each of `renewals` is a generation, a grant's id, and that grant's keys in a sealed box.
-    `salts` has one for each generation that a rotation started.
+    `salts` has one for each generation that a rotation started. `granted` has the generation, id
+    and note of every grant made in the table's life, revoked or not, whichever tables it opens.
     """
 
     id: int
@@ -79,6 +85,8 @@ class Table:
     salts: Mapping[int, bytes] = field(default_factory=dict)
     signing: int = 0  # as in a seal
     budget: int | None = None
+    database: str = ""
+    granted: tuple[tuple[int, str, str], ...] = ()
 
     @cached_property
     def layout(self) -> Layout:
@@ -166,6 +174,7 @@ def _create_table(manifest: Manifest, change: Change) -> Manifest:
         change["filter_size"],
         change["filter_height"],
         manifest.generation,
+        database=manifest.database,
     )
     return replace(manifest.with_table(table), next_table=table.id + 1)
 
@@ -178,7 +187,7 @@ def _drop_table(manifest: Manifest, change: Change) -> Manifest:
 def _enrol(manifest: Manifest, change: Change) -> Manifest:
     table = manifest.tables[change["table"]]
     added = [
-        Device(number, name, ((0, bytes.fromhex(key)),))
+        Device(number, name, ((0, bytes.fromhex(key)),), generation=table.generation)
         for number, (name, key) in enumerate(change["devices"], len(table.roster))
     ]
     return manifest.with_table(replace(table, roster=(*table.roster, *added)))
@@ -191,6 +200,7 @@ def _set_signer(manifest: Manifest, change: Change) -> Manifest:
     device = roster[change["device"]]
     key = bytes.fromhex(change["key"]) if change["key"] else None
     pins = (*device.pins, Pin(epochs, bytes.fromhex(change["root"])))
+    device = replace(device, generation=table.generation, lost=device.generation)
     roster[device.number] = replace(device, signers=(*device.signers, (epochs, key)), pins=pins)
     return manifest.with_table(replace(table, roster=tuple(roster)))
 
@@ -209,7 +219,12 @@ def _set_terms(manifest: Manifest, change: Change) -> Manifest:
 
 
 def _grant(manifest: Manifest, change: Change) -> Manifest:
-    return replace(manifest, grants={**manifest.grants, change["id"]: change["note"]})
+    id, note = change["id"], change["note"]
+    tables = {
+        name: replace(table, granted=(*table.granted, (table.generation, id, note)))
+        for name, table in manifest.tables.items()
+    }
+    return replace(manifest, grants={**manifest.grants, id: note}, tables=tables)
 
 
 def _revoke(manifest: Manifest, change: Change) -> Manifest:

@@ -1,6 +1,5 @@
 """The owner's side of sharing: granting, revoking, and starting new generations of keys."""
 
-import json
 import os
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,6 +10,7 @@ from pgbulla.core import boxes, ranges
 from pgbulla.core.history import parse_seal
 from pgbulla.errors import ProgrammingError
 from pgbulla.keyring import Keyring, files
+from pgbulla.keyring.exposure import open_note
 from pgbulla.keyring.grants import Grant, Share
 from pgbulla.keyring.pins import Seen
 from pgbulla.keyring.transfer import grant_file
@@ -98,9 +98,7 @@ def grant(
 
 def grants(keyring: Keyring, manifest: Manifest) -> list[Grant]:
     """Those not revoked, without their keys."""
-    key = keyring.secret("grants")
-    notes = [boxes.open_box(files.binary(note), key) for note in manifest.grants.values()]
-    return [Grant.parse(json.loads(note)) for note in notes]
+    return [open_note(keyring, note) for note in manifest.grants.values()]
 
 
 def revoke(session: Session, name: str) -> Rotation:

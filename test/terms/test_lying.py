@@ -136,6 +136,19 @@ def test_changed_answers(air, monkeypatch, method, query, lie):
     caught(air, query)
 
 
+def test_a_groups_sums_are_all_of_the_same_records(world, monkeypatch):
+    """The two sets have one size and one first record."""
+    weather.fill(world, 30, "equality = 'ok', summable = 'big, n'")
+    calls = [
+        f"bulla.padded_sum(term_{term}, device, seq) FILTER (WHERE seq <> {left_out})"
+        for term, left_out in ((2, 4), (3, 5))
+    ]
+    sent = world.raw.execute(f"SELECT {', '.join(calls)} FROM air").fetchall()
+    monkeypatch.setattr(Search, "sums", lambda *_: sent)
+    query = "SELECT sum(big), sum(n) FROM air WHERE ok OR NOT ok OR ok IS NULL"
+    assert "different records" in caught(world, query).problem
+
+
 def test_every_byte_of_a_run_is_checked(air, monkeypatch):
     honest = TermStore.runs
     with air.connect() as conn:

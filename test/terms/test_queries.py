@@ -230,6 +230,13 @@ def test_too_many_for_terms_is_a_verified_scan(air, monkeypatch):
         assert air.same(f"{text} ORDER BY 1", plan=SCAN, verify="none").verdict.level == "complete"
 
 
+def test_too_many_bytes_for_terms_is_a_verified_scan(air, monkeypatch):
+    for module in ("server.search", "read.terms"):
+        monkeypatch.setattr(f"pgbulla.{module}.MOST_BYTES", 1000)
+    for text in ("SELECT n, sum(pm) FROM air GROUP BY 1", "SELECT ts, note FROM air WHERE ok"):
+        air.same(f"{text} ORDER BY 1", plan=SCAN, verify="authentic")
+
+
 @pytest.mark.parametrize(
     "text",
     [

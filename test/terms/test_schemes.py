@@ -106,12 +106,12 @@ def test_token_starts_with_its_documented_mac():
 
 
 def test_padded_terms_follow_the_documented_formula():
-    prime, key = 2**127 - 1, derive(KEY, b"sum", (7).to_bytes(4, "little"))
+    prime, key = 2**127 - 1, KEY
     cipher = Cipher(algorithms.ChaCha20(derive(key, b"sum stream", FIRST), bytes(16)), None)
     stream = cipher.encryptor().update(bytes(32 * 9))
     pads = [int.from_bytes(stream[at : at + 16], "little") & prime for at in range(0, 288, 16)]
     mac = int.from_bytes(derive(key, b"sum mac")[:16], "little") & prime
-    terms = core.pad(core.sum_key(KEY, 7), FIRST, 3, pa.array(EXTREMES)).to_pylist()
+    terms = core.pad(key, FIRST, 3, pa.array(EXTREMES)).to_pylist()
     for seq, (value, term) in enumerate(zip(EXTREMES, terms, strict=True), 3):
         message = 0 if value is None else value * 2**32 + 1
         halves = [
@@ -126,7 +126,7 @@ def test_padded_terms_follow_the_documented_formula():
 def test_padded_sums(db, group, shuffled):
     values = {"a": numbers(3000) + EXTREMES[:1] * 9, "": numbers(3009, 2, 2**63 - 1)}
     spans = [Span(0, 1000, FIRST), Span(1000, 3009, SECOND)]
-    sources = [Source(device, spans, core.sum_key(KEY, len(device))) for device in values]
+    sources = [Source(device, spans, derive(KEY, device.encode())) for device in values]
     for source in sources:
         for first, end, incarnation in spans:
             part = pa.array(values[source.name][first:end])

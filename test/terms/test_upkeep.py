@@ -2,6 +2,8 @@
 
 import random
 import threading
+import uuid
+from dataclasses import replace
 from decimal import Decimal
 
 import psycopg
@@ -9,6 +11,7 @@ import pytest
 
 from pgbulla import maintain
 from pgbulla.errors import NotSupportedError, ProgrammingError
+from pgbulla.keyring.terms import TermKeys
 from pgbulla.server import Server
 from pgbulla.server.terms import TermStore
 from support import weather
@@ -50,13 +53,13 @@ def test_filling_in_resumes(world, monkeypatch):
     weather.fill(world, 200, "")
     honest, steps = TermStore.replace, []
 
-    def replace(*arguments):
+    def interrupted(*arguments):
         steps.append(honest(*arguments))
         if len(steps) == 5:
             raise KeyboardInterrupt
 
     monkeypatch.setattr(maintain, "_STEP_ROWS", 20)
-    monkeypatch.setattr(TermStore, "replace", replace)
+    monkeypatch.setattr(TermStore, "replace", interrupted)
     with pytest.raises(KeyboardInterrupt):
         world.conn.execute(f"ALTER TABLE air SET ({TERMS})")
     absent = one(world, "SELECT count(*) FROM air WHERE term_1 IS NULL")
@@ -66,6 +69,18 @@ def test_filling_in_resumes(world, monkeypatch):
     assert not one(world, "SELECT count(*) FROM air WHERE NOT air IS NOT NULL")
     assert not one(world, "SELECT count(*) FROM bulla_data.order_1_1_pending")
     assert not world.audit().findings
+
+
+def test_a_number_that_a_restore_or_fork_gives_to_another_term_has_other_keys(large):
+    session = large.conn.executor.session
+    table = session.manifest.tables["t"]
+    keys, (ordered, equality, padded) = TermKeys(session.keyring, table), table.terms
+    others = [replace(padded, columns=equality.columns), replace(padded, scheme="elgamal")]
+    assert len({keys.sum_key(term, 0) for term in (padded, *others)}) == 3
+    assert keys.column_key(ordered) != keys.column_key(replace(equality, number=ordered.number))
+    elsewhere = TermKeys(session.keyring, replace(table, database=str(uuid.uuid4())))
+    joined = replace(equality, group="sites")
+    assert keys.column_key(joined) != elsewhere.column_key(joined)
 
 
 def test_bad_declarations_change_nothing(world):

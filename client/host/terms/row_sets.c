@@ -315,3 +315,20 @@ bulla_status bulla_row_sets_open(bulla_group *groups, int64_t *culprit, const ui
     free(parts);
     return status;
 }
+
+bool bulla_row_sets_match(const uint8_t *result, const uint8_t *other, size_t size)
+{
+    cursor in = {result, size, false};
+    size_t from = 0;
+
+    for (take(&in, 2); in.left && !in.failed;) {
+        take(&in, take_varint(&in));
+        if (memcmp(result + from, other + from, size - in.left - from) != 0)
+            return false;
+        take(&in, PADS_SIZE);
+        from = size - in.left;
+        take(&in, 4);
+        take(&in, take_le(&in, 4));
+    }
+    return !in.failed && !memcmp(result + from, other + from, size - from);
+}

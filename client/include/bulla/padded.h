@@ -14,10 +14,6 @@
 #define BULLA_PADDED_VERSION 1
 #define BULLA_PADDED_SIZE 33
 
-/* One device's key for one sum term of any scheme. The manifest gives the term's number. */
-void bulla_sum_key(uint8_t key[BULLA_KEY_SIZE], const uint8_t device_key[BULLA_KEY_SIZE],
-                   uint32_t term);
-
 /* The key of one incarnation's pads, or of its ElGamal and Paillier randomness. */
 void bulla_sum_stream(uint8_t stream[BULLA_KEY_SIZE], const uint8_t sum_key[BULLA_KEY_SIZE],
                       const uint8_t incarnation[BULLA_INCARNATION_SIZE]);

@@ -30,6 +30,8 @@ def open_records(
 ) -> Rows:
     """Checks and decrypts each (device, keys, runs, pack)."""
     room = sum(len(pack) for *_, pack in packs)
+    if room >= 1 << 31:  # Arrow's offsets have 32 bits
+        raise RecordError(lib.BULLA_TOO_LARGE, packs[0][0], -1)
     rows = RowsBuilder(layout, columns, room // (lib.BULLA_PACK_HEADER + lib.BULLA_TAG_SIZE), room)
     epoch = ffi.new("int64_t *")
     for device, keys, (seals, starts), pack in packs:

@@ -103,12 +103,6 @@ class Tokens:
         return None if value.bytes == ffi.NULL else bytes(ffi.buffer(value.bytes, value.size))
 
 
-def sum_key(device_key: bytes, number: int) -> bytes:
-    key = ffi.new("uint8_t[32]")
-    lib.bulla_sum_key(key, device_key, number)
-    return bytes(key)
-
-
 def pad(key: bytes, incarnation: bytes, first_seq: int, values: pa.Array) -> pa.Array:
     """The padded terms of consecutive records."""
     padder = ffi.new("bulla_padder *")
@@ -153,6 +147,12 @@ def open_row_sets(
             groups["low"].tolist(), groups["rest"].tolist(), strict=True
         )
     ]
+
+
+def same_row_sets(results: Sequence[bytes], others: Sequence[bytes]) -> bool:
+    """Whether two terms' results of bulla.padded_sum() are, group by group, of the same records."""
+    pairs = zip(results, others, strict=True)
+    return all(len(a) == len(b) and lib.bulla_row_sets_match(a, b, len(a)) for a, b in pairs)
 
 
 class ElGamal:

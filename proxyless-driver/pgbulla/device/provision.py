@@ -100,6 +100,9 @@ def _blob(
         table = snapshot.table(table_name)
         device = table.devices[name]
         history = _history(snapshot, table, device)
+    # Readers learn from the manifest which keys a board takes with it when it is lost.
+    if device.generation != table.generation:
+        raise ProgrammingError(f'"{table.name}" was rotated meanwhile: run bulla device replace')
     payload = table.schema.payload
     rules = [core.rule(c.not_null, c.type.name == "text", bounds(c.type)) for c in payload]
     sections = {

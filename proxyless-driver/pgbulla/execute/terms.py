@@ -13,6 +13,7 @@ from pgbulla.evaluate import Evaluator
 from pgbulla.evaluate.groups import GroupTable
 from pgbulla.evaluate.scope import Scope
 from pgbulla.execute.plans import DirectScan, VerifiedScan
+from pgbulla.keyring.exposure import exposure
 from pgbulla.manifest import Table
 from pgbulla.plan.expression import Expression
 from pgbulla.plan.filters import FilterReader
@@ -23,7 +24,7 @@ from pgbulla.plan.terms import find_filter, find_partners, find_top
 from pgbulla.read.history import ALL_TIME, History
 from pgbulla.read.session import Session
 from pgbulla.read.terms import Join, TermReader, TooMany
-from pgbulla.terms import SUMS, sortable
+from pgbulla.terms import SUMS, Term, sortable
 from pgbulla.terms.filters import Filter, Within, join, tests
 from pgbulla.terms.ranges import VALUES, Ranges, after, key_of, time_key
 from pgbulla.terms.requests import Binned, Request, Truncated, terms_used
@@ -45,8 +46,8 @@ class ByTerms(VerifiedScan):
         self.name = (
             f"{'groups' if grouping else 'top rows' if self.request.top else 'rows'} by terms"
         )
-        public = grouping and any(term.scheme != "padded" for _, term in grouping.sums)
-        self.level = "none" if public else "authentic"
+        tagged = all(_is_tagged(self.session, self.table, t) for _, t in self.request.sums)
+        self.level = "authentic" if tagged else "none"
 
     def load(self, evaluator: Evaluator, history: History) -> int:
         if history.dry:
@@ -89,11 +90,13 @@ class ByTerms(VerifiedScan):
             yield f"Proof size: {counted(history.prover.proof_bytes, 'byte')}"
         proves = "each record is genuine, comes once and passes the filter"
         if self.level == "none":
-            proves = "nothing of the public-key sums"
+            proves = "nothing of the sums"
         elif grouping and grouping.counted:
             proves = "each count and sum is of genuine records, each counted once"
         trusted = ", and each row's filter and group" if grouping else ""
         yield f"Proves: {self.level}; {proves}"
+        if (exposure(self.session.keyring, self.table).records >= 0).any():
+            yield "Reads whole sealed epochs for: records whose keys a grantee or old board has"
         yield f"Trusts the server for: that no record is left out{trusted}"
         learns = ["these devices", "this window", "which records match"]
         for test in tests(request.filter):
@@ -126,7 +129,7 @@ class TermPlanner:
     ) -> None:
         self._session, self._evaluator = session, evaluator
         self._statement, self._params = statement, params
-        self._schemes = SUMS if level == "none" else ("padded",)
+        self._level = level
         self._evaluate = cache(partial(_evaluate, evaluator))
 
     def improve(
@@ -182,7 +185,13 @@ class TermPlanner:
     def _grouped(
         self, plan: VerifiedScan, scan: Scan, filter: Filter, residual: list[Expression]
     ) -> ByTerms | None:
-        reader = GroupingReader(self._filters(scan), self._schemes)
+        sums = [
+            term
+            for term in scan.table.terms
+            if term.scheme in SUMS
+            and (self._level == "none" or _is_tagged(self._session, scan.table, term))
+        ]
+        reader = GroupingReader(self._filters(scan), sums)
         if not (grouping := reader.read(residual)):
             return None
         better = self._plan(plan, Request(filter, grouping=grouping))
@@ -198,12 +207,17 @@ class TermPlanner:
         except (psycopg.ProgrammingError, psycopg.DataError):
             again = []
         if len(again) == 1 and again[0].node["Schema"].startswith("pg_temp"):
-            check = GroupingReader(self._filters(again[0]), self._schemes)
+            check = GroupingReader(self._filters(again[0]), sums)
             replaced = check.read([]) and not (check.added or check.counts_rows)
             if replaced and check.partials == reader.partials:
                 return better
         better.groups.abandon()
         return None
+
+
+def _is_tagged(session: Session, table: Table, term: Term) -> bool:
+    """Whether its sums have a tag that no grantee can make."""
+    return term.scheme == "padded" and exposure(session.keyring, table).table < term.generation
 
 
 def _evaluate(evaluator: Evaluator, query: str) -> tuple[Any, ...] | None:

@@ -120,9 +120,6 @@ class Keyring:
         salt = table.salts.get(generation, b"")
         return self.secret("table", table.uuid.bytes + struct.pack("<I", generation) + salt)
 
-    def join_key(self, group: str, generation: int) -> bytes:
-        return self.secret("join", struct.pack("<I", generation) + group.encode())
-
     def device_key(self, table: Table, device: int, generation: int) -> bytes:
         return derive(self.table_key(table, generation), "device", struct.pack("<I", device))
 

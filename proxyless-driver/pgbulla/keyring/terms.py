@@ -2,6 +2,7 @@
 
 import struct
 from functools import lru_cache
+from uuid import UUID
 
 from pgbulla.core import terms as core
 from pgbulla.core.crypto import derive
@@ -19,13 +20,14 @@ class TermKeys:
 
     def column_key(self, term: Term) -> bytes:
         if term.group:
-            return self._keyring.join_key(term.group, term.generation)
+            context = struct.pack("<I", term.generation) + term.group.encode()
+            return self._keyring.secret("join", UUID(self._table.database).bytes + context)
         table_key = self._keyring.table_key(self._table, term.generation)
-        return derive(table_key, "term", struct.pack("<I", term.number))
+        return derive(table_key, "term", term.identity)
 
     def sum_key(self, term: Term, device: int) -> bytes:
         device_key = self._keyring.device_key(self._table, device, term.generation)
-        return core.sum_key(device_key, term.number)
+        return derive(device_key, "sum", term.identity)
 
     def tokens(self, term: Term) -> core.Tokens:
         return core.Tokens(self.column_key(term), term.column.type)

@@ -38,13 +38,13 @@ _UNITS = {f"1 {unit}": unit for unit in ("second", "minute", "hour", "day")} | {
 
 
 class GroupingReader:
-    """`schemes` are those of the sums that it may use. `added` are the arguments to replace.
+    """`usable` are the sum terms that it may use. `added` are the arguments to replace.
 
     `partials` has, for each count, sum and avg in turn, the partial aggregate that it must read.
     """
 
-    def __init__(self, filters: FilterReader, schemes: Sequence[str]) -> None:
-        self._filters, self._scan, self._schemes = filters, filters.scan, schemes
+    def __init__(self, filters: FilterReader, usable: Sequence[Term]) -> None:
+        self._filters, self._scan, self._usable = filters, filters.scan, usable
         self._table, self._catalog = filters.scan.table, filters.catalog
         self._keys: dict[GroupKey, None] = {}
         self._sums: dict[Column, Term] = {}
@@ -164,8 +164,8 @@ class GroupingReader:
             return False
         self.added.add(column)
         self.partials.append(f"{PARTIAL}{column.id}")
-        for term in self._table.terms:
-            if term.scheme in self._schemes and column in term.columns:
+        for term in self._usable:
+            if column in term.columns:
                 self._sums[column] = term
                 return True
         if name != "count" or not token_term(self._table.terms, column):

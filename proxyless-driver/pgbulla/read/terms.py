@@ -11,15 +11,17 @@ import numpy as np
 import pyarrow as pa
 
 from pgbulla.core.rows import Rows
-from pgbulla.core.terms import Group, Total
+from pgbulla.core.terms import Group, Total, same_row_sets
 from pgbulla.errors import AlteredError, MissingError
+from pgbulla.keyring.exposure import exposure
 from pgbulla.keyring.terms import TermKeys
 from pgbulla.manifest import Table
 from pgbulla.read.history import History
 from pgbulla.read.order import tokens_within
+from pgbulla.read.sealed import as_sealed
 from pgbulla.read.session import Session
 from pgbulla.schema import Column
-from pgbulla.server.search import Search, Sql, TokenSet
+from pgbulla.server.search import MOST_BYTES, Search, Sql, TokenSet
 from pgbulla.server.terms import Dictionary, TermStore
 from pgbulla.terms import Term
 from pgbulla.terms.filters import Filter, Within, conjuncts, passes, tests, widened
@@ -90,10 +92,22 @@ class TermReader:
         self._columns = {*columns, *self._tested}
         self._store.prepare()
         self._writers = _writers_of(session, history, self._store)
+        exposed = exposure(session.keyring, self.table).records
+        self._doubted_before = np.zeros(len(exposed), np.int64)
+        for number in np.flatnonzero(exposed >= 0).tolist():
+            if writers := self._writers.get(number):
+                self._doubted_before[number] = writers.end_of(exposed[number])
         self._no_rows = check_records(self.table, history.keys_of, {}, [], self._columns)
         lacking = self._search.lacking(
             [*terms_used(self.table.terms, request), *(j.term for j in joins)]
         )
+        # A board that is gone could tag any sum of its device, so those records come one by one.
+        summed = [t for _, t in request.sums if t.scheme == "padded"]
+        devices = [head.device for head in history.heads] if summed else []
+        oldest = min((term.generation for term in summed), default=0)
+        self._lost = {device.number: device.name for device in devices if device.lost >= oldest}
+        if self._lost:
+            lacking = Sql.join(" OR ", [lacking, self._search.of_devices([*self._lost.values()])])
         self._absent = self._records_lacking(lacking)
         conditions = [self._search.condition(request.filter)]
         conditions += [Sql.format("NOT ({})", lacking)] if self._absent else []
@@ -151,7 +165,8 @@ class TermReader:
             raise TooMany
         sent = [row for row in sent if any(row)]
         self._history.prover.proof_bytes += sum(len(part or b"") for row in sent for part in row)
-        groups, totals = None, {}
+        groups, totals, first = None, {}, None
+        writers = {n: known for n, known in self._writers.items() if n not in self._lost}
         for at, term in enumerate(asked):
             results = [row[at] or b"" for row in sent]
             if term and term.scheme == "elgamal":
@@ -161,12 +176,14 @@ class TermReader:
                 totals |= {c: [each[i] for each in slots] for i, c in enumerate(term.columns)}
             else:
                 key = partial(self._keys.sum_key, term) if term else None
-                opened = check_sums(self.table, self._writers, results, key, self._absent)
-                groups = groups or opened
-                if any(not a.rows or a[1:] != b[1:] for a, b in zip(opened, groups, strict=True)):
+                groups = check_sums(self.table, writers, results, key, self._absent)
+                if not all(group.rows for group in groups):
+                    raise AlteredError("a group has no records", self.table.name)
+                if first and not same_row_sets(first, results):
                     raise AlteredError("a group's sums are of different records", self.table.name)
+                first = results
                 if term:
-                    totals[term.column] = [group.total for group in opened]
+                    totals[term.column] = [group.total for group in groups]
         return groups or [], totals
 
     def _extremes(self, grouping: Grouping, top: Top) -> list[Rows]:
@@ -209,10 +226,7 @@ class TermReader:
         )
 
     def _matching(self, where: Sql, most: int = MOST_ROWS) -> Rows:
-        rows = self._open(self._search.packs(where, most))
-        if len(rows) >= MOST_ROWS:
-            raise TooMany
-        return self._rechecked(rows, self._request.filter)
+        return self._rechecked(self._open(self._search.packs(where, most)), self._request.filter)
 
     def _at(self, places: Sequence[tuple[str, int]]) -> Rows:
         """The records with these (device, seq), in that order."""
@@ -230,9 +244,14 @@ class TermReader:
     def _open(self, sent: list[tuple[str, bytes]]) -> Rows:
         if not sent:
             return self._no_rows
+        if sum(len(pack) for _, pack in sent) > MOST_BYTES:
+            raise TooMany
         rows = check_records(self.table, self._history.keys_of, self._writers, sent, self._columns)
-        self._history.records_read += len(rows)
-        return rows
+        if len(rows) >= MOST_ROWS:
+            raise TooMany
+        doubted = rows.seqs < self._doubted_before[rows.devices]
+        self._history.records_read += len(rows) - int(doubted.sum())
+        return as_sealed(self._history, rows, doubted) if doubted.any() else rows
 
     def _rechecked(self, rows: Rows, filter: Filter) -> Rows:
         if self._tested and len(rows):

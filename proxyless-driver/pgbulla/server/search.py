@@ -13,6 +13,8 @@ from pgbulla.terms.ranges import Key, Ranges, time_from
 from pgbulla.terms.requests import Binned, GroupKey, Top, Truncated, token_term
 from pgbulla.verdict import to_datetime
 
+MOST_BYTES = 256 << 20
+
 
 @dataclass(frozen=True)
 class Sql:
@@ -56,9 +58,12 @@ class Search:
         if filter.column == self._table.schema.time:
             return Sql.join(" OR ", [_times(*pair) for pair in filter.values.pairs], "false")
         if filter.column == self._table.schema.device:
-            return Sql("device = ANY (%s::text[])", (self.device_names(filter),))
+            return self.of_devices(self.device_names(filter))
         term = self.term(filter.column)
         return self.among(term, self._tokens_of(term, filter.values))
+
+    def of_devices(self, names: list[str]) -> Sql:
+        return Sql("device = ANY (%s::text[])", (names,))
 
     def device_names(self, test: Within) -> list[str]:
         inside = test.passes(self._table.device_values).tolist()
@@ -92,21 +97,26 @@ class Search:
         return sum(count for (count,) in self._ask(Sql.format(template, self._records, where), int))
 
     def packs(self, where: Sql, most: int) -> list[tuple[str, bytes]]:
-        template = (
-            'WITH found AS MATERIALIZED (SELECT device, seq, "time", payload FROM {} WHERE {})'
-            ' SELECT device, bulla.pack(seq, "time", payload)'
-            f" FROM (SELECT * FROM found LIMIT {most}) AS some_found GROUP BY device, seq >> 13"
-        )
-        return self._ask(Sql.format(template, self._records, where), str, bytes)
+        template = 'SELECT device, seq, "time", payload FROM {} WHERE {}'
+        return self._packed(Sql.format(template, self._records, where), most)
 
     def packs_at(self, devices: list[str], seqs: list[int]) -> list[tuple[str, bytes]]:
         template = (
-            'SELECT device, bulla.pack(seq, "time", payload) FROM {}, LATERAL ('
-            ' SELECT "time", payload FROM {} WHERE device = wanted.device AND seq = wanted.seq'
-            " OFFSET 0) AS found GROUP BY device, seq >> 13"
+            'SELECT device, seq, "time", payload FROM {}, LATERAL (SELECT "time", payload FROM {}'
+            " WHERE device = wanted.device AND seq = wanted.seq OFFSET 0) AS record"
         )
         wanted = Sql("unnest(%b::text[], %b::bigint[]) AS wanted (device, seq)", (devices, seqs))
-        return self._ask(Sql.format(template, wanted, self._records), str, bytes)
+        return self._packed(Sql.format(template, wanted, self._records), len(seqs))
+
+    def _packed(self, records: Sql, most: int) -> list[tuple[str, bytes]]:
+        """Stops at `most` records, or at the first one past MOST_BYTES."""
+        template = (
+            'WITH found AS MATERIALIZED ({}) SELECT device, bulla.pack(seq, "time", payload) FROM ('
+            " SELECT *, sum(length(payload)) OVER (ROWS UNBOUNDED PRECEDING) AS bytes"
+            f" FROM found LIMIT {most}) AS some_found"
+            f" WHERE bytes - length(payload) <= {MOST_BYTES} GROUP BY device"
+        )
+        return self._ask(Sql.format(template, records), str, bytes)
 
     def top(self, where: Sql, top: Top, null: bytes) -> list[tuple[str, int, bytes]]:
         """(device, seq, token) of the first records whose values are placed and not NULL."""

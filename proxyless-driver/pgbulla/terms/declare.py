@@ -1,6 +1,7 @@
 """From the table options `equality`, `ordered` and `summable` to a table's list of terms."""
 
 import re
+import struct
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -22,7 +23,7 @@ _REVEALS = {
 
 @dataclass(frozen=True)
 class Term:
-    """One term of a table. A table never uses a number twice, so a number also names the keys.
+    """One term of a table. A table never uses a number twice.
 
     Only a Paillier term has several columns. `generation` is that of the table key behind it.
     """
@@ -42,6 +43,12 @@ class Term:
     def name(self) -> str:
         """Its column on the server."""
         return f"term_{self.number}"
+
+    @property
+    def identity(self) -> bytes:
+        """What its keys are bound to. After a restore or a fork, a number may name another term."""
+        numbers = [self.number, self.bits, *(column.id for column in self.columns)]
+        return self.scheme.encode() + struct.pack(f"<x{len(numbers)}I", *numbers)
 
     def dictionary(self, table_id: int) -> str:
         """The table in bulla_data that holds an ordered term's codes."""

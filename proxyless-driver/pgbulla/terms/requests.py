@@ -66,6 +66,10 @@ class Request:
     top: Top | None = None
     grouping: Grouping | None = None
 
+    @property
+    def sums(self) -> tuple[tuple[Column, Term], ...]:
+        return self.grouping.sums if self.grouping else ()
+
 
 def terms_used(terms: Sequence[Term], request: Request) -> list[Term]:
     columns = [test.column for test in tests(request.filter)]

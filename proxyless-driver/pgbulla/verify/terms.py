@@ -1,13 +1,15 @@
 """Checking what the server found by terms: records, and sums with their row sets.
 
 Both are authenticated by keys that depend on their writer's incarnation. What ties them to the
-seals is the last seal of each incarnation, proved through the history tree.
+seals is the last seal of each incarnation, proved through the history tree. The keys are symmetric,
+so where others hold them the caller must rely on the seals' digests instead.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from pgbulla.core import CoreError
 from pgbulla.core.history import SEAL_SIZE, Integers, Mask, Nodes, first_epoch_of, parse_seal
@@ -33,6 +35,12 @@ class Writers:
     pin: Pin = Pin(0, b"")  # noqa: RUF009
     runs: Runs = Runs()  # noqa: RUF009
     spans: tuple[Span, ...] = ()
+
+    def end_of(self, generation: int) -> int:
+        """No record from this one on opens under the keys of that generation or an older one."""
+        starts = range(0, len(self.runs.seals) if generation >= 0 else 0, SEAL_SIZE)
+        seals = (parse_seal(self.runs.seals[at : at + SEAL_SIZE]) for at in reversed(starts))
+        return next((s.first_seq + s.rows for s in seals if s.generation <= generation), 0)
 
 
 def check_runs(
@@ -102,6 +110,8 @@ def check_records(
         return once_each(table, open_records(table.layout, columns, packs))
     except RecordError as error:
         raise failure(error, "a record is", table, error.device, error.epoch) from None
+    except pa.ArrowInvalid:
+        raise AlteredError("a record has a value that its column cannot hold", table.name) from None
 
 
 def once_each(table: Table, rows: Rows) -> Rows:
@@ -117,7 +127,7 @@ def once_each(table: Table, rows: Rows) -> Rows:
 def check_sums(
     table: Table,
     writers: Mapping[int, Writers],
-    results: Sequence[bytes | None],
+    results: Sequence[bytes],
     sum_key: Callable[[int], bytes] | None,
     counted: Rows,
 ) -> list[Group]:

@@ -105,6 +105,9 @@ BULLA_CHECKED bulla_status bulla_row_sets_open(bulla_group *groups, int64_t *cul
                                                size_t count, bool summed,
                                                const bulla_source *sources, size_t source_count);
 
+/* Whether two results of bulla.padded_sum() differ in nothing but their subtotals and tags. */
+bool bulla_row_sets_match(const uint8_t *result, const uint8_t *other, size_t size);
+
 /* ElGamal */
 
 /* The first byte of a stored term, whose points are expanded. */
