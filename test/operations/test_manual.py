@@ -13,6 +13,7 @@ from support.manual import commands, following
 from support.world import BULLA
 
 PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted((ROOT / "docs").glob("*.md")))]
+START = datetime(2015, 12, 31)
 AIR = """
     CREATE TABLE air (station text, ts timestamptz, pm25 numeric(6,1), temp numeric(4,1), wd text)
     WITH (device = 'station', time = 'ts', epoch = '1 day')
@@ -25,10 +26,7 @@ def home(tmp_path):
     exports = tmp_path / "home" / "exports"
     exports.mkdir(parents=True)
     for station in ("Dongsi", "roof"):
-        rows = [
-            f"{station},{datetime(2015, 12, 31) + timedelta(hours=n)},{3 * n}.5,{n - 20},{'NS'[n % 2]}"
-            for n in range(72)
-        ]
+        rows = [f"{station},{START + timedelta(hours=n)},{3 * n}.5,{n - 20},N" for n in range(72)]
         (exports / f"{station}.csv").write_text("\n".join(["station,ts,pm25,temp,wd", *rows]))
     return exports.parent
 
