@@ -125,6 +125,8 @@ def test_audit_finds_what_queries_take_on_trust(air):
         ("packs", ROWS, lambda rows: [(rows[1][0], rows[0][1])]),
         ("packs_at", SUMS, lambda rows: rows[1:]),
         ("top", TOP, lambda rows: rows[::-1]),
+        ("top", TOP, lambda rows: [(*rows[0][:3], b""), *rows[1:]]),
+        ("top", TOP, lambda rows: [*rows[:-1], (*rows[-1][:2], rows[0][2], rows[-1][3])]),
         ("top", TOP, lambda rows: [rows[0], *rows[:-1]]),
     ],
 )

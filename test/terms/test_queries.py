@@ -131,6 +131,8 @@ def test_generated_queries(air, level, count):
         (GROUPS, "SELECT wd FROM air a GROUP BY 1 HAVING sum(a.pm) > 500 ORDER BY avg(pm) LIMIT 3"),
         (GROUPS, "SELECT wd, ok, sum(pm), count(*) FROM air GROUP BY CUBE (1, 2) ORDER BY 1, 2, 3"),
         (GROUPS, "SELECT wd, sum(sum(pm)) OVER (ORDER BY wd) FROM air GROUP BY 1 ORDER BY 1"),
+        (GROUPS, "SELECT percentile_disc(0.5) WITHIN GROUP (ORDER BY f DESC) FROM air"),
+        (TOP, "SELECT pm FROM air ORDER BY pm DESC OFFSET 40 LIMIT 5"),
         (GROUPS, "SELECT min(wd), max(day), min(ts), max(station) FROM air"),
         (
             GROUPS,
@@ -201,6 +203,13 @@ def test_time_buckets_across_a_change_of_offset(air, zone):
         "SELECT pm FROM air WHERE ok ORDER BY pm FETCH FIRST 9 ROWS WITH TIES",
         "SELECT count(*), count(*) FILTER (WHERE random() < 2) FROM air WHERE ok",
         "SELECT count(air), string_agg(DISTINCT wd, ',') FROM air WHERE ok",
+        "SELECT count(*) FROM air WHERE ok AND (pm::int = 11 OR pm <> ALL ('{1,NULL}'))",
+        "SELECT sum(DISTINCT pm), sum((pm)), count(NULL), sum(1) FROM air WHERE ok",
+        "SELECT wd, grouping(wd), count(*), min(pm) FROM air GROUP BY ROLLUP (wd) ORDER BY 2, 1",
+        "SELECT wd, max(pm) FILTER (WHERE ok), (SELECT sum(pm)) FROM air GROUP BY 1 ORDER BY 1",
+        "SELECT pm, count(*) OVER () FROM air ORDER BY pm LIMIT 3",
+        "SELECT * FROM (SELECT pm FROM air ORDER BY pm LIMIT 9) s ORDER BY 1 DESC LIMIT 1 OFFSET 1",
+        "SELECT count(*) FROM air JOIN (SELECT wd FROM winds ORDER BY ts LIMIT 1) w USING (wd)",
         "SELECT 1 FROM air WHERE ok HAVING min(pm) IS NOT NULL",
         "SELECT sum(pm) FROM air WHERE ok UNION ALL SELECT count(*) FROM air WHERE n = 0",
     ],
@@ -213,6 +222,7 @@ def test_parameters(air):
     text = "SELECT count(*), sum(pm) FROM air WHERE pm > %s AND wd = ANY (%s) AND n <> %s"
     for bound in (11, 10.9, Decimal("10.95")):
         air.same(text, [bound, ["N", "it's 100%"], 0], plan=GROUPS, verify="authentic")
+    air.same("SELECT n FROM air ORDER BY n LIMIT %s OFFSET %s", [2, 9], TOP, verify="authentic")
 
 
 def test_long_ranges_stay_on_the_server(air, monkeypatch):

@@ -127,7 +127,10 @@ class GroupingReader:
         if level.token(end).means("within"):
             order, end = level.part(end + 2, end + 3), end + 3
             self._repeated = True
-            allowed = name in _RANKED and self._allows(arguments) and self._allows(order)
+            words = order.find("desc", "nulls")
+            sorted_by = self._scan.column(order.part(2, words[0] if words else None))
+            allowed = name in _RANKED and self._allows(arguments)
+            allowed = allowed and (self._add_key(sorted_by) or self._allows(order))
         elif arguments.token(0).means("distinct"):
             counted = self._scan.column(arguments.part(1)) if name == "count" else None
             allowed = self._add_key(counted) or self._allows(arguments)

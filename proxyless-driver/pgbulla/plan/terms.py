@@ -1,13 +1,13 @@
 """Reading ALTER TABLE, and recognising filters, top rows and joins that terms can serve."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pgbulla.errors import NotSupportedError
 from pgbulla.plan.expression import Expression, parse_expression
 from pgbulla.plan.filters import FilterReader
 from pgbulla.plan.latest import MAX_LIMIT, find_limit
-from pgbulla.plan.lexer import starts
+from pgbulla.plan.lexer import Token, starts
 from pgbulla.plan.scans import Node, Scan
 from pgbulla.plan.statement import Params, Statement, options, table_name
 from pgbulla.terms import OPTIONS, Term
@@ -71,7 +71,7 @@ def find_top(filters: FilterReader, statement: Statement, params: Params) -> Top
     ):
         return None
     keys = steps[1]["Sort Key"]
-    key, limit = parse_expression(keys[0]), find_limit(statement.tokens, params)
+    key, limit = parse_expression(keys[0]), _rows_needed(statement.tokens, params)
     words = key.find("desc", "nulls")
     column = filters.ordered_column(key.part(0, words[0] if words else None))
     if not column or limit is None or not 0 < limit <= MAX_LIMIT:
@@ -79,6 +79,19 @@ def find_top(filters: FilterReader, statement: Statement, params: Params) -> Top
     descending, nulls = bool(key.find("desc")), key.find("nulls")
     nulls_first = key.token(nulls[0] + 1).means("first") if nulls else descending
     return Top(column, descending, nulls_first, limit, ties=len(keys) > 1)
+
+
+def _rows_needed(tokens: Sequence[Token], params: Params) -> int | None:
+    """The LIMIT, plus the OFFSET if the statement ends with both."""
+    words = [token for token in tokens[-4::2] if token.means("limit", "offset")]
+    if len(words) < 2:
+        return find_limit(tokens, params)
+    limit = next(word for word in words if word.means("limit"))
+    last = find_limit([limit, tokens[-1]], params)
+    if params and not isinstance(params, Mapping) and tokens[-1].kind == "param":
+        params = params[:-1]
+    first = find_limit([*tokens[:-4], limit, tokens[-3]], params)
+    return None if first is None or last is None else first + last
 
 
 def find_partners(scan: Scan, scans: Sequence[Scan]) -> list[Partner]:

@@ -1,7 +1,7 @@
 """Finding rows and sums by their terms, and checking them."""
 
 from collections.abc import Collection, Sequence
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import pairwise
 from typing import NamedTuple
 from uuid import UUID
@@ -23,7 +23,7 @@ from pgbulla.read.session import Session
 from pgbulla.schema import Column
 from pgbulla.server.search import MOST_BYTES, Search, Sql, TokenSet
 from pgbulla.server.terms import Dictionary, TermStore
-from pgbulla.terms import Term
+from pgbulla.terms import Term, sortable
 from pgbulla.terms.filters import Filter, Within, conjuncts, passes, tests, widened
 from pgbulla.terms.ranges import NULL, key_of
 from pgbulla.terms.requests import Grouping, Request, Top, terms_used
@@ -34,6 +34,7 @@ MOST_ROWS = 1_000_000
 MOST_GROUPS = 200_000
 MOST_ABSENT = 50_000
 
+_NO_WRITERS = Writers()
 _proved: WeakKeyDictionary[Session, dict[UUID, dict[int, Writers]]] = WeakKeyDictionary()
 
 
@@ -86,21 +87,19 @@ class TermReader:
     ) -> None:
         self.table, self._history, self._request = history.table, history, request
         self._store = TermStore(session.server, self.table)
+        used = [*terms_used(self.table.terms, request), *(join.term for join in joins)]
+        self._store.prepare(used)
         self._keys = TermKeys(session.keyring, self.table)
         self._search = _search(session, self._store)
         self._tested = list({test.column for test in tests(request.filter)})
         self._columns = {*columns, *self._tested}
-        self._store.prepare()
         self._writers = _writers_of(session, history, self._store)
         exposed = exposure(session.keyring, self.table).records
         self._doubted_before = np.zeros(len(exposed), np.int64)
         for number in np.flatnonzero(exposed >= 0).tolist():
             if writers := self._writers.get(number):
                 self._doubted_before[number] = writers.end_of(exposed[number])
-        self._no_rows = check_records(self.table, history.keys_of, {}, [], self._columns)
-        lacking = self._search.lacking(
-            [*terms_used(self.table.terms, request), *(j.term for j in joins)]
-        )
+        lacking = self._search.lacking(used)
         # A board that is gone could tag any sum of its device, so those records come one by one.
         summed = [t for _, t in request.sums if t.scheme == "padded"]
         devices = [head.device for head in history.heads] if summed else []
@@ -119,6 +118,10 @@ class TermReader:
                 conditions.append(other.partners(term, other_term, other.condition(filter)))
         self._where = Sql.join(" AND ", conditions)
 
+    @cached_property
+    def _no_rows(self) -> Rows:
+        return check_records(self.table, self._history.keys_of, {}, [], self._columns)
+
     def _records_lacking(self, lacking: Sql) -> Rows:
         """The server cannot judge these, so they all come, and are left out of what follows."""
         public = widened(
@@ -132,7 +135,7 @@ class TermReader:
     def rows(self) -> Rows:
         top = self._request.top
         found = self._top(top) if top else [self._matching(self._where)]
-        if top or self._absent:
+        if len(found) > 1 or self._absent:
             return once_each(self.table, Rows.join([self._absent, *found]))
         return found[0]
 
@@ -199,22 +202,29 @@ class TermReader:
         term = self._search.term(top.column)
         tokens = self._keys.tokens(term)
         null = tokens.of(None) or b""
-        sent = self._search.top(self._where, top, null)
-        found = [self._at([(device, seq) for device, seq, _ in sent])]
-        claimed = [token for *_, token in sent]
-        keys = [key_of(key) for key in tokens.open_sortable(claimed).to_pylist()]
-        if tokens.make(found[0].values[top.column]).to_pylist() != claimed:
+        # A dictionary has NULL above all values, which is where a query has it by default.
+        apart = top.nulls_first != top.descending
+        sent = self._search.top(self._where, top, null if apart else None, MOST_ROWS)
+        packs: dict[str, list[bytes]] = {}
+        for device, _, _, pack in sent:
+            packs.setdefault(device, []).append(pack)
+        rows = self._open([(device, b"".join(each)) for device, each in packs.items()])
+        found = [self._arranged(rows, [(device, seq) for device, seq, _, _ in sent])]
+        values = sortable.encode(found[0].values[top.column], top.column.type).to_pylist()
+        if values != tokens.open_sortable([token for _, _, token, _ in sent]).to_pylist():
             raise AlteredError("a record's order term is not that of its value", self.table.name)
-        if any(a < b if top.descending else a > b for a, b in pairwise(keys)):
+        if any(a < b if top.descending else a > b for a, b in pairwise(map(key_of, values))):
             raise AlteredError("the server's order is not that of the values", self.table.name)
 
         def add(listed: list[bytes], most: int = MOST_ROWS) -> None:
             among = self._search.among(term, TokenSet(listed))
             found.append(self._matching(Sql.join(" AND ", [self._where, among]), most))
 
-        if unplaced := [t for t in Dictionary(self._store, term).unplaced() if t != null]:
-            add(unplaced)
-        if (top.nulls_first or len(sent) < top.limit) and self._admits_null(top.column):
+        unplaced = Dictionary(self._store, term).unplaced()
+        if others := [token for token in unplaced if token != null]:
+            add(others)
+        reached = top.nulls_first or len(sent) < top.limit
+        if (apart or null in unplaced) and reached and self._admits_null(top.column):
             add([null], MOST_ROWS if top.ties else top.limit)
         return found
 
@@ -233,13 +243,16 @@ class TermReader:
         if not places:
             return self._open([])
         rows = self._open(self._search.packs_at([d for d, _ in places], [s for _, s in places]))
+        return self._arranged(rows, places)
+
+    def _arranged(self, rows: Rows, places: Sequence[tuple[str, int]]) -> Rows:
         names = [self.table.roster[number].name for number in rows.devices.tolist()]
         index = {place: at for at, place in enumerate(zip(names, rows.seqs.tolist(), strict=True))}
         order = [index.pop(place, -1) for place in places]
         if -1 in order:
             device, seq = places[order.index(-1)]
             raise MissingError(f"record {seq} was promised but not sent", self.table.name, device)
-        return self._rechecked(rows.take(np.array(order)), self._request.filter)
+        return self._rechecked(rows.take(np.array(order, np.int64)), self._request.filter)
 
     def _open(self, sent: list[tuple[str, bytes]]) -> Rows:
         if not sent:
@@ -268,9 +281,9 @@ def _writers_of(session: Session, history: History, store: TermStore) -> dict[in
     """Heads extend those seen before, so what was proved of older ones still holds."""
     proved, behind = _proved.setdefault(session, {}).setdefault(history.table.uuid, {}), []
     for head in history.heads:
-        known = proved.setdefault(head.device.number, Writers())
+        known = proved.setdefault(head.device.number, _NO_WRITERS)
         if known.pin != head.pin:
-            behind.append((head, known if known.pin.epochs < head.pin.epochs else Writers()))
+            behind.append((head, known if known.pin.epochs < head.pin.epochs else _NO_WRITERS))
     if behind:
         sent = store.runs({head.device.number: known.pin.epochs for head, known in behind})
         history.prover.proof_bytes += sum(len(starts) + len(seal) for _, starts, seal in sent)

@@ -109,26 +109,29 @@ class Search:
         return self._packed(Sql.format(template, wanted, self._records), len(seqs))
 
     def _packed(self, records: Sql, most: int) -> list[tuple[str, bytes]]:
-        """Stops at `most` records, or at the first one past MOST_BYTES."""
         template = (
-            'WITH found AS MATERIALIZED ({}) SELECT device, bulla.pack(seq, "time", payload) FROM ('
-            " SELECT *, sum(length(payload)) OVER (ROWS UNBOUNDED PRECEDING) AS bytes"
-            f" FROM found LIMIT {most}) AS some_found"
-            f" WHERE bytes - length(payload) <= {MOST_BYTES} GROUP BY device"
+            'WITH found AS MATERIALIZED ({}) SELECT device, bulla.pack(seq, "time", payload)'
+            f" FROM {_bounded('found', most)} GROUP BY device"
         )
         return self._ask(Sql.format(template, records), str, bytes)
 
-    def top(self, where: Sql, top: Top, null: bytes) -> list[tuple[str, int, bytes]]:
-        """(device, seq, token) of the first records whose values are placed and not NULL."""
+    def top(
+        self, where: Sql, top: Top, null: bytes | None, most: int
+    ) -> list[tuple[str, int, bytes, bytes]]:
+        """(device, seq, token, pack) of the first records with a placed token other than `null`."""
         term = self.term(top.column)
-        template = (
-            f"SELECT device, seq, token FROM {{}} JOIN {Dictionary(self._store, term).relation}"
-            f" AS dictionary ON token = {term.name} WHERE {{}} AND ({{}})"
-            f" ORDER BY code {_direction(top)}"
-            f" FETCH FIRST {top.limit} ROWS {'WITH TIES' if top.ties else 'ONLY'}"
+        first = (
+            '(SELECT device, seq, "time", payload, token FROM {}'
+            f" JOIN {Dictionary(self._store, term).relation} AS dictionary ON token = {term.name}"
+            f" WHERE {{}} AND ({{}}) ORDER BY code {_direction(top)}"
+            f" FETCH FIRST {top.limit} ROWS {'WITH TIES' if top.ties else 'ONLY'}) AS found"
         )
-        query = Sql.format(template, self._records, Sql("token <> %s", (null,)), where)
-        return self._ask(query, str, int, bytes)
+        template = (
+            'SELECT device, seq, token, bulla.pack(seq, "time", payload) OVER (ROWS CURRENT ROW)'
+            f" FROM {_bounded(first, most)}"
+        )
+        wanted = Sql("token <> %s", (null,)) if null else Sql("true")
+        return self._ask(Sql.format(template, self._records, wanted, where), str, int, bytes, bytes)
 
     def extremes(
         self, where: Sql, keys: Sequence[GroupKey], top: Top, null: bytes | None
@@ -197,6 +200,14 @@ class Search:
 
     def _ask(self, query: Sql, *types: Any) -> list[Any]:
         return self._store.ask(query.text, query.params, *types)
+
+
+def _bounded(records: str, most: int) -> str:
+    """Stops at `most` records, or at the first one past MOST_BYTES."""
+    return (
+        "(SELECT *, sum(length(payload)) OVER (ROWS UNBOUNDED PRECEDING) AS bytes"
+        f" FROM {records} LIMIT {most}) AS some_found WHERE bytes - length(payload) <= {MOST_BYTES}"
+    )
 
 
 def _direction(top: Top) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import psycopg
 import pyarrow as pa
+from psycopg.sql import Identifier
 
 from pgbulla.core.rows import COPY_HEADER, COPY_TRAILER, binary_copy
 from pgbulla.errors import AlteredError, MissingError
@@ -31,15 +32,20 @@ def blamed(table: Table) -> Iterator[None]:
         raise AlteredError(f"the server says: {error.diag.message_primary}", table.name) from None
 
 
+def _template(name: Identifier) -> str:
+    return name.as_string().replace("%", "%%")
+
+
 class TermStore:
     """One table's terms. Answers have the types that are asked for, and are not checked further."""
 
     def __init__(self, server: Server, table: Table) -> None:
         self.server, self.table = server, table
+        self.all_placed: set[Term] = set()
 
     @cached_property
     def records(self) -> str:
-        return records_relation(self.server, self.table).as_string().replace("%", "%%")
+        return _template(records_relation(self.server, self.table))
 
     def ask(self, query: str, params: Sequence[Any], *types: Any) -> list[Any]:
         with blamed(self.table):
@@ -48,12 +54,24 @@ class TermStore:
             raise AlteredError("the server's answer is not of the shape asked for", self.table.name)
         return rows
 
-    def prepare(self) -> None:
-        """Row sets need room, and compiling gains nothing on calls of functions."""
-        self.server.rows(
-            "SELECT set_config('jit', 'off', true), set_config('work_mem',"
+    def prepare(self, terms: Sequence[Term]) -> None:
+        """Does in one trip what a query on these terms needs first, inside its snapshot.
+
+        Row sets need room, and compiling gains nothing on calls of functions.
+        """
+        ordered = [term for term in terms if term.scheme == "ordered"]
+        tests = [f", EXISTS (TABLE {Dictionary(self, term).relation}_pending)" for term in ordered]
+        query = (
+            "SELECT schema, set_config('jit', 'off', true), set_config('work_mem',"
             " greatest(pg_size_bytes(current_setting('work_mem')), 64 << 20) || 'B', true)"
+            f"{''.join(tests)} FROM bulla_data.tables WHERE id = %s"
         )
+        found = self.ask(query, [self.table.id], str, str, str, *[bool] * len(ordered))
+        if len(found) != 1:
+            raise MissingError("the server does not list the table", self.table.name)
+        [(schema, _, _, *pending)] = found
+        self.records = _template(Identifier(schema, self.table.name))
+        self.all_placed = {term for term, some in zip(ordered, pending, strict=True) if not some}
 
     def change(self, terms: Sequence[Term]) -> None:
         """Drops and adds columns until the table has these terms."""
@@ -139,7 +157,7 @@ class Dictionary:
 
     def __init__(self, store: TermStore, term: Term) -> None:
         self._ask, self._name = store.ask, term.dictionary(store.table.id)
-        self.relation = f"bulla_data.{self._name}"
+        self.relation, self._all_placed = f"bulla_data.{self._name}", term in store.all_placed
 
     def lock(self) -> None:
         self._ask("SELECT bulla.order_lock(%s)", [self._name], object)
@@ -149,6 +167,8 @@ class Dictionary:
 
     def unplaced(self) -> list[bytes]:
         """A token can be pending still, if it was written while someone else placed it."""
+        if self._all_placed:
+            return []
         return self._tokens(
             f"SELECT DISTINCT token FROM {self.relation}_pending AS pending"
             f" WHERE NOT EXISTS (SELECT FROM {self.relation} WHERE token = pending.token)"
