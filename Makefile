@@ -7,6 +7,7 @@ EXTENSION = bulla
 EXTVERSION = 0.1.0
 MODULE_big = bulla
 DATA_built = bulla--$(EXTVERSION).sql
+DATA = $(wildcard $(ROOT)sql/bulla--*--*.sql)
 
 # Only the parts of the core that take no secret key are linked into the server.
 KEYLESS = status sha256 merkle seal history pack chain

@@ -5,11 +5,14 @@ CREATE FUNCTION bulla.setup() RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF to_regclass('bulla_data.manifest') IS NOT NULL THEN
+        PERFORM bulla.attach();
         RETURN;
     END IF;
     IF to_regnamespace('bulla_data') IS NULL THEN
         CREATE SCHEMA bulla_data;
     END IF;
+    CREATE TABLE bulla_data.format AS SELECT 1 AS version;
+    GRANT SELECT ON bulla_data.format TO PUBLIC;
     CREATE TABLE bulla_data.manifest (serial integer PRIMARY KEY, entry bytea NOT NULL);
     CREATE TABLE bulla_data.tables (
         id integer PRIMARY KEY,
@@ -44,8 +47,9 @@ BEGIN
         PRIMARY KEY (table_id, device),
         UNIQUE (table_id, name)
     );
+    PERFORM bulla.attach();
 END $$;
-COMMENT ON FUNCTION bulla.setup IS 'creates the schema bulla_data, unless it is there';
+COMMENT ON FUNCTION bulla.setup IS 'creates the schema bulla_data, or attaches the one that is there';
 
 CREATE FUNCTION bulla.find_table(table_name text, OUT id integer, OUT uuid uuid, OUT owner bytea,
                                  OUT records text, OUT seals text, OUT nodes text)
@@ -93,12 +97,20 @@ BEGIN
             node bytea NOT NULL,
             summary bytea NOT NULL,
             filter bytea NOT NULL
-        );
-        CREATE VIEW %5$I.%6$I AS SELECT * FROM bulla.prove_latest(%7$L)
-    $sql$, t.records, t.seals, t.nodes, 'bulla_records_' || id, schema_name,
-        table_name || '_latest', table_name);
+        )
+    $sql$, t.records, t.seals, t.nodes, 'bulla_records_' || id);
+    PERFORM bulla.create_latest(table_name);
 END $$;
 COMMENT ON FUNCTION bulla.create_table IS 'creates the relations of a table of the manifest';
+
+CREATE FUNCTION bulla.create_latest(table_name text) RETURNS void
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    EXECUTE (SELECT format('CREATE VIEW %I.%I AS SELECT * FROM bulla.prove_latest(%L)',
+                           schema, name || '_latest', name)
+             FROM bulla_data.tables WHERE name = table_name);
+END $$;
+COMMENT ON FUNCTION bulla.create_latest IS 'creates the view of a table''s latest records';
 
 CREATE FUNCTION bulla.drop_table(table_name text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$

@@ -6,8 +6,6 @@
 
 CREATE FUNCTION bulla.order_create(dictionary text, records regclass, term name) RETURNS void
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    event text;
 BEGIN
     EXECUTE format($sql$
         CREATE TABLE bulla_data.%1$I (
@@ -17,6 +15,15 @@ BEGIN
         CREATE TABLE bulla_data.%2$I (token bytea NOT NULL);
         CREATE INDEX ON bulla_data.%2$I (token)
     $sql$, dictionary, dictionary || '_pending');
+    PERFORM bulla.order_watch(dictionary, records, term);
+END $$;
+COMMENT ON FUNCTION bulla.order_create IS 'makes the dictionary of an empty column of order terms';
+
+CREATE FUNCTION bulla.order_watch(dictionary text, records regclass, term name) RETURNS void
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    event text;
+BEGIN
     FOREACH event IN ARRAY '{insert,update}'::text[] LOOP
         EXECUTE format(
             'CREATE TRIGGER %I AFTER %s ON %s REFERENCING NEW TABLE AS written
@@ -24,7 +31,7 @@ BEGIN
             dictionary || '_' || event, event, records, dictionary, term);
     END LOOP;
 END $$;
-COMMENT ON FUNCTION bulla.order_create IS 'makes the dictionary of an empty column of order terms';
+COMMENT ON FUNCTION bulla.order_watch IS 'has the order terms that are written from now on noticed';
 
 CREATE FUNCTION bulla.order_drop(dictionary text, records regclass) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$

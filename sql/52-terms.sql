@@ -11,6 +11,7 @@ BEGIN
                    format('bulla_term_%s_%s', t.id, number), t.records, term);
     IF scheme = 'ordered' THEN
         PERFORM bulla.order_create(format('order_%s_%s', t.id, number), t.records::regclass, term);
+        PERFORM bulla.extend_grants(table_name);
     END IF;
 END $$;
 COMMENT ON FUNCTION bulla.add_term IS 'adds the column of a term, absent in every record';

@@ -65,7 +65,6 @@ CREATE FUNCTION bulla.grant_gateway(table_name text, gateway regrole) RETURNS vo
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     t record := bulla.find_table(table_name);
-    dictionary text;
 BEGIN
     PERFORM bulla.gateway_setup(), bulla.path_setup();
     -- Locking a row of the roster takes the right to update one of its columns.
@@ -84,11 +83,7 @@ BEGIN
                         GRANT SELECT, INSERT, UPDATE ON bulla_data.levels TO %2$s',
                        t.records, gateway);
     END IF;
-    FOR dictionary IN SELECT d.dictionary FROM bulla.device_terms(table_name) d
-                      WHERE d.dictionary IS NOT NULL LOOP
-        EXECUTE format('GRANT SELECT, INSERT, UPDATE, DELETE ON bulla_data.%I, bulla_data.%I TO %s',
-                       dictionary, dictionary || '_pending', gateway);
-    END LOOP;
+    PERFORM bulla.extend_grants(table_name);
 END $$;
 COMMENT ON FUNCTION bulla.grant_gateway IS 'lets a role run a gateway for a table';
 
@@ -98,13 +93,10 @@ LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN QUERY
     SELECT substr(a.attname, 6)::bigint, a.attname,
-           (SELECT arguments[1]
-            FROM pg_trigger g, string_to_array(encode(g.tgargs, 'escape'), '\000') arguments
-            WHERE g.tgrelid = a.attrelid AND g.tgfoid = to_regproc('bulla.order_notice')
-              AND arguments[2] = a.attname LIMIT 1)
-    FROM pg_attribute a
-    WHERE a.attrelid = (bulla.find_table(table_name)).records::regclass
-      AND a.attname ~ '^term_[0-9]+$';
+           CASE WHEN to_regclass('bulla_data.' || named) IS NOT NULL THEN named END COLLATE "default"
+    FROM bulla.find_table(table_name) t, pg_attribute a,
+         format('order_%s_%s', t.id, substr(a.attname, 6)) named
+    WHERE a.attrelid = t.records::regclass AND a.attname ~ '^term_[0-9]+$';
 END $$;
 COMMENT ON FUNCTION bulla.device_terms IS 'where each term goes, and an order term''s dictionary';
 

@@ -17,6 +17,7 @@ from pgbulla.gateway.frames import Reason, Rejected
 from pgbulla.gateway.intake import Intake
 from pgbulla.gateway.paths import Endorsed
 from pgbulla.gateway.tables import Table, find_table, write_parts, write_progress, write_records
+from pgbulla.server import VERSION
 
 SET_ASIDE_ROWS = 10_000
 SET_ASIDE_BYTES = 4096
@@ -68,6 +69,7 @@ class Store:
                 "SELECT 1 WHERE to_regclass('bulla_data.roster') IS NOT NULL"
             ).fetchone():
                 raise OperationalError("the database is not set up for Bulla; run `bulla init`")
+            self.connection.execute("SELECT bulla.check_database('gateway', %s)", [VERSION])
             self.connection.execute("SELECT bulla.gateway_setup()")
         except psycopg.Error:
             self.connection.close()

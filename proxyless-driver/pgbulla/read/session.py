@@ -10,7 +10,7 @@ from uuid import UUID
 
 import psycopg
 
-from pgbulla.errors import MissingError
+from pgbulla.errors import MissingError, StaleError
 from pgbulla.keyring import Keyring, Location
 from pgbulla.keyring.pins import Seen
 from pgbulla.manifest import Device, Manifest, Pin, Table
@@ -98,11 +98,23 @@ class Session:
         self.manifest = manifest
         self.keyring.pins.move_manifest(self.server.address, extended, ManifestPin.of(manifest))
 
+    def check_lag(self, shown: int, pinned: int, what: str, *where: Any) -> None:
+        """Lag cannot be told from a rollback, so a standby's word changes only the error's kind."""
+        if shown < pinned and self.server.in_recovery():
+            raise StaleError(
+                f"the server says that it is a standby, and has {shown} of the {pinned} {what} that"
+                " this keyring has seen. If it does not catch up, it was rolled back",
+                *where,
+            )
+
     def _check_pins(self, manifest: Manifest, seen: Seen) -> None:
         if not self.pinned:
             return
         database = seen.addresses.get(self.server.address, manifest.database)
         if pin := seen.manifests.get(database):
+            newest = max([pin.entries, *(r.epochs for _, r in seen.rivals.get(database, ()))])
+            if manifest.database == database or not manifest.hashes:
+                self.check_lag(len(manifest.hashes), newest, "entries of the manifest")
             check_pin(manifest, pin)
             for _, rival in seen.rivals.get(database, ()):
                 check_pin(manifest, ManifestPin(database, *rival))
@@ -150,7 +162,7 @@ class Snapshot:
             self._check_paths(table, heads, prover)
         pins = self.seen.seals.get(table.uuid.bytes, {})
         moved = [(h, pin) for h in heads if h.pin != (pin := pins.get(h.device.number))]
-        verify_heads.check_pins(table, [(head, pin) for head, pin in moved if pin], walk)
+        self._check_seen(table, [(head, pin) for head, pin in moved if pin], walk)
         rivals = self._check_rivals(table, heads, walk)
         moves = [(head.device.number, pin, head.pin) for head, pin in moved if head.seal]
         if moves and self.session.pinned:
@@ -175,8 +187,15 @@ class Snapshot:
         asked = {head.device.number: head for head in heads}
         checked = [(number, pin) for number, pin in rivals if number in asked]
         for number, pin in checked:
-            verify_heads.check_pins(table, [(asked[number], pin)], walk)
+            self._check_seen(table, [(asked[number], pin)], walk)
         return checked
+
+    def _check_seen(self, table: Table, pinned: list[tuple[Head, Pin]], walk: Walk) -> None:
+        behind = [(head, pin) for head, pin in pinned if head.pin.epochs < pin.epochs]
+        for head, pin in behind[:1]:
+            where = table.name, head.device.name, head.pin.epochs
+            self.session.check_lag(head.pin.epochs, pin.epochs, "epochs", *where)
+        verify_heads.check_pins(table, pinned, walk)
 
     def _check_paths(self, table: Table, heads: list[Head], prover: Prover) -> None:
         endorsed = self.session.endorsed

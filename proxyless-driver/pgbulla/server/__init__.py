@@ -9,6 +9,13 @@ import psycopg
 
 from pgbulla.errors import OperationalError
 
+VERSION = "0.1.0"
+# A writer pins what it has committed, and a device erases it, so a commit must be on disk.
+DURABLY = (
+    "SELECT set_config('synchronous_commit', 'on', true)"
+    " WHERE current_setting('synchronous_commit') = 'off'"
+)
+
 
 class Server:
     def __init__(self, connection: psycopg.Connection[Any]) -> None:
@@ -38,18 +45,37 @@ class Server:
     def transaction(self, mode: str, lock: str = "ACCESS SHARE") -> Iterator[None]:
         """Whatever drops or rewrites a table locks the manifest, so this one lock covers all."""
         try:
-            try:
-                self.connection.execute(
-                    f"BEGIN {mode}; LOCK bulla_data.manifest IN {lock} MODE".encode()
-                )
-            except (psycopg.errors.UndefinedTable, psycopg.errors.InvalidSchemaName):
-                raise NotSetUp("Bulla is not set up in this database: run bulla init") from None
+            self._begin(mode, lock)
             yield
             self.connection.commit()
         except BaseException:
             with suppress(psycopg.Error):
                 self.connection.rollback()
             raise
+
+    def in_recovery(self) -> bool:
+        """On the server's word, which may choose the name of an error and nothing else."""
+        return self.rows("SELECT pg_is_in_recovery()") == [(True,)]
+
+    def _begin(self, mode: str, lock: str) -> None:
+        statements = [
+            f"BEGIN {mode}",
+            f"LOCK bulla_data.manifest IN {lock} MODE",
+            f"SELECT bulla.check_database('driver', '{VERSION}')",
+            *([] if mode == READING else [DURABLY]),
+        ]
+        errors = psycopg.errors
+        try:
+            self.connection.execute("; ".join(statements).encode())
+        except errors.ObjectNotInPrerequisiteState as error:
+            raise OperationalError(error.diag.message_primary) from None
+        except (errors.UndefinedTable, errors.InvalidSchemaName, errors.UndefinedFunction):
+            self.connection.rollback()
+            if self.rows("SELECT 1 WHERE to_regclass('bulla_data.manifest') IS NULL"):
+                raise NotSetUp("Bulla is not set up in this database: run bulla init") from None
+            raise OperationalError(
+                "the bulla extension was dropped, and the data is still there: run bulla init"
+            ) from None
 
 
 class NotSetUp(OperationalError):

@@ -8,7 +8,7 @@ from psycopg import sql
 from pgbulla.core.rows import COPY_HEADER, COPY_TRAILER
 from pgbulla.errors import OperationalError
 from pgbulla.manifest import Device, Table
-from pgbulla.server import Server
+from pgbulla.server import VERSION, Server
 
 
 def install(server: Server) -> None:
@@ -20,6 +20,7 @@ def install(server: Server) -> None:
     with server.connection.transaction():
         server.rows("SELECT pg_advisory_xact_lock(hashtext('bulla.setup'))")
         server.rows("CREATE EXTENSION IF NOT EXISTS bulla")
+        server.rows("SELECT bulla.check_version('driver', %s)", [VERSION])
         server.rows("SELECT bulla.setup()")
 
 

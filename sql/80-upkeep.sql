@@ -1,0 +1,51 @@
+
+-- DROP EXTENSION ... CASCADE leaves every table, and takes the views and triggers. This puts them
+-- back. The view `versions` comes last, and shows that the rest is there.
+CREATE FUNCTION bulla.attach() RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    t record;
+    term record;
+BEGIN
+    IF to_regclass('bulla_data.versions') IS NOT NULL THEN
+        RETURN;
+    END IF;
+    FOR t IN SELECT f.*, k.name FROM bulla_data.tables k, bulla.find_table(k.name) f LOOP
+        PERFORM bulla.create_latest(t.name);
+        FOR term IN SELECT * FROM bulla.device_terms(t.name) WHERE dictionary IS NOT NULL LOOP
+            PERFORM bulla.order_watch(term.dictionary, t.records::regclass, term.column_name);
+            -- A gateway that kept running may have written while there was no trigger.
+            EXECUTE format('INSERT INTO bulla_data.%1$s_pending SELECT %2$I FROM %3$s
+                            WHERE %2$I IS NOT NULL EXCEPT SELECT token FROM bulla_data.%1$s',
+                           term.dictionary, term.column_name, t.records);
+        END LOOP;
+        PERFORM bulla.extend_grants(t.name);
+    END LOOP;
+    CREATE VIEW bulla_data.versions AS
+    SELECT bulla.library_version() AS library, bulla.extension_version() AS extension,
+           version AS format
+    FROM bulla_data.format;
+    GRANT SELECT ON bulla_data.versions TO PUBLIC;
+END $$;
+COMMENT ON FUNCTION bulla.attach IS 'makes the views and triggers that DROP EXTENSION takes';
+
+-- A dump has no version of the extension, so the tables carry their own.
+CREATE FUNCTION bulla.check_database(client text, version text) RETURNS void
+LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    stored integer;
+BEGIN
+    PERFORM bulla.check_version(client, version);
+    IF to_regclass('bulla_data.versions') IS NULL THEN
+        RAISE object_not_in_prerequisite_state USING MESSAGE =
+            'the extension was dropped and created again: run bulla init, or SELECT bulla.setup()';
+    END IF;
+    SELECT f.version INTO stored FROM bulla_data.format f;
+    IF stored IS DISTINCT FROM 1 THEN
+        RAISE object_not_in_prerequisite_state USING MESSAGE = format(
+            'the tables are in format %s, and bulla %s reads format 1; upgrade bulla on the server',
+            stored, bulla.extension_version());
+    END IF;
+END $$;
+COMMENT ON FUNCTION bulla.check_database IS
+    'like check_version, and raises unless the tables are attached and in this release''s format';
