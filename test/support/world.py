@@ -33,14 +33,17 @@ class Ran(NamedTuple):
 class World:
     """`conn` is the driver's connection, `raw` the server as its operator has it."""
 
-    def __init__(self, dsn, keys):
+    def __init__(self, dsn, keys, init=True):
         self.dsn, self.keys = dsn, keys
-        with Session(Server.connect(dsn), Keyring.create(keys)) as session:
-            admin.init(session)
+        if init:
+            with Session(Server.connect(dsn), Keyring.create(keys)) as session:
+                admin.init(session)
         self.conn = self.connect(autocommit=True)
         self.raw = psycopg.connect(dsn, autocommit=True)
         self.twin = psycopg.connect(dsn, autocommit=True)
-        self.twin.execute("CREATE SCHEMA IF NOT EXISTS twin; SET search_path = twin, public")
+        if init:
+            self.twin.execute("CREATE SCHEMA IF NOT EXISTS twin")
+        self.twin.execute("SET search_path = twin, public")
         self.set_zone("UTC")
 
     def close(self):
