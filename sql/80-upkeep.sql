@@ -1,4 +1,14 @@
 
+CREATE FUNCTION bulla.has_paths(table_id integer) RETURNS boolean
+LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF to_regclass('bulla_data.paths') IS NULL THEN
+        RETURN false;
+    END IF;
+    RETURN EXISTS (SELECT FROM bulla_data.paths p WHERE p.table_id = $1);
+END $$;
+COMMENT ON FUNCTION bulla.has_paths IS 'whether a device of the table has ever had a path';
+
 -- DROP EXTENSION ... CASCADE leaves every table, and takes the views and triggers. This puts them
 -- back. The view `versions` comes last, and shows that the rest is there.
 CREATE FUNCTION bulla.attach() RETURNS void
@@ -19,6 +29,9 @@ BEGIN
                             WHERE %2$I IS NOT NULL EXCEPT SELECT token FROM bulla_data.%1$s',
                            term.dictionary, term.column_name, t.records);
         END LOOP;
+        IF bulla.has_paths(t.id) THEN
+            PERFORM bulla.set_path(t.name, '{}', NULL);
+        END IF;
         PERFORM bulla.extend_grants(t.name);
     END LOOP;
     CREATE VIEW bulla_data.versions AS
