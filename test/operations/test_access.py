@@ -31,10 +31,11 @@ def as_role(server, dsn):
         admin.execute(SQL("DROP OWNED BY {0} CASCADE; DROP ROLE {0}").format(roles))
 
 
-def refused(world, *statements):
-    for statement in statements:
-        with pytest.raises(psycopg.errors.InsufficientPrivilege):
-            world.raw.execute(statement)
+def refused(dsn, *statements):
+    with psycopg.connect(dsn, autocommit=True) as connection:
+        for statement in statements:
+            with pytest.raises(psycopg.errors.InsufficientPrivilege):
+                connection.execute(statement)
 
 
 def test_each_role_can_do_its_work_and_no_more(as_role, tmp_path):
@@ -64,19 +65,18 @@ def test_each_role_can_do_its_work_and_no_more(as_role, tmp_path):
         with estate.visit(as_role("loader"), owner.keys) as loader:
             loader.insert("air", weather.rows(20, seed=2))
             sampling.fill(loader, "thin", "ab", 50, 30, 200, "1 day")
-            refused(loader, *destructive)
+            refused(loader.dsn, *destructive)
         with (
             temporary_broker() as broker,
             running_gateway(as_role("gateway"), "--mqtt", broker.url),
             estate.board(owner, broker, tmp_path, "board") as device,
-            estate.visit(as_role("gateway"), owner.keys) as gateway,
         ):
             estate.measure(owner, device, "board", range(5))
             device.flush()
-            refused(gateway, *destructive, "TABLE stars")
+            refused(as_role("gateway"), *destructive, "TABLE stars")
         assert owner.bulla("maintain", "air").status == 0
         with estate.visit(as_role(ROLES[1]), owner.keys) as reader:
-            refused(reader, *destructive, "INSERT INTO air VALUES ('s0', 0, now(), '')")
+            refused(reader.dsn, *destructive, "INSERT INTO air VALUES ('s0', 0, now(), '')")
             owner.conn.execute("DROP TABLE private")
             estate.check(reader)
             reader.same("SELECT max(big) FROM air WHERE wd = 'N'", verify="authentic")

@@ -20,6 +20,8 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL | re.ASCII,
 )
 _COMMENT_MARK = re.compile(r"/\*|\*/")
+# What client libraries make of a string with a backslash in it.
+_ONLY_QUOTING = re.compile(r"[eE]'((?:[^'\\]|\\[\\']|'')*+)'")
 _FOLD = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
 
@@ -51,6 +53,8 @@ def tokenize(text: str) -> list[Token]:
                 value = value.translate(_FOLD)
             elif value[0] in "'\"":
                 value = value[1:-1].replace(value[0] * 2, value[0])
+            elif escaped := _ONLY_QUOTING.fullmatch(value):
+                value = re.sub(r"[\\'](.)", r"\1", escaped[1])
             tokens.append(Token(kind, value, match.start(), at))
     return tokens
 
