@@ -68,7 +68,7 @@ class Server:
         try:
             self.connection.execute("; ".join(statements).encode())
         except errors.ObjectNotInPrerequisiteState as error:
-            raise OperationalError(error.diag.message_primary) from None
+            raise OperationalError(str(error.diag.message_primary)) from None
         except (errors.UndefinedTable, errors.InvalidSchemaName, errors.UndefinedFunction):
             self.connection.rollback()
             if self.rows("SELECT 1 WHERE to_regclass('bulla_data.manifest') IS NULL"):
