@@ -44,8 +44,15 @@ BEGIN
         device integer,
         name text COLLATE "C" NOT NULL,
         public_key bytea,  -- NULL once retired
+        excluded_epochs int8multirange NOT NULL DEFAULT '{}',
         PRIMARY KEY (table_id, device),
         UNIQUE (table_id, name)
+    );
+    CREATE TABLE bulla_data.loads (
+        table_id integer REFERENCES bulla_data.tables ON DELETE CASCADE,
+        incarnation bytea,
+        note bytea NOT NULL,  -- encrypted: the names of its files
+        PRIMARY KEY (table_id, incarnation)
     );
     PERFORM bulla.attach();
 END $$;

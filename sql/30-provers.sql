@@ -106,8 +106,8 @@ BEGIN ATOMIC
     FROM bulla.prove_heads(table_name, ARRAY[device_name]) h,
          bulla.prove_epochs(table_name, ARRAY(
              SELECT n.id
-             FROM bulla.prove_nodes(table_name, bulla.peak_ids(h.device, h.epochs), since, until,
-                                    '0') n
+             FROM bulla.kept_ids(table_name, h.device, h.epochs) k,
+                  bulla.prove_nodes(table_name, k.roots, since, until, '0') n
              WHERE n.id & 63 = 0 AND n.max_time >= since AND n.min_time <= until)) e,
          bulla.unpack(e.pack) r
     WHERE r."time" BETWEEN since AND until
@@ -122,11 +122,12 @@ RETURNS TABLE (device text, seq bigint, "time" timestamptz, payload bytea, path 
 LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT h.name, r.seq, r."time", r.payload, r.path, r.seal, h.seal,
-           ARRAY(SELECT n.node FROM bulla.prove_nodes(table_name, peaks, r."time", span => '0') n
-                 ORDER BY n.id)
+           ARRAY(SELECT n.node FROM (
+               SELECT * FROM bulla.prove_nodes(table_name, k.roots, r."time", span => '0')
+               UNION ALL SELECT * FROM bulla.prove_nodes(table_name, k.beside)) n ORDER BY n.id)
     FROM bulla.prove_heads(table_name) h,
-         bulla.peak_ids(h.device, h.epochs) peaks,
-         LATERAL (SELECT max(n.max_time) AS at FROM bulla.prove_nodes(table_name, peaks) n
+         bulla.kept_ids(table_name, h.device, h.epochs) k,
+         LATERAL (SELECT max(n.max_time) AS at FROM bulla.prove_nodes(table_name, k.roots) n
                   WHERE n.rows > 0) newest,
          LATERAL (SELECT * FROM bulla.prove_records(table_name, h.name, newest.at) p
                   ORDER BY p.seq DESC LIMIT 1) r;

@@ -49,8 +49,8 @@ DECLARE
     t record := bulla.find_table(table_name);
     leaves bigint[] := ARRAY(
         SELECT n.id
-        FROM bulla.prove_heads(table_name) h,
-             bulla.prove_nodes(table_name, bulla.peak_ids(h.device, h.epochs), since, until, '0') n
+        FROM bulla.prove_heads(table_name) h, bulla.kept_ids(table_name, h.device, h.epochs) k,
+             bulla.prove_nodes(table_name, k.roots, since, until, '0') n
         WHERE n.id & 63 = 0 AND n.rows > 0 AND n.max_time >= since AND n.min_time <= until
         ORDER BY n.id);
     highest integer := (SELECT coalesce(max(l.round), 0) FROM bulla_data.levels l
@@ -75,6 +75,10 @@ BEGIN
     EXECUTE format('SELECT id FROM %s WHERE id >= $1 << 38 AND id < ($1 + 1) << 38 AND id & 63 = 0
                     AND $2 >= first_seq AND $2 < first_seq + rows', t.nodes)
     INTO leaf USING number::bigint, seq;
+    IF (SELECT r.excluded_epochs @> ((leaf >> 6) & 4294967295) FROM bulla_data.roster r
+        WHERE r.table_id = t.id AND r.device = number) THEN
+        RETURN;
+    END IF;
     -- A level is the one bit of its own rate, and the last is all that its round keeps.
     round := bulla.sample_level(number, (leaf >> 6) & 4294967295, seq);
     percent := 100 / 2 ^ (round + 1);

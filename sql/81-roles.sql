@@ -52,6 +52,7 @@ CREATE FUNCTION bulla.grant_loader(table_name text, loader regrole) RETURNS void
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM bulla.grant_reader(table_name, loader), bulla.grant_gateway(table_name, loader);
+    EXECUTE format('GRANT INSERT ON bulla_data.loads TO %s', loader);
 END $$;
 COMMENT ON FUNCTION bulla.grant_loader IS
     'lets a role query a table, and load or insert rows of devices that are enrolled';

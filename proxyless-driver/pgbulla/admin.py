@@ -1,6 +1,6 @@
 """What only the owner does: each change is one signed entry of the manifest."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from uuid import uuid4
 
@@ -9,7 +9,7 @@ import psycopg
 from pgbulla.errors import DataError, NotSupportedError, ProgrammingError
 from pgbulla.manifest import SIGNINGS, Change, Device, Manifest, Table, filter_size
 from pgbulla.read.session import Session, Snapshot
-from pgbulla.schema import MAX_DEVICE_BYTES, MAX_NAME_BYTES, Column, Schema
+from pgbulla.schema import MAX_DEVICE_BYTES, MAX_NAME_BYTES, Column, Schema, Type
 from pgbulla.server import WRITING, NotSetUp, changes
 from pgbulla.server.proofs import manifest_entries
 from pgbulla.server.terms import TermStore
@@ -92,8 +92,7 @@ def create_table(
         raise ProgrammingError(f"keys must be from 1 to {MAX_KEYS}, and filter_height from 0 to 32")
     if not 0 < len(name.encode()) <= (longest := MAX_NAME_BYTES - len("_latest")):
         raise ProgrammingError(f"a table's name has from 1 to {longest} bytes")
-    if taken := [column.name for column in schema.columns if column.name in _RESERVED]:
-        raise ProgrammingError(f'a column cannot be named "{taken[0]}"')
+    _check_names(column.name for column in schema.columns)
     with amending(session) as amendment:
         if name in amendment.manifest.tables:
             if if_not_exists:
@@ -124,6 +123,31 @@ def create_table(
         if terms:
             amend_terms(amendment, name, terms)
     return amendment.manifest.tables[name]
+
+
+def _check_names(columns: Iterable[str]) -> None:
+    if taken := [name for name in columns if name in _RESERVED]:
+        raise ProgrammingError(f'a column cannot be named "{taken[0]}"')
+
+
+def add_columns(
+    session: Session, table_name: str, types: Mapping[str, Type], optional: Collection[str] = ()
+) -> list[str]:
+    """Returns those added; the `optional` ones may exist already. No record changes.
+
+    Each seal says how many columns its records have, and the rest read as NULL.
+    """
+    _check_names(types)
+    with amending(session) as amendment:
+        schema = amendment.snapshot.table(table_name).schema
+        if taken := [name for name in types if schema.column(name) and name not in optional]:
+            problem = f'column "{taken[0]}" of table "{table_name}" already exists'
+            raise psycopg.errors.DuplicateColumn(problem)
+        new = schema.with_columns({n: t for n, t in types.items() if not schema.column(n)})
+        if added := new.columns[len(schema.columns) :]:
+            columns = [{"id": c.id, "name": c.name, "type": str(c.type)} for c in added]
+            amendment.declare({"change": "add_columns", "table": table_name, "columns": columns})
+    return [column.name for column in added]
 
 
 def amend_terms(amendment: Amendment, name: str, options: Mapping[str, str]) -> Table:

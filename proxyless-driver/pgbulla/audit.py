@@ -7,12 +7,15 @@ from itertools import pairwise
 import numpy as np
 
 from pgbulla.core import CoreError
+from pgbulla.core.device import checked_entry
 from pgbulla.core.history import (
     NODE_SIZE,
     SEAL_SIZE,
     Chain,
     Nodes,
     check_pack,
+    history_root,
+    node_bytes,
     parse_nodes,
     parse_seal,
 )
@@ -23,8 +26,9 @@ from pgbulla.maintain import TermAuditor
 from pgbulla.manifest import Device, Manifest, Table
 from pgbulla.read.history import History
 from pgbulla.read.session import Session, Snapshot
+from pgbulla.server.exclusions import count_lingering
 from pgbulla.verify import failure
-from pgbulla.verify.heads import Head
+from pgbulla.verify.heads import Head, fetch_cuts, peaks_at
 from pgbulla.verify.paths import path_failures
 
 _BUNDLE_BYTES = 8 << 20
@@ -32,12 +36,17 @@ _BUNDLE_BYTES = 8 << 20
 
 @dataclass
 class Report:
+    """`excluded` counts the records that exclusions took out. The `lingering` are stored still."""
+
     tables: int = 0
     devices: int = 0
     epochs: int = 0
     records: int = 0
     unopened: int = 0
     path_proofs: int = 0
+    exclusions: int = 0
+    excluded: int = 0
+    lingering: int = 0
     findings: list[VerificationError] = field(default_factory=list)
 
 
@@ -73,6 +82,10 @@ class _Auditor:
         for name in stored.keys() - table.devices.keys():
             problem = "there are records under a name that is not in the roster"
             findings.append(AlteredError(problem, table.name, name))
+        lingering = count_lingering(self._snapshot.session.server, table)
+        self._report.exclusions += len(table.exclusions)
+        self._report.excluded += sum(exclusion.records for exclusion in table.exclusions)
+        self._report.lingering += sum(lingering.values())
         terms = TermAuditor(self._snapshot.session, table)
         has_terms = self._snapshot.session.keyring.has_terms(table)
         findings += terms.dictionaries() if has_terms else ()
@@ -87,14 +100,13 @@ class _Auditor:
             except VerificationError as error:
                 findings.append(error)
             count, first, last = stored.get(name, (0, 0, -1))
-            if (
-                first < 0
-                or last >= head.rows
-                or (count != head.rows - self._dropped and len(findings) == before)
-            ):
+            expected = head.kept_rows - self._dropped + lingering.get(name, 0)
+            if first < 0 or last >= head.rows or (count != expected and len(findings) == before):
                 problem = (
                     f"{count:,} records are stored, up to seq {last}; {head.rows:,} are sealed"
                 )
+                if head.device.gaps:
+                    problem += f", {head.rows - head.kept_rows:,} of them excluded"
                 if table.budget:
                     problem += f", of which the budget drops {self._dropped:,}"
                 findings.append(AlteredError(problem, table.name, name, head.pin.epochs))
@@ -115,20 +127,57 @@ class _Auditor:
             yield from ((history, head) for head in history.heads)
 
     def _check_device(self, history: History, head: Head) -> None:
-        table, device, manifest = self._table, head.device, self._snapshot.manifest
-        chain = Chain(manifest.owner, table.uuid.bytes, device.number)
+        """Each stretch of epochs between gaps is a chain that the tree ties to the newest seal."""
+        table, device, walk = self._table, head.device, history.walk()
         keyed = self._snapshot.session.keyring.opens_all(table, device.number)
         rewriter = Rewriter(table.layout, history.keys_of(device.number)) if keyed else None
-        self._report.unopened += 0 if keyed else head.rows
+        self._report.unopened += 0 if keyed else head.kept_rows
+        fetch_cuts([head], walk)
+        edges = [0, *(end for gap in device.gaps for end in (gap.first, gap.end)), head.pin.epochs]
+        for first, end in zip(edges[::2], edges[1::2], strict=True):
+            peaks = peaks_at(head, first, walk)
+            entries = self._entries(history, peaks)
+            if first == end:
+                continue
+            if rewriter:
+                rewriter.follow(head.seal, entries)
+            last = self._check_chain(history, device, rewriter, peaks, range(first, end))
+            if end == head.pin.epochs:
+                tied = last == head.seal
+            else:
+                root = history_root(end, peaks_at(head, end, walk))
+                tied = bytes(parse_seal(last).history_root) == root
+            if not tied:
+                problem = "the chain of seals does not end in the newest seal"
+                raise AlteredError(problem, table.name, device.name, end - 1)
+
+    def _entries(self, history: History, peaks: Nodes) -> list[bytes]:
+        """Later nodes are built on the summaries of the peaks that a gap ends in."""
+        parts, entries = history.prover.entry_parts(peaks["id"]) if len(peaks) else {}, []
+        for at, (id, device, epoch) in enumerate(peaks[["id", "device", "epoch"]].tolist()):
+            try:
+                entries.append(checked_entry(node_bytes(peaks[at : at + 1]), parts.get(id, b"")))
+            except CoreError as error:
+                raise failure(error, "a summary is", self._table, device, epoch) from None
+        return entries
+
+    def _check_chain(
+        self, history: History, device: Device, rewriter: Rewriter | None, peaks: Nodes, span: range
+    ) -> bytes:
+        """`peaks` are of the epochs before these. Returns the last seal."""
+        table, manifest = self._table, self._snapshot.manifest
+        chain = Chain(manifest.owner, table.uuid.bytes, device.number)
         entry = NODE_SIZE + table.layout.summary_size + table.layout.filter_size
         step, last = max(_BUNDLE_BYTES // (SEAL_SIZE + 2 * entry), 1), b""
-        for first in range(0, head.pin.epochs, step):
-            epochs = range(first, min(first + step, head.pin.epochs))
+        for first in span[::step]:
+            epochs = range(first, min(first + step, span.stop))
             bundles = history.prover.bundles(device.number, first, epochs[-1])
             for epoch in epochs:
                 if not (last := bundles.get(epoch, b"")):
                     raise MissingError("the seal is not there", table.name, device.name, epoch)
                 try:
+                    if epoch and epoch == span.start:
+                        chain.skip_to(peaks, bytes(parse_seal(last).previous))
                     chain.extend(last, device.signer(epoch) or bytes(32))
                 except CoreError as error:
                     raise failure(
@@ -141,9 +190,7 @@ class _Auditor:
                 self._report.findings += path_failures(table, endorsed, history.prover.paths)
                 self._report.path_proofs += len(endorsed)
             self._check_epochs(history, rewriter, [bundles[epoch] for epoch in epochs])
-        if last[:SEAL_SIZE] != head.seal:
-            problem = "the chain of seals does not end in the newest seal"
-            raise AlteredError(problem, table.name, device.name, head.pin.epochs - 1)
+        return last[:SEAL_SIZE]
 
     def _check_epochs(
         self, history: History, rewriter: Rewriter | None, bundles: list[bytes]

@@ -18,11 +18,11 @@ from pgbulla.files.binding import listed
 from pgbulla.files.convert import Rounding
 from pgbulla.files.repeats import new_rows
 from pgbulla.files.source import Progress, lookalikes
+from pgbulla.loads import load_id, note_files
 from pgbulla.manifest import Manifest, Table, device_name
 from pgbulla.read.history import Window
 from pgbulla.read.session import Session
-from pgbulla.schema import Schema
-from pgbulla.verify.heads import peaks_of
+from pgbulla.schema import Column, Schema
 from pgbulla.write import appending
 
 _Existing = Callable[[str, Window], Iterator[pa.RecordBatch]]
@@ -31,7 +31,10 @@ _Append = Callable[[pa.RecordBatch], None]
 
 @dataclass
 class Report:
-    """What a load did, or after a dry run what it would do."""
+    """What a load did, or after a dry run what it would do. It has an `id` if it added rows.
+
+    `narrower` counts the skipped rows that have values in columns added since they were stored.
+    """
 
     table: str
     schema: Schema
@@ -43,6 +46,9 @@ class Report:
     notes: list[str] = field(default_factory=list)
     added: int = 0
     skipped: int = 0
+    narrower: int = 0
+    new_columns: Sequence[Column] = ()
+    id: str | None = None
 
 
 def load(
@@ -56,7 +62,7 @@ def load(
     dry_run: bool = False,
     progress: Progress = lambda step, done, total: None,
 ) -> Report:
-    """The table and its new devices are committed first, and then all the rows at once.
+    """The table, its new columns and its new devices are committed first, then all rows at once.
 
     Each step skips what is already there, so a load that was cut short can simply be run again.
     """
@@ -76,18 +82,23 @@ def load(
             name, source.schema, not table, source.devices, new, source.rejected, source.rounded
         )
         report.notes = source.notes + lookalikes(roster, new)
+        report.new_columns = source.schema.columns[len(schema.columns) :] if schema else ()
         if not dry_run:
             if table is None:
                 _check_columns(
                     admin.create_table(session, name, source.schema, if_not_exists=True), source
                 )
+            if types := {column.name: column.type for column in report.new_columns}:
+                admin.add_columns(session, name, types, optional=types)
             if new:
                 report.enrolled = admin.enrol(session, name, dict.fromkeys(new))
         if source.rows:
-            with (_rehearsing if dry_run else _writing)(session, name, source) as (
-                existing,
-                append,
-            ):
+            files = [os.fspath(path) for path in paths]
+            with (
+                _rehearsing(session, source, report)
+                if dry_run
+                else _writing(session, source, files, report)
+            ) as (existing, append):
                 _transfer(source, existing, append, report, progress)
     return report
 
@@ -98,38 +109,45 @@ def _table_name(name: str, manifest: Manifest) -> str:
     return name.lower() if plain and name not in manifest.tables else name
 
 
-def _check_columns(table: Table, source: Source) -> None:
+def _check_columns(table: Table, source: Source, unadded: Sequence[Column] = ()) -> None:
     ours, theirs = source.schema, table.schema
-    if (ours.columns, ours.device, ours.time) != (theirs.columns, theirs.device, theirs.time):
+    columns = (*theirs.columns, *unadded)
+    if (ours.columns, ours.device, ours.time) != (columns, theirs.device, theirs.time):
         raise OperationalError(
             f'table "{table.name}" was defined anew while the files were read; load them again'
         )
 
 
 @contextmanager
-def _writing(session: Session, name: str, source: Source) -> Iterator[tuple[_Existing, _Append]]:
+def _writing(
+    session: Session, source: Source, files: Sequence[str], report: Report
+) -> Iterator[tuple[_Existing, _Append]]:
     """The devices are locked, so a second load of the same rows waits and then finds them."""
-    with appending(session, {name: source.devices}) as appenders:
-        _check_columns(appenders[name].table, source)
-        yield appenders[name].existing, appenders[name].append
+    with appending(session, {report.table: source.devices}) as appenders:
+        [appender] = appenders.values()
+        _check_columns(appender.table, source)
+        yield appender.existing, appender.append
+        if report.added:
+            appender.wait()
+            note_files(session, appender.table, appender.incarnation, files)
+            report.id = load_id(appender.incarnation)
 
 
 @contextmanager
-def _rehearsing(session: Session, name: str, source: Source) -> Iterator[tuple[_Existing, _Append]]:
+def _rehearsing(
+    session: Session, source: Source, report: Report
+) -> Iterator[tuple[_Existing, _Append]]:
     with session.snapshot() as snapshot:
         heads = {}
-        if table := snapshot.manifest.tables.get(name):
-            _check_columns(table, source)
+        if table := snapshot.manifest.tables.get(report.table):
+            _check_columns(table, source, report.new_columns)
             known = [table.devices[device] for device in source.devices if device in table.devices]
             history = snapshot.history(table, known)
             heads = {head.device.name: head for head in history.heads}
 
         def existing(device: str, window: Window) -> Iterator[pa.RecordBatch]:
             if device in heads:
-                columns = source.schema.columns
-                leaves = history.leaves(window, peaks=peaks_of([heads[device]]))
-                for rows in history.rows(leaves, columns, window):
-                    yield history.as_arrow(rows, columns)
+                yield from history.as_sealed(heads[device], window)
 
         yield existing, lambda batch: None
 
@@ -146,8 +164,9 @@ def _transfer(
     for device, batches in groupby(
         source.batches(), lambda b: device_name(b[device_at][0].as_py())
     ):
-        for rows, read in new_rows(batches, time_at, partial(stored, device)):
+        for rows, read, narrower in new_rows(batches, time_at, partial(stored, device)):
             append(rows)
             report.added += len(rows)
+            report.narrower += narrower
             report.skipped += read - len(rows)
             progress("sealing", report.added + report.skipped, source.rows)

@@ -20,7 +20,7 @@ from pgbulla.server.terms import Dictionary, TermStore
 from pgbulla.terms import Term, describe
 from pgbulla.terms.ranges import key_of
 from pgbulla.verify.contents import check_rows
-from pgbulla.verify.heads import Head, peaks_of
+from pgbulla.verify.heads import Head, roots_of
 from pgbulla.write.terms import make_terms, place_pending
 
 _STEP_ROWS = 32_768
@@ -76,7 +76,7 @@ def maintain(
             begun = np.searchsorted(gaps[:, 0], nodes["first_seq"] + nodes["rows"])
             return np.asarray(begun > np.searchsorted(gaps[:, 1], nodes["first_seq"]))
 
-        leaves = history.leaves(ALL_TIME, wanted=has_gap, peaks=peaks_of([head]))
+        leaves = history.leaves(ALL_TIME, wanted=has_gap, roots=roots_of([head]))
         for step in _steps(session, history, store, head.device, leaves, terms):
             if len(at := np.flatnonzero(step.absent())):
                 columns = [values.take(at).cast(pa.binary()) for values in step.expected]
@@ -126,7 +126,7 @@ class TermAuditor:
 
     def device(self, history: History, head: Head) -> Iterator[VerificationError]:
         if terms := self._table.terms:
-            leaves = history.leaves(ALL_TIME, peaks=peaks_of([head]))
+            leaves = history.leaves(ALL_TIME, roots=roots_of([head]))
             for step in _steps(self._session, history, self._store, head.device, leaves, terms):
                 yield from _problems(history, head.device, step, self._listed)
 

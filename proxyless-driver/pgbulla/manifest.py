@@ -9,12 +9,14 @@ from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 from uuid import UUID
 
+import numpy as np
 import pyarrow as pa
 
 from pgbulla.core.crypto import SigningKey, manifest_hash
 from pgbulla.core.layout import Layout
 from pgbulla.core.sample import BUDGET, GSC
 from pgbulla.errors import NotSupportedError
+from pgbulla.exclusions import Exclusion, Exclusions, Gap, merged
 from pgbulla.path import Path
 from pgbulla.schema import Column, Schema, Type
 from pgbulla.terms import Term
@@ -38,6 +40,7 @@ class Device:
     """`signers` gives the public key that signs from each epoch on, and None once retired.
 
     Its board has the keys of `generation`. Boards that it once had have none newer than `lost`.
+    `gaps` are its excluded epochs.
     """
 
     number: int
@@ -47,6 +50,7 @@ class Device:
     paths: tuple[tuple[int, Path | None], ...] = ()
     generation: int = 0
     lost: int = -1
+    gaps: tuple[Gap, ...] = ()
 
     def signer(self, epoch: int) -> bytes | None:
         return next(key for first, key in reversed(self.signers) if first <= epoch)
@@ -67,6 +71,7 @@ class Table:
     Each of `renewals` is a generation, a grant's id, and that grant's keys in a sealed box.
     `salts` has one for each generation that a rotation started. `granted` has the generation, id
     and note of every grant made in the table's life, revoked or not, whichever tables it opens.
+    `least_rounds` is by period, for those that excluded epochs had helped to thin.
     """
 
     id: int
@@ -87,6 +92,12 @@ class Table:
     budget: int | None = None
     database: str = ""
     granted: tuple[tuple[int, str, str], ...] = ()
+    exclusions: tuple[Exclusion, ...] = ()
+    least_rounds: Mapping[int, int] = field(default_factory=dict)
+
+    @cached_property
+    def excluded(self) -> Exclusions:
+        return Exclusions(self.exclusions)
 
     @cached_property
     def layout(self) -> Layout:
@@ -179,6 +190,13 @@ def _create_table(manifest: Manifest, change: Change) -> Manifest:
     return replace(manifest.with_table(table), next_table=table.id + 1)
 
 
+def _add_columns(manifest: Manifest, change: Change) -> Manifest:
+    table = manifest.tables[change["table"]]
+    added = [Column(c["id"], c["name"], Type.parse(c["type"])) for c in change["columns"]]
+    schema = replace(table.schema, columns=(*table.schema.columns, *added))
+    return manifest.with_table(replace(table, schema=schema))
+
+
 def _drop_table(manifest: Manifest, change: Change) -> Manifest:
     kept = {name: table for name, table in manifest.tables.items() if name != change["table"]}
     return replace(manifest, tables=kept)
@@ -202,6 +220,23 @@ def _set_signer(manifest: Manifest, change: Change) -> Manifest:
     pins = (*device.pins, Pin(epochs, bytes.fromhex(change["root"])))
     device = replace(device, generation=table.generation, lost=device.generation)
     roster[device.number] = replace(device, signers=(*device.signers, (epochs, key)), pins=pins)
+    return manifest.with_table(replace(table, roster=tuple(roster)))
+
+
+def _exclude(manifest: Manifest, change: Change) -> Manifest:
+    """The pin says which history the epochs are of. The owner has checked it against older pins."""
+    table = manifest.tables[change["table"]]
+    roster, listed = list(table.roster), []
+    for number, epochs, root, ranges in change["devices"]:
+        gaps = merged([*roster[number].gaps, *(Gap(*each[:4]) for each in ranges)])
+        pin = Pin(epochs, bytes.fromhex(root))
+        roster[number] = replace(roster[number], gaps=gaps, pins=(pin,))
+        listed += [[number, *each] for each in ranges]
+    kind, reason, at, load = (change[member] for member in ("kind", "reason", "at", "load"))
+    added = Exclusion(len(table.exclusions) + 1, kind, reason, at, load, np.array(listed, np.int64))
+    rounds = {**table.least_rounds, **dict(change["rounds"])}
+    rounds = {period: round for period, round in rounds.items() if round}
+    table = replace(table, exclusions=(*table.exclusions, added), least_rounds=rounds)
     return manifest.with_table(replace(table, roster=tuple(roster)))
 
 
@@ -259,7 +294,9 @@ def _set_path(manifest: Manifest, change: Change) -> Manifest:
 _CHANGES: dict[str, Callable[[Manifest, Change], Manifest]] = {
     "init": _init,
     "create_table": _create_table,
+    "add_columns": _add_columns,
     "drop_table": _drop_table,
+    "exclude": _exclude,
     "enrol": _enrol,
     "set_path": _set_path,
     "set_terms": _set_terms,

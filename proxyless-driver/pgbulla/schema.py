@@ -1,6 +1,7 @@
 """What a table is made of: column types, columns, and the roles of device and time."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -120,6 +121,16 @@ class Schema:
     @cached_property
     def arrow(self) -> pa.Schema:
         return pa.schema([(column.name, column.type.arrow) for column in self.columns])
+
+    def with_columns(self, types: Mapping[str, Type]) -> Self:
+        first = max(column.id for column in self.columns) + 1
+        added = (Column(id, *column) for id, column in enumerate(types.items(), first))
+        return replace(self, columns=(*self.columns, *added))
+
+    def widen(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        """Rows from before some columns were added, with NULL in those."""
+        added = [pa.nulls(len(rows), c.type.arrow) for c in self.columns[rows.num_columns :]]
+        return pa.record_batch([*rows.columns, *added], schema=self.arrow)
 
     def column(self, name: str) -> Column | None:
         return next((column for column in self.columns if column.name == name), None)

@@ -6,9 +6,15 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
+from pgbulla.exclusions import Exclusion
 from pgbulla.verify.heads import Head
 
 LEVELS = ("complete", "authentic", "none")
+EXCLUSION_FIELDS = (
+    *("number", "kind", "load", "signed_at", "devices", "epochs", "records"),
+    *("first_time", "last_time", "reason"),
+)
+_EXCLUSIONS_SHOWN = 3
 _ORIGIN = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -18,6 +24,23 @@ def to_datetime(microseconds: int) -> datetime:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def described(exclusion: Exclusion) -> str:
+    load = f" with load {exclusion.load}" if exclusion.load else ""
+    return (
+        f"exclusion {exclusion.number} ({counted(exclusion.records, 'record')} {exclusion.kind}"
+        f"{load}: {exclusion.reason})"
+    )
+
+
+def exclusion_fields(exclusion: Exclusion) -> dict[str, Any]:
+    times = exclusion.times or (None, None)
+    first, last = (None if time is None else to_datetime(time).isoformat() for time in times)
+    at = to_datetime(exclusion.at).isoformat(timespec="seconds")
+    counts = exclusion.devices, exclusion.epochs, exclusion.records
+    values = exclusion.number, exclusion.kind, exclusion.load, at, *counts, first, last
+    return dict(zip(EXCLUSION_FIELDS, (*values, exclusion.reason), strict=True))
 
 
 class Sealed(NamedTuple):
@@ -50,7 +73,10 @@ class Sampled(NamedTuple):
 
 @dataclass(frozen=True)
 class TableVerdict:
-    """`uncommitted` counts this transaction's own rows, which are not sealed yet."""
+    """`uncommitted` counts this transaction's own rows, which are not sealed yet.
+
+    `exclusions` are those that reach into the query's devices and window.
+    """
 
     name: str
     plan: str
@@ -58,6 +84,7 @@ class TableVerdict:
     records_read: int = 0
     uncommitted: int = 0
     sample: Sampled | None = field(default=None, kw_only=True)
+    exclusions: Sequence[Exclusion] = field(default=(), kw_only=True)
 
     @property
     def devices(self) -> dict[str, Sealed]:
@@ -91,7 +118,16 @@ class TableVerdict:
             parts.append(f"{counted(count, 'newest seal')} endorsed by {' > '.join(names)}")
         if self.uncommitted:
             parts.append(f"with {counted(self.uncommitted, 'uncommitted row')}")
+        if self.exclusions:
+            parts.append(f"after {self.named_exclusions}")
         return ", ".join(parts)
+
+    @property
+    def named_exclusions(self) -> str:
+        named = [described(exclusion) for exclusion in self.exclusions[-_EXCLUSIONS_SHOWN:]]
+        if earlier := len(self.exclusions) - len(named):
+            named.append(f"{earlier:,} earlier")
+        return " and ".join(named)
 
 
 @dataclass(frozen=True)
@@ -122,6 +158,7 @@ class Verdict:
                     "uncommitted": table.uncommitted,
                     "sample": table.sample and table.sample._asdict(),
                     "paths": table.paths,
+                    "exclusions": list(map(exclusion_fields, table.exclusions)),
                     "devices": {
                         name: s._asdict() | {"sealed_at": s.sealed_at and s.sealed_at.isoformat()}
                         for name, s in table.devices.items()

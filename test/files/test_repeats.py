@@ -39,7 +39,7 @@ def test_the_table_becomes_the_union_of_multisets(monkeypatch, seed):
         return [batch([row for row in stored if first <= row[0] <= last], TYPES)]
 
     read = 0
-    for new, count in repeats.new_rows(batches, 0, fetch):
+    for new, count, _ in repeats.new_rows(batches, 0, fetch):
         times = new["t"].cast(pa.int64()).to_pylist()
         stored += zip(times, new["v"].to_pylist(), new["s"].to_pylist(), strict=True)
         read += count

@@ -99,6 +99,13 @@ class Chain:
     def resume(self, seal: Any, peaks: bytes, public_key: bytes) -> None:
         check(lib.bulla_chain_resume(self._c, seal, peaks, len(peaks), public_key))
 
+    def skip_to(self, peaks: Nodes, previous: bytes) -> None:
+        """Goes on after the epochs of these trusted peaks, whose seals need not exist any more."""
+        for at, height in enumerate(peaks["height"].tolist()):
+            ffi.memmove(self._c.peaks + height, node_bytes(peaks[at : at + 1]), NODE_SIZE)
+        self._c.epochs, self._c.previous = epoch_of(int(peaks["id"][-1])) + 1, previous
+        self._c.next_seq = int(peaks["rows"].sum())
+
     def extend(self, bundle: bytes, public_key: bytes) -> None:
         check(lib.bulla_chain_extend(self._c, bundle, len(bundle), public_key))
 

@@ -14,6 +14,10 @@ from pgbulla.core.history import NODE_SIZE, SEAL_SIZE, parse_nodes, parse_seal
 from pgbulla.core.layout import Arrays, Layout
 
 
+def new_incarnation() -> bytes:
+    return os.urandom(lib.BULLA_INCARNATION_SIZE)
+
+
 class _Tree:
     """A bulla_writer with its peaks in memory."""
 
@@ -38,7 +42,7 @@ class _Tree:
 
 
 class Writer(_Tree):
-    """Each one is a new incarnation. Finished bundles collect in `bundles`."""
+    """No two of one device may have the same incarnation. Finished bundles collect in `bundles`."""
 
     def __init__(
         self,
@@ -46,12 +50,13 @@ class Writer(_Tree):
         keys: RangeKeys,
         signing_key: SigningKey,
         device_name: str,
+        incarnation: bytes | None = None,
         **seal_fields: int | bytes,
     ) -> None:
         super().__init__(layout, keys)
         self._signing_key = signing_key
         self._name = ffi.from_buffer(device_name.encode())
-        self.incarnation = self._c.incarnation = os.urandom(lib.BULLA_INCARNATION_SIZE)
+        self.incarnation = self._c.incarnation = incarnation or new_incarnation()
         self.bundles: list[bytes] = []
         for field, value in seal_fields.items():
             setattr(self._c.open, field, value)

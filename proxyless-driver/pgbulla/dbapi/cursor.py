@@ -106,7 +106,12 @@ class Cursor:
                 )
                 self.statusmessage = "CREATE TABLE"
             elif starts(tokens, "alter", "table"):
-                self.notices = alter_terms(executor.session, *alter_table(statement))
+                if add := statements.add_columns(statement):
+                    self.notices = definitions.add_columns(
+                        executor.session, executor.evaluator, add
+                    )
+                else:
+                    self.notices = alter_terms(executor.session, *alter_table(statement))
                 self.statusmessage = "ALTER TABLE"
             elif starts(tokens, "drop", "table"):
                 names, if_exists = statements.drop_tables(statement)

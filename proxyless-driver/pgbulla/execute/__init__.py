@@ -190,6 +190,9 @@ class Executor:
                 history.records_read,
                 sum(batch.num_rows for batch in self._own_rows(step.table)),
                 sample=history.sampled,
+                exclusions=step.table.excluded.touching(
+                    (device.number for device in step.scope.devices), *step.scope.window
+                ),
             )
             for step, history in ready.steps
         ]

@@ -26,7 +26,7 @@ def partial_aggregates(
         usable.append(nodes["id"][whole])
         return touched & ~whole
 
-    nodes = history.walk(window, classifier.span).refine(history.peaks, must_open)
+    nodes = history.walk(window, classifier.span).refine(history.roots, must_open)
     nodes = pick(nodes, window.touches(nodes))
     whole = np.isin(nodes["id"], np.concatenate(usable))
     inside, size = pick(nodes, whole), layout.summary_size

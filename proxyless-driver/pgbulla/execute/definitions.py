@@ -1,15 +1,17 @@
-"""CREATE TABLE: the private PostgreSQL reads the column list, and the manifest records it."""
+"""CREATE TABLE and ADD COLUMN: the private PostgreSQL reads the columns, for the manifest."""
 
 from datetime import timedelta
+from decimal import Decimal
 
 import psycopg
 
 from pgbulla import admin, terms
 from pgbulla.errors import NotSupportedError, ProgrammingError
 from pgbulla.evaluate import Evaluator
-from pgbulla.plan.statement import CreateTable
+from pgbulla.manifest import Table
+from pgbulla.plan.statement import AddColumns, CreateTable
 from pgbulla.read.session import Session
-from pgbulla.schema import DAY, SECOND, Column, Schema, Type
+from pgbulla.schema import DAY, MAX_TIME, MIN_TIME, SECOND, Column, Schema, Type
 
 _OPTIONS = (
     "device",
@@ -39,6 +41,13 @@ _SHORT_NAMES = {
 def interval(evaluator: Evaluator, text: str) -> timedelta:
     [(seconds,)] = evaluator.rows("SELECT extract(epoch FROM $1::text::interval)", text)
     return timedelta(microseconds=int(seconds * SECOND))
+
+
+def moment(evaluator: Evaluator, table: Table, text: str) -> int:
+    """A record time, read as a query would read it."""
+    query = f"SELECT extract(epoch FROM $1::text::{table.schema.time.type})"
+    [(seconds,)] = evaluator.rows(query, text)
+    return int(max(min(seconds * SECOND, Decimal(MAX_TIME + 1)), Decimal(MIN_TIME)))
 
 
 def create_table(session: Session, evaluator: Evaluator, create: CreateTable) -> list[str]:
@@ -78,6 +87,20 @@ def create_table(session: Session, evaluator: Evaluator, create: CreateTable) ->
         terms={name: options[name] for name in terms.OPTIONS if name in options},
     )
     return terms.describe(table.terms)
+
+
+def add_columns(session: Session, evaluator: Evaluator, add: AddColumns) -> list[str]:
+    """Returns a notice for each column that was there already."""
+    columns = _read_columns(evaluator, add.columns)
+    if any(column.not_null for column in columns):
+        raise NotSupportedError(
+            "an added column cannot be NOT NULL: it is NULL in the records sealed before, and in"
+            " those of devices that were provisioned before"
+        )
+    optional = [c.name for c, may in zip(columns, add.if_not_exists, strict=True) if may]
+    types = {column.name: column.type for column in columns}
+    added = admin.add_columns(session, add.table, types, optional)
+    return [f'column "{name}" already exists, skipping' for name in types if name not in added]
 
 
 def _read_columns(evaluator: Evaluator, definition: str) -> list[Column]:

@@ -13,9 +13,11 @@ _NAMED = 8
 
 
 def explain(ready: Ready) -> Iterator[str]:
-    for step, history in ready.steps:
+    for (step, history), verdict in zip(ready.steps, ready.verdict.tables, strict=True):
         yield f"{step.name.capitalize()} on {step.table.name}"
         yield from (f"  {line}" for line in _details(step, history))
+        if verdict.exclusions:
+            yield f"  Leaves out: {verdict.named_exclusions}"
     for name in ready.verdict.unverified:
         yield f"Unverified copy of {name}"
         yield "  Proves: nothing, since it is an ordinary table"

@@ -20,6 +20,7 @@ class Follower:
         self._executor, self._query = executor, (statement, params, demands)
         self._seen: dict[int, int] = {}
         self._table: object = None
+        self._width: int | None = None
 
     def start(self, new_only: bool) -> None:
         """Refuses a query that cannot be followed before any record is read."""
@@ -44,5 +45,10 @@ class Follower:
         [(step, history)] = ready.steps
         if self._table not in (None, step.table.uuid):
             raise NotSupportedError(f'table "{step.table.name}" was dropped')
-        self._table = step.table.uuid
+        width = len(ready.plan.get("Output", ()))
+        if self._width not in (None, width):
+            raise NotSupportedError(
+                f'table "{step.table.name}" has a new column, which * takes in: follow it again'
+            )
+        self._table, self._width = step.table.uuid, width
         self._seen |= {head.device.number: head.pin.epochs for head in history.heads}

@@ -15,6 +15,7 @@ from pgbulla.plan.statement import Params, Statement
 from pgbulla.verdict import Verdict
 
 _BATCH_ROWS = 65_536
+_CHANGED = 'table "{}" changed before its rows were committed'
 
 
 def insert(
@@ -45,7 +46,11 @@ def insert(
         if rows:
             batch = _as_arrow(table, rows)
             write.check_not_null(table, batch)
-            executor.uncommitted.setdefault(name, (table, []))[1].append(batch)
+            earlier, batches = executor.uncommitted.get(name, (table, []))
+            if table.uuid != earlier.uuid:
+                raise ProgrammingError(_CHANGED.format(name))
+            executor.uncommitted[name] = table, batches
+            batches.append(batch)
             count += len(rows)
     return count, ready.verdict
 
@@ -68,7 +73,8 @@ def commit(executor: Executor) -> None:
     runs: dict[str, dict[str, pa.Table]] = {}
     for name, (table, batches) in waiting.items():
         device, time = table.schema.device.name, table.schema.time.name
-        rows = pa.Table.from_batches(batches).sort_by([(device, "ascending"), (time, "ascending")])
+        rows = pa.Table.from_batches(map(table.schema.widen, batches))
+        rows = rows.sort_by([(device, "ascending"), (time, "ascending")])
         runs[name], start = {}, 0
         for run in pc.value_counts(rows[device]).to_pylist():
             runs[name][device_name(run["values"])] = rows.slice(start, run["counts"])
@@ -80,8 +86,8 @@ def commit(executor: Executor) -> None:
     with write.appending(session, {name: list(runs[name]) for name in runs}) as appenders:
         for name, appender in appenders.items():
             old, new = waiting[name][0], appender.table
-            if (old.uuid, old.schema) != (new.uuid, new.schema):
-                raise ProgrammingError(f'table "{name}" changed before its rows were committed')
+            if old.uuid != new.uuid:
+                raise ProgrammingError(_CHANGED.format(name))
             for rows in runs[name].values():
                 for batch in rows.to_batches(_BATCH_ROWS):
-                    appender.append(batch)
+                    appender.append(new.schema.widen(batch))

@@ -14,6 +14,7 @@ from pgbulla.core.history import Integers, Mask, Nodes, children_of, join, pick
 from pgbulla.core.rows import Rows
 from pgbulla.read.history import History, Window
 from pgbulla.schema import MIN_TIME, Column
+from pgbulla.verify.tree import NO_NODES
 
 _FEW = 8
 _AHEAD = 32
@@ -33,7 +34,7 @@ def newest_rows(
     columns = {*columns, table.key}
     found, width = history.no_rows(columns), 1
     floors = np.full(len(table.roster), MIN_TIME - 1)
-    untested, waiting = history.peaks, history.peaks[:0]
+    untested, waiting = history.roots, NO_NODES
 
     def relevant(nodes: Nodes) -> Nodes:
         return pick(nodes, window.touches(nodes) & (nodes["max_time"] >= floors[nodes["device"]]))

@@ -135,14 +135,15 @@ class Binding:
     # The time's columns, if neither their name nor an option chose them.
     guessed: tuple[str, ...]
 
-    def check(self, file: str) -> list[str]:
+    def check(self, file: str, adding: bool = False) -> list[str]:
         """Notes on the columns left over. Left over on both sides, one is likely misnamed."""
         extra = [header for header in self.extra if not names.is_unnamed(header)]
         missing = listed(column.name for column in self.missing)
-        if extra and missing:
+        if extra and missing and not adding:
             raise DataError(
                 f"{file}: the table has no column for {listed(extra)}, and the file has none for"
                 f" {missing}; pair them with --rename FILE_COLUMN=TABLE_COLUMN, or use --drop"
+                " or --add-columns"
             )
         notes = {
             "the time is taken from": listed(self.guessed),

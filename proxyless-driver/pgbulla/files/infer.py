@@ -1,6 +1,6 @@
 """A table that fits the files: types from every value, and the device, the time and the epoch."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from pgbulla.errors import DataError
 from pgbulla.files import names, values
-from pgbulla.files.binding import DEVICE_HINT, TIME_HINT, Headers, listed
+from pgbulla.files.binding import DEVICE_HINT, TIME_HINT, Headers, bind, listed
 from pgbulla.files.chunk import Chunk, Integers, matches, present, quoted
 from pgbulla.files.convert import FileReader
 from pgbulla.files.numbers import NOT_FINITE, NUMBER
@@ -126,6 +126,26 @@ class _Profile:
         return Type("numeric", min(digits + self.scale, MAX_PRECISION), self.scale)
 
 
+class _Profiles:
+    def __init__(self) -> None:
+        self.by_name: dict[str, _Profile] = {}
+        self._spellings: dict[str, str] = {}
+
+    def of(self, headers: Headers, wanted: Collection[str]) -> Iterator[tuple[str, _Profile]]:
+        named = {header: names.sql_name(headers.names[header]) for header in wanted}
+        own = {name: header for header, name in named.items()}
+        if clash := [[h, own[name]] for h, name in named.items() if own[name] != h]:
+            raise DataError(
+                f"{headers.file}: {listed(clash[0])} would get one name; use --rename or --drop"
+            )
+        for name, header in own.items():
+            # Another file's spelling of a column, unless this file has both.
+            if name not in self.by_name:
+                known = self._spellings.setdefault(names.key(name), name)
+                name = name if not known or known in own else known
+            yield header, self.by_name.setdefault(name, _Profile(header))
+
+
 def _declared(kind: pa.DataType, file: str, header: str) -> Type:
     types = pa.types
     if types.is_integer(kind):
@@ -148,8 +168,7 @@ def _declared(kind: pa.DataType, file: str, header: str) -> Type:
 
 def infer_schema(chunks: Iterable[tuple[FileReader, Chunk]], options: Options) -> Schema:
     """The epoch is provisional: choose_epoch() needs the converted times."""
-    profiles: dict[str, _Profile] = {}
-    spellings: dict[str, str] = {}
+    profiles = _Profiles()
     first: Headers | None = None
     file = "the files"
     for reader, chunk in chunks:
@@ -157,20 +176,28 @@ def infer_schema(chunks: Iterable[tuple[FileReader, Chunk]], options: Options) -
         headers = Headers(file, chunk.columns, options)
         if first is None and len(chunk.lines):
             first = headers
-        own = {names.sql_name(name): header for header, name in headers.names.items()}
-        if clash := [h for h, name in headers.names.items() if own[names.sql_name(name)] != h]:
-            other = own[names.sql_name(headers.names[clash[0]])]
-            raise DataError(
-                f"{file}: {listed([clash[0], other])} would get one name; use --rename or --drop"
-            )
-        for name, header in own.items():
-            # Another file's spelling of a column, unless this file has both.
-            if name not in profiles and (known := spellings.setdefault(names.key(name), name)):
-                name = name if known in own else known
-            profiles.setdefault(name, _Profile(header)).add(chunk.columns[header], reader, options)
+        for header, profile in profiles.of(headers, headers.names):
+            profile.add(chunk.columns[header], reader, options)
     if first is None:
         raise DataError(f"{file}: there are no rows to infer a table from")
-    return _assemble(first, profiles, options)
+    return _assemble(first, profiles.by_name, options)
+
+
+def extend_schema(
+    schema: Schema, chunks: Iterable[tuple[FileReader, Chunk]], options: Options
+) -> Schema:
+    """Adds the files' other columns. One without a name or a value has nothing to go by."""
+    profiles = _Profiles()
+    for reader, chunk in chunks:
+        if len(chunk.lines):
+            headers = Headers(reader.file.name, chunk.columns, options)
+            extra = [h for h in bind(headers, schema, options).extra if not names.is_unnamed(h)]
+            for header, profile in profiles.of(headers, extra):
+                profile.add(chunk.columns[header], reader, options)
+    found = {n: p for n, p in profiles.by_name.items() if p.cells or p.declared}
+    if taken := [profile.header for name, profile in found.items() if schema.column(name)]:
+        raise DataError(f"{listed(taken)} would get the name of another column; use --rename")
+    return schema.with_columns({name: profile.type for name, profile in found.items()})
 
 
 def _assemble(headers: Headers, profiles: dict[str, _Profile], options: Options) -> Schema:

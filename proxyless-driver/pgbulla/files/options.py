@@ -24,6 +24,7 @@ class Options:
     delimiter: str | None = None
     decimal: str | None = None
     rejects: Path | None = None
+    add_columns: bool = False
 
     def __post_init__(self) -> None:
         if self.names_device + (self.device_column is not None) > 1:

@@ -1,7 +1,8 @@
 """Leaves out the rows that a table, or an earlier file of the same load, already has.
 
 Rows form a multiset. The k-th copy of a row in a file is new only if the table has fewer than k
-copies and no earlier file has k.
+copies and no earlier file has k. A row that was stored before the table got further columns is a
+copy of any row that agrees with it in those that it has.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -12,15 +13,17 @@ import pyarrow.compute as pc
 
 from pgbulla.files.chunk import Integers, Mask
 
-# The table's rows of this device from one time to another, both included.
+# The table's rows of this device from one time to another, both included. Each batch has the
+# columns that its rows were sealed with.
 Stored = Callable[[int, int], Iterable[pa.RecordBatch]]
 WINDOW_BYTES = 8 << 20
 
 
 def new_rows(
     batches: Iterable[pa.RecordBatch], time: int, stored: Stored
-) -> Iterator[tuple[pa.RecordBatch, int]]:
-    """One device's batches from a Source, as its new rows, each with how many rows were read.
+) -> Iterator[tuple[pa.RecordBatch, int, int]]:
+    """One device's batches from a Source, as its new rows. With each, how many rows were read, and
+    how many of those left out have values that their stored copies lack.
 
     `time` is the index of the time column. Spans are asked for in order and never overlap, so the
     caller may add each batch to the table before it takes the next.
@@ -34,9 +37,14 @@ def new_rows(
             for batch in stored(int(times[0]), int(times[-1]))
         ]
         shared = (times[1:] == times[:-1]) & (files[1:] != files[:-1])
-        if any(map(len, known)) or shared.any():
-            rows = rows.filter(_unseen(rows, files, known))
-        yield rows, len(window)
+        whole = [batch for batch in known if batch.num_columns == rows.num_columns]
+        if any(map(len, whole)) or shared.any():
+            rows = rows.filter(_unseen(rows, files, whole))
+        lost = 0
+        for width in sorted({b.num_columns for b in known} - {rows.num_columns}, reverse=True):
+            rows, count = _without_narrower(rows, [b for b in known if b.num_columns == width])
+            lost += count
+        yield rows, len(window), lost
 
 
 def _times(batch: pa.RecordBatch, time: int) -> Integers:
@@ -64,7 +72,8 @@ def _windows(batches: Iterable[pa.RecordBatch], time: int) -> Iterator[pa.Record
         yield held[0] if len(held) == 1 else pa.concat_batches(held)
 
 
-def _unseen(rows: pa.RecordBatch, files: Integers, known: list[pa.RecordBatch]) -> Mask:
+def _identities(rows: pa.RecordBatch, known: list[pa.RecordBatch]) -> tuple[Integers, Integers]:
+    """A number for each row, equal where the rows are, and how many known rows are equal to it."""
     identities = np.zeros(len(rows) + sum(map(len, known)), np.int64)
     for at, column in enumerate(rows.columns):
         both = pa.concat_arrays([column, *(batch.column(at) for batch in known)])
@@ -72,9 +81,26 @@ def _unseen(rows: pa.RecordBatch, files: Integers, known: list[pa.RecordBatch]) 
             both = both.view(pa.binary(both.type.byte_width))
         identities = _pairs(identities, _numbered(both))
     ours, theirs = identities[: len(rows)], identities[len(rows) :]
+    return ours, np.bincount(theirs, minlength=len(identities))[ours]
+
+
+def _without_narrower(
+    rows: pa.RecordBatch, known: list[pa.RecordBatch]
+) -> tuple[pa.RecordBatch, int]:
+    width = known[0].num_columns
+    ours, stored = _identities(rows.select(range(width)), known)
+    fuller = np.any([column.is_valid() for column in rows.columns[width:]], axis=0)
+    # A row with nothing more is the likelier original.
+    order, copies = fuller.argsort(kind="stable"), np.empty_like(ours)
+    copies[order] = _earlier(ours[order])
+    return rows.filter(copies >= stored), int(np.sum(fuller & (copies < stored)))
+
+
+def _unseen(rows: pa.RecordBatch, files: Integers, known: list[pa.RecordBatch]) -> Mask:
+    ours, stored = _identities(rows, known)
     copies = _earlier(_pairs(ours, files))
     first = _earlier(_pairs(ours, copies)) == 0
-    unseen: Mask = first & (copies >= np.bincount(theirs, minlength=len(identities))[ours])
+    unseen: Mask = first & (copies >= stored)
     return unseen
 
 

@@ -18,7 +18,7 @@ from pgbulla.files import times, zones
 from pgbulla.files.binding import Binding, Headers, bind, listed
 from pgbulla.files.chunk import CHUNK_BYTES, Chunk, Problem, quoted
 from pgbulla.files.convert import FileReader, Rounding, Rows
-from pgbulla.files.infer import choose_epoch, infer_schema
+from pgbulla.files.infer import choose_epoch, extend_schema, infer_schema
 from pgbulla.files.inputs import STDIN, Input
 from pgbulla.files.options import Options
 from pgbulla.files.sorter import Sorter
@@ -55,6 +55,8 @@ class Source:
         self.rejected = 0
 
         self.schema = schema or infer_schema(self._chunks("inferring"), options)
+        if schema and options.add_columns:
+            self.schema = extend_schema(schema, self._chunks("inferring"), options)
         self._sorter = Sorter(self.schema.columns.index(self.schema.time))
         cleanup.callback(self._sorter.close)
         with ExitStack() as reading:
@@ -125,7 +127,9 @@ class Source:
             self._accept(*queue.popleft())
 
         for reader, (_, binding) in bindings.items():
-            reader.notes |= dict.fromkeys(binding.check(reader.file.name))
+            reader.notes |= dict.fromkeys(
+                binding.check(reader.file.name, self._options.add_columns)
+            )
         for option, given in (("--drop", self._options.drop), ("--rename", self._options.rename)):
             if unknown := [name for name in given if name not in self._used]:
                 raise DataError(f"{option} names {listed(unknown)}, and no file has such a column")
@@ -133,7 +137,7 @@ class Source:
     def _bind(self, reader: FileReader, headers: Headers) -> Binding:
         binding = bind(headers, self.schema, self._options)
         if not reader.format.sparse:
-            binding.check(reader.file.name)
+            binding.check(reader.file.name, self._options.add_columns)
         return binding
 
     def _accept(self, reader: FileReader, ordinal: int, chunk: Chunk, job: Future[Rows]) -> None:

@@ -8,6 +8,7 @@ from pgbulla.errors import ProgrammingError
 from pgbulla.plan.lexer import Token, outermost, splice, starts, tokenize
 
 Params: TypeAlias = Sequence[Any] | Mapping[str, Any] | None
+_NOT_COLUMNS = ("constraint", "check", "unique", "primary", "foreign", "like")
 _CLOCKS = {
     "current_timestamp": "timestamptz",
     "localtimestamp": "timestamp",
@@ -104,6 +105,32 @@ def create_table(statement: Statement) -> CreateTable:
         )
     columns = statement.text[tokens[0].start : outer[1][1].end]
     return CreateTable(name, columns, options(tokens[outer[3][0] :]), if_not_exists)
+
+
+@dataclass(frozen=True)
+class AddColumns:
+    """`columns` is a parenthesised list of the definitions as written."""
+
+    table: str
+    columns: str
+    if_not_exists: Sequence[bool]
+
+
+def add_columns(statement: Statement) -> AddColumns | None:
+    """None for an ALTER TABLE that does something else."""
+    name, tokens = table_name(statement.tokens[2:])
+    if not starts(tokens, "add"):
+        return None
+    definitions, optional, first = [], [], 0
+    for end in [*(at for at, token in outermost(tokens) if token.means(",")), len(tokens)]:
+        action, first = tokens[first:end], end + 1
+        column = action[1 + starts(action, "add", "column") :]
+        optional.append(starts(column, "if", "not", "exists"))
+        column = column[3 * optional[-1] :]
+        if not starts(action, "add") or len(column) < 2 or column[0].means(*_NOT_COLUMNS):
+            raise ProgrammingError("write: ALTER TABLE name ADD COLUMN column type [, ADD ...]")
+        definitions.append(statement.text[column[0].start : column[-1].end])
+    return AddColumns(name, f"({', '.join(definitions)})", optional)
 
 
 def drop_tables(statement: Statement) -> tuple[list[str], bool]:

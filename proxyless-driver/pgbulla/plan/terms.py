@@ -39,7 +39,7 @@ def alter_table(statement: Statement) -> tuple[str, dict[str, str]]:
         changes = {token.value: "" for token in rest[2::2]}
     if not changes or not changes.keys() <= set(OPTIONS):
         raise NotSupportedError(
-            f"ALTER TABLE can only SET or RESET the options {', '.join(OPTIONS)}"
+            f"ALTER TABLE can only ADD COLUMN, and SET or RESET the options {', '.join(OPTIONS)}"
         )
     return name, changes
 

@@ -19,7 +19,7 @@ from pgbulla.schema import MAX_TIME, MIN_TIME, Column
 from pgbulla.server.proofs import Prover
 from pgbulla.verdict import Sampled
 from pgbulla.verify.contents import check_parts, check_rows
-from pgbulla.verify.heads import Head, peaks_of
+from pgbulla.verify.heads import Head, peaks_of, roots_of
 from pgbulla.verify.tree import NO_NODES, Walk
 
 _BATCH_BYTES = 3 << 20
@@ -65,6 +65,11 @@ class History:
     def peaks(self) -> Nodes:
         return peaks_of(self.heads)
 
+    @property
+    def roots(self) -> Nodes:
+        """Like the peaks, without the excluded epochs."""
+        return roots_of(self.heads)
+
     def opens(self, nodes: Nodes) -> Mask:
         """Whether the keyring has each node's key. A grantee must go down past those it lacks."""
         return self._access.opens(nodes) if self._access else np.ones(len(nodes), np.bool_)
@@ -86,7 +91,7 @@ class History:
         window: Window,
         keys: Sequence[bytes] | None = None,
         wanted: Callable[[Nodes], Mask] | None = None,
-        peaks: Nodes | None = None,
+        roots: Nodes | None = None,
     ) -> Nodes:
         """The epochs that may have records in the window, with one of `keys` if those are given.
 
@@ -103,7 +108,7 @@ class History:
 
         found = [np.empty(0, np.int64)]
         walk = self.walk(window, 0 if keys is None and not wanted else None)
-        nodes = walk.refine(self.peaks if peaks is None else peaks, matches)
+        nodes = walk.refine(self.roots if roots is None else roots, matches)
         return pick(nodes, np.isin(nodes["id"], np.concatenate(found)))
 
     def rows(
@@ -131,6 +136,14 @@ class History:
                 yield check_rows(
                     self.table, self.keys_of, batch[part], sent[part], columns, window, sample
                 )
+
+    def as_sealed(self, head: Head, window: Window) -> Iterator[pa.RecordBatch]:
+        """A device's rows, each batch with the columns that its writer knew."""
+        schema, leaves = self.table.schema, self.leaves(window, roots=roots_of([head]))
+        for count in np.unique(leaves["columns"]).tolist():
+            columns = schema.columns[: count + 2]
+            for rows in self.rows(pick(leaves, leaves["columns"] == count), columns, window):
+                yield self.as_arrow(rows, columns)
 
     def packs(
         self, leaves: Nodes, sample: Sample | None = None

@@ -21,6 +21,7 @@ from pgbulla.read.order import tokens_within
 from pgbulla.read.sealed import as_sealed
 from pgbulla.read.session import Session
 from pgbulla.schema import Column
+from pgbulla.server.exclusions import not_lingering
 from pgbulla.server.search import MOST_BYTES, Search, Sql, TokenSet
 from pgbulla.server.terms import Dictionary, TermStore
 from pgbulla.terms import Term, sortable
@@ -107,8 +108,9 @@ class TermReader:
         self._lost = {device.number: device.name for device in devices if device.lost >= oldest}
         if self._lost:
             lacking = Sql.join(" OR ", [lacking, self._search.of_devices([*self._lost.values()])])
+        self._kept = not_lingering(self._store, [head.device for head in history.heads])
         self._absent = self._records_lacking(lacking)
-        conditions = [self._search.condition(request.filter)]
+        conditions = [self._search.condition(request.filter), *self._kept]
         conditions += [Sql.format("NOT ({})", lacking)] if self._absent else []
         for term, table, other_term, filter in joins:
             other = _search(session, TermStore(session.server, table))
@@ -127,7 +129,7 @@ class TermReader:
         public = widened(
             self._request.filter, lambda test: test.column not in self.table.schema.payload
         )
-        where = Sql.join(" AND ", [lacking, self._search.condition(public)])
+        where = Sql.join(" AND ", [lacking, self._search.condition(public), *self._kept])
         if (count := self._search.count(where, MOST_ABSENT)) >= MOST_ABSENT:
             raise TooMany
         return self._open(self._search.packs(where, MOST_ABSENT) if count else [])

@@ -1,7 +1,7 @@
 """Checking each device's newest seal: that it is signed, extends the pins, and is fresh."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
 import numpy as np
@@ -19,11 +19,13 @@ from pgbulla.core.history import (
     node_bytes,
     parse_seal,
     peak_ids,
+    pick,
 )
 from pgbulla.errors import AlteredError, RolledBackError, StaleError
 from pgbulla.manifest import Device, Manifest, Pin, Table
 from pgbulla.schema import SECOND
 from pgbulla.verify import failure
+from pgbulla.verify.exclusions import EpochRanges, ids_beside
 from pgbulla.verify.tree import Walk
 
 CLOCK_SKEW = 5 * SECOND
@@ -31,7 +33,10 @@ CLOCK_SKEW = 5 * SECOND
 
 @dataclass(frozen=True)
 class Head:
-    """A device's whole sealed history, by its peaks. With no epochs, the rest is empty."""
+    """A device's whole sealed history, by its peaks. With no epochs, the rest is empty.
+
+    `roots` are its greatest subtrees with no excluded epoch. Whatever reads data starts from them.
+    """
 
     device: Device
     pin: Pin = Pin(0, b"")  # noqa: RUF009
@@ -39,10 +44,19 @@ class Head:
     sealed_at: int | None = None
     seal: bytes = b""
     peaks: bytes = b""
+    roots: bytes = b""
+
+    @property
+    def kept_rows(self) -> int:
+        return self.rows - sum(gap.records for gap in self.device.gaps)
 
 
 def peaks_of(heads: Sequence[Head]) -> Nodes:
     return np.frombuffer(b"".join(head.peaks for head in heads), NODE)
+
+
+def roots_of(heads: Sequence[Head]) -> Nodes:
+    return np.frombuffer(b"".join(head.roots for head in heads), NODE)
 
 
 def check_heads(
@@ -71,8 +85,35 @@ def check_heads(
             problem = "the seal was made under a manifest that the server does not show"
             raise RolledBackError(problem, table.name, device.name, seal.epoch)
         pin, rows = Pin(seal.epoch + 1, bytes(seal.history_root)), seal.first_seq + seal.rows
-        heads.append(Head(device, pin, rows, seal.sealed_at, data[:SEAL_SIZE], peaks.tobytes()))
-    return heads
+        trees = peaks.tobytes()
+        heads.append(Head(device, pin, rows, seal.sealed_at, data[:SEAL_SIZE], trees, trees))
+    return _without_gaps(heads, walk)
+
+
+def _without_gaps(heads: list[Head], walk: Walk) -> list[Head]:
+    if not (gapped := [head for head in heads if head.device.gaps]):
+        return heads
+    fetch_cuts(gapped, walk)
+    gaps = EpochRanges({head.device.number: head.device.gaps for head in gapped})
+    nodes = walk.refine(peaks_of(gapped), gaps.split)
+    nodes = pick(nodes, ~gaps.hold(nodes))
+    devices = nodes["device"].astype(np.int64)
+
+    def cut(head: Head) -> Head:
+        first, end = np.searchsorted(devices, [head.device.number, head.device.number + 1])
+        return replace(head, roots=nodes[first:end].tobytes())
+
+    return [cut(head) if head.device.gaps else head for head in heads]
+
+
+def fetch_cuts(heads: Sequence[Head], walk: Walk) -> None:
+    """Gets in one trip the nodes around the gaps and pins that the manifest declares."""
+    ids = []
+    for head in heads:
+        cuts = [end for gap in head.device.gaps for end in (gap.first, gap.end)]
+        cuts += [pin.epochs for pin in head.device.pins]
+        ids.append(ids_beside(head.device.number, head.pin.epochs, cuts))
+    walk.offered(np.concatenate(ids))
 
 
 def check_pins(table: Table, pinned: Sequence[tuple[Head, Pin]], walk: Walk) -> None:
@@ -82,7 +123,9 @@ def check_pins(table: Table, pinned: Sequence[tuple[Head, Pin]], walk: Walk) -> 
         if head.pin.epochs < pin.epochs:
             problem = f"the server shows {head.pin.epochs} epochs, but {pin.epochs} were sealed"
             raise RolledBackError(problem, table.name, head.device.name, head.pin.epochs)
-        if pin.epochs and head.pin != pin:
+        # The server may delete the tree inside a gap from epoch 0, where a pin holds nothing.
+        moot = any(not gap.first and pin.epochs < gap.end for gap in head.device.gaps[:1])
+        if pin.epochs and head.pin != pin and not moot:
             grown.append((head, pin))
     if not grown:
         return
@@ -94,6 +137,13 @@ def check_pins(table: Table, pinned: Sequence[tuple[Head, Pin]], walk: Walk) -> 
         if history_root(pin.epochs, nodes[first:end]) != pin.root:
             problem = "the history has forked from the one seen before, at or before this epoch"
             raise RolledBackError(problem, table.name, head.device.name, pin.epochs - 1)
+
+
+def peaks_at(head: Head, epochs: int, walk: Walk) -> Nodes:
+    """The peaks that the history had after this many epochs."""
+    before = EpochRanges({head.device.number: [(0, epochs)]})
+    nodes = walk.refine(peaks_of([head]), before.split)
+    return pick(nodes, before.hold(nodes))
 
 
 class Cut:

@@ -27,4 +27,7 @@ def final_rounds(table: Table, budget: int, leaves: Nodes) -> dict[int, int]:
     periods = periods_of(table, leaves).tolist()
     for period, counts in zip(periods, level_counts(leaves), strict=True):
         totals[period] += counts
-    return {period: round_of(counts, budget) for period, counts in totals.items()}
+    return {
+        period: max(round_of(counts, budget), table.least_rounds.get(period, 0))
+        for period, counts in totals.items()
+    }

@@ -21,6 +21,7 @@ from pgbulla.manifest import Pin, Table
 from pgbulla.schema import Column
 from pgbulla.verify import failure
 from pgbulla.verify.contents import KeysOf
+from pgbulla.verify.exclusions import check_kept, kept_spans
 from pgbulla.verify.heads import Head, peaks_of
 from pgbulla.verify.tree import Walk
 
@@ -107,7 +108,7 @@ def check_records(
             raise AlteredError("a record is of a device that was not asked for", table.name, name)
         packs.append((number, keys_of(number), writers[number].runs, pack))
     try:
-        return once_each(table, open_records(table.layout, columns, packs))
+        return check_kept(table, once_each(table, open_records(table.layout, columns, packs)))
     except RecordError as error:
         raise failure(error, "a record is", table, error.device, error.epoch) from None
     except pa.ArrowInvalid:
@@ -134,7 +135,8 @@ def check_sums(
     """Without `sum_key`, the results are bare row sets. They may not have the `counted` records."""
     sources = []
     for number, known in writers.items():
-        spans = _without(known.spans, counted.seqs[counted.devices == number])
+        kept = list(kept_spans(known.spans, table.roster[number].gaps))
+        spans = _without(kept, counted.seqs[counted.devices == number])
         key = sum_key(number) if sum_key else bytes(32)
         sources.append(Source(table.roster[number].name, spans, key))
     return open_row_sets(results, sources, sum_key is not None)

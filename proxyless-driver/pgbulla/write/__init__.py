@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from pgbulla.core import CoreError
 from pgbulla.core.history import node_bytes, parse_seal
-from pgbulla.core.writer import Writer
+from pgbulla.core.writer import Writer, new_incarnation
 from pgbulla.errors import DataError, IntegrityError, ProgrammingError
 from pgbulla.keyring.terms import TermKeys
 from pgbulla.manifest import Pin, Table, device_name
@@ -18,7 +18,7 @@ from pgbulla.read.history import Window
 from pgbulla.read.session import Session, Snapshot
 from pgbulla.server import WRITING, changes
 from pgbulla.verify import failure
-from pgbulla.verify.heads import Head, peaks_of
+from pgbulla.verify.heads import Head, peaks_of, roots_of
 from pgbulla.write.budget import Coordinator
 from pgbulla.write.terms import make_terms, place_written
 
@@ -40,7 +40,8 @@ def check_not_null(table: Table, rows: pa.RecordBatch | pa.Table) -> None:
 class Appender:
     """Give it each device's batches together, in the order of time.
 
-    The server stores one batch while the next is encrypted.
+    The server stores one batch while the next is encrypted. All devices share one `incarnation`,
+    which names the load. That repeats no key stream, since each has its own keys and one Writer.
     """
 
     def __init__(
@@ -49,7 +50,7 @@ class Appender:
         if unknown := [name for name in names if name not in table.devices]:
             raise ProgrammingError(f'device "{unknown[0]}" is not enrolled in "{table.name}"')
         self.table, self._snapshot, self._pool = table, snapshot, pool
-        self._server = snapshot.session.server
+        self._server, self.incarnation = snapshot.session.server, new_incarnation()
         self._history = snapshot.history(table, [table.devices[name] for name in names])
         self._heads = {head.device.name: head for head in self._history.heads}
         self._parts = self._history.prover.entry_parts(self._history.peaks["id"])
@@ -61,15 +62,10 @@ class Appender:
 
     def existing(self, name: str, window: Window) -> Iterator[pa.RecordBatch]:
         """The device's checked rows from before this transaction. Read all before appending."""
-        peaks = peaks_of([self._heads[name]])
         # Usually the rows are newer than all that is stored, and the server is not interrupted.
-        if not window.touches(peaks).any():
-            return
-        self._wait()
-        history, columns = self._history, self.table.schema.columns
-        leaves = history.leaves(window, peaks=peaks)
-        for rows in history.rows(leaves, columns, window):
-            yield history.as_arrow(rows, columns)
+        if window.touches(roots_of([self._heads[name]])).any():
+            self.wait()
+            yield from self._history.as_sealed(self._heads[name], window)
 
     def append(self, batch: pa.RecordBatch) -> None:
         """Takes rows of one device, with the names and types of the schema's columns."""
@@ -98,7 +94,7 @@ class Appender:
 
     def finish(self) -> None:
         self._close_device()
-        self._wait()
+        self.wait()
         if self._coordinator:
             changes.apply_budget(self._server, self.table)
 
@@ -119,6 +115,7 @@ class Appender:
             keyring.range_keys(table, number),
             signing_key,
             name,
+            self.incarnation,
             generation=table.generation,
             device=number,
             owner=manifest.owner,
@@ -154,10 +151,11 @@ class Appender:
             self._send(partial(changes.accept, self._server, self.table, head.device, some))
 
     def _send(self, job: Callable[[], Any]) -> None:
-        self._wait()
+        self.wait()
         self._sending = self._pool.submit(job)
 
-    def _wait(self) -> None:
+    def wait(self) -> None:
+        """Until the server has taken all that was sent, and the connection is free."""
         sending, self._sending = self._sending, None
         if sending:
             sending.result()

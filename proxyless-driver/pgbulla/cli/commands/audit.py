@@ -23,6 +23,16 @@ def run(args: argparse.Namespace) -> int:
         report = audit(session, args.tables, bar.update)
     for finding in report.findings:
         say(f"bulla: verification failed: {finding}")
+    if report.exclusions:
+        say(
+            f"left out {counted(report.excluded, 'record')} under"
+            f" {counted(report.exclusions, 'signed exclusion')}: see bulla exclusions"
+        )
+    if report.lingering:
+        say(
+            f"the server still stores {counted(report.lingering, 'excluded record')}, which no"
+            " answer uses: run the retract, prune or exclude again"
+        )
     if report.unopened:
         say(
             f"checked {counted(report.unopened, 'record')} by signature and hash alone: comparing"

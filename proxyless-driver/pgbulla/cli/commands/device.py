@@ -1,13 +1,11 @@
 """Add, list, retire and replace the boards that write to a table."""
 
 import argparse
-import csv
-import json
 import os
-import sys
 from pathlib import Path
 
 from pgbulla.cli import UsageError, add_connection_options, say
+from pgbulla.cli.listing import add_format_option, print_list
 from pgbulla.core.device import Blob
 from pgbulla.device import provision
 from pgbulla.device.header import c_header, identifier
@@ -32,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         add_connection_options(action)
         action.add_argument("table")
         if name == "list":
-            action.add_argument("--format", choices=["table", "csv", "json"], default="table")
+            add_format_option(action)
         else:
             action.add_argument("name", help="the device's value of the table's device column")
         if name in ("add", "replace"):
@@ -123,18 +121,4 @@ def _list(session: Session, table_name: str, format: str) -> None:
         link_name = f"{table.uuid.hex}-{device.number}"
         return device.name, state, head.rows, head.pin.epochs, sealed_at, link_name
 
-    rows = [row(head) for head in heads]
-    if format == "json":
-        print(json.dumps([dict(zip(_COLUMNS, row, strict=True)) for row in rows], indent=2))
-    elif format == "csv":
-        csv.writer(sys.stdout, lineterminator="\n").writerows([_COLUMNS, *rows])
-    else:
-        lines = [[_shown(cell) for cell in row] for row in [_COLUMNS, *rows]]
-        widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
-        for line in lines:
-            print("  ".join(map(str.ljust, line, widths)).rstrip())
-
-
-def _shown(cell: object) -> str:
-    text = "-" if cell is None else str(cell)
-    return text if text.isprintable() else ascii(text)
+    print_list(_COLUMNS, [row(head) for head in heads], format)

@@ -2,16 +2,15 @@
 
 import argparse
 from contextlib import closing
-from decimal import Decimal
 from pathlib import Path
 
 from pgbulla import sharing
 from pgbulla.cli import UsageError, add_connection_options, say
 from pgbulla.cli.keys import public_key
 from pgbulla.execute import Executor
+from pgbulla.execute.definitions import moment
 from pgbulla.manifest import Table
 from pgbulla.read.session import Session
-from pgbulla.schema import MAX_TIME, MIN_TIME, SECOND
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -57,9 +56,4 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _time(executor: Executor, table: Table, text: str | None) -> int | None:
-    """Read as a query would read it."""
-    if text is None:
-        return None
-    query = f"SELECT extract(epoch FROM $1::text::{table.schema.time.type})"
-    [(seconds,)] = executor.evaluator.rows(query, text)
-    return int(max(min(seconds * SECOND, Decimal(MAX_TIME + 1)), Decimal(MIN_TIME)))
+    return None if text is None else moment(executor.evaluator, table, text)

@@ -42,6 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     # Otherwise the value in "--timezone -08:00" is taken for an option.
     parser._negative_number_matcher = re.compile(r"-\d")
     add("--create", action="store_true", help="infer the table if there is none, and print it")
+    add("--add-columns", action="store_true", help="add the columns that the table lacks")
     add("--dry-run", action="store_true", help="check the files and change nothing")
     add("--rejects", type=Path, metavar="FILE", help="write bad rows here and load the rest")
 
@@ -106,6 +107,8 @@ def run(args: argparse.Namespace) -> None:
             )
         if report.created:
             print(_definition(report), flush=True)
+        elif report.new_columns:
+            print(_alteration(report), flush=True)
     _summarise(report, args)
 
 
@@ -143,6 +146,11 @@ def _definition(report: Report) -> str:
     )
 
 
+def _alteration(report: Report) -> str:
+    actions = [f"    ADD COLUMN {_identifier(c.name)} {c.type}" for c in report.new_columns]
+    return f"ALTER TABLE {_identifier(report.table)}\n" + ",\n".join(actions) + ";"
+
+
 def _summarise(report: Report, args: argparse.Namespace) -> None:
     for note in report.notes:
         say(f"note: {note}")
@@ -153,6 +161,11 @@ def _summarise(report: Report, args: argparse.Namespace) -> None:
             f'rounded {counted(rounding.count, "value")} of "{name}" to fit {column.type},'
             f" first {rounding.before} to {rounding.after} ({rounding.where})"
         )
+    if report.narrower:
+        say(
+            f"note: skipped {counted(report.narrower, 'row')} stored before with fewer columns;"
+            " to get the other values in, retract that load and load the files again"
+        )
     if report.rejected:
         say(f"rejected {counted(report.rejected, 'row')}: see {args.rejects}")
     new = f" ({len(report.enrolled):,} newly enrolled)" if report.enrolled else ""
@@ -161,4 +174,5 @@ def _summarise(report: Report, args: argparse.Namespace) -> None:
         f" {counted(report.added, 'row')} from {counted(len(report.devices), 'device')}{new}"
         f' into "{report.table}"'
         + (f"; skipped {counted(report.skipped, 'duplicate row')}" if report.skipped else "")
+        + (f"; this is load {report.id}" if report.id else "")
     )

@@ -1,0 +1,18 @@
+"""Take back a load, under a signed exclusion, and delete its records."""
+
+import argparse
+
+from pgbulla.cli import excluding
+from pgbulla.exclude import retract
+from pgbulla.read.session import Session
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    excluding.add_options(parser)
+    parser.add_argument("load", metavar="LOAD", help="as bulla loads names it")
+
+
+def run(args: argparse.Namespace) -> None:
+    with Session.connect(args.dsn, args.keys) as session:
+        outcome = retract(session, args.load, args.reason, dry_run=args.dry_run)
+    excluding.report(outcome, args.dry_run)

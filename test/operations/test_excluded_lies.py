@@ -1,0 +1,151 @@
+"""A server that uses exclusions as cover: it deletes more, or brings the excluded back."""
+
+import shutil
+
+import pytest
+
+from pgbulla import AlteredError, MissingError, RolledBackError, VerificationError
+from pgbulla.execute.evidence import Evidence, RecordingSession, ReplaySession
+from support.lifecycle import QUERIES, create, listed, load, prune, readings, run
+from support.world import temporary_world
+
+SCAN = QUERIES[0][0]
+TABLES = ["public.air", *(f"bulla_data.{n}" for n in ("seals_1", "nodes_1", "manifest", "loads"))]
+
+
+@pytest.fixture(scope="module")
+def excluded(shared_world):
+    """Each device keeps the epochs 3 to 4 and 10 to 12. Schema `old` has what was deleted too."""
+    world = shared_world
+    create(world)
+    load(world, readings(range(30)))
+    wrong = load(world, readings(range(30, 60), extra=900), twin=False)
+    load(world, readings(range(60, 78)))
+    save(world, "old")
+    run(world, "retract", wrong, "--reason", "wrong")
+    prune(world, 18)
+    save(world, "honest")
+    return world
+
+
+def save(world, schema):
+    world.raw.execute(f"CREATE SCHEMA {schema}")
+    for table in TABLES:
+        world.raw.execute(f"CREATE TABLE {schema}.{table.split('.')[1]} AS TABLE {table}")
+
+
+def restore(world, schema, tables=TABLES):
+    for table in tables:
+        world.raw.execute(
+            f"DELETE FROM {table}; INSERT INTO {table} TABLE {schema}.{table.split('.')[1]}"
+        )
+
+
+@pytest.fixture
+def world(excluded):
+    yield excluded
+    restore(excluded, "honest")
+
+
+@pytest.mark.parametrize("seq", [18, 29, 60])
+def test_a_deletion_beside_a_gap_is_caught(world, seq):
+    world.raw.execute("DELETE FROM public.air WHERE device = 'b' AND seq = %s", [seq])
+    with pytest.raises(MissingError) as raised:
+        world.conn.execute(SCAN)
+    assert (raised.value.device, raised.value.epoch) == ("b", seq // 6)
+    assert [(f.device, f.epoch) for f in world.audit().findings] == [("b", seq // 6)]
+
+
+def test_the_servers_own_list_of_exclusions_has_no_say(world):
+    [(kept,)] = world.raw.execute("SELECT excluded_epochs FROM bulla_data.roster WHERE device = 0")
+    world.raw.execute("SELECT bulla.exclude('air', '{0}', '{3}', '{4}')")
+    world.same(SCAN)
+    world.raw.execute("SELECT bulla.delete_excluded('air', '{0}', '{3}', '{4}', '{18}', '{24}')")
+    world.raw.execute("UPDATE bulla_data.roster SET excluded_epochs = %s", [kept])
+    with pytest.raises(MissingError):
+        world.conn.execute(SCAN)
+    assert [(f.device, f.epoch) for f in world.audit().findings] == [("a", 3)]
+
+
+def test_the_audit_misses_no_stored_seal_or_node_that_is_needed(world):
+    """Those that it does not miss lie wholly within the retracted epochs."""
+    for table, key, spare in [
+        ("seals_1", "device = 0 AND epoch", "false"),
+        ("nodes_1", "id", "bulla.node_epochs(id) <@ int8range(5, 10)"),
+    ]:
+        column, mine = key.split()[-1], "id < 1::bigint << 38" if key == "id" else "device = 0"
+        query = f"SELECT {column} FROM honest.{table} WHERE {mine} AND NOT {spare}"
+        query += " AND bulla.node_epochs(id) && int8range(3, 13)" * (key == "id")
+        for (value,) in world.raw.execute(query).fetchall():
+            world.raw.execute(f"DELETE FROM bulla_data.{table} WHERE {key} = %s", [value])
+            assert {finding.device for finding in world.audit().findings} == {"a"}, (table, value)
+            restore(world, "honest", [f"bulla_data.{table}"])
+
+
+def test_withholding_an_exclusion_is_a_rollback(world):
+    restore(world, "old")
+    with pytest.raises(RolledBackError), world.connect() as conn:
+        conn.execute(SCAN)
+
+
+def test_excluded_rows_that_come_back_change_no_answer(world, monkeypatch):
+    restore(world, "old", TABLES[:3])
+    for query, level, plan in QUERIES:
+        world.same(query, plan=plan, verify=level)
+    # Now it also denies having them, so that no condition keeps them out.
+    monkeypatch.setattr("pgbulla.server.exclusions._lingering", lambda *_: [])
+    for query, level, plan in QUERIES:
+        if level == "complete":
+            world.same(query, plan=plan)
+        else:
+            with pytest.raises(AlteredError), world.connect() as conn:
+                conn.execute(query, verify=level)
+
+
+def test_a_history_other_than_the_one_that_was_excluded_from_is_refused(server, tmp_path):
+    """The second writer and the reader have seen nothing, so only the exclusion's pin tells."""
+    with temporary_world(server, tmp_path / "keys") as world:
+        create(world, "")
+        load(world, readings(range(12), "a"))
+        for name in ("writer", "reader"):
+            shutil.copytree(world.keys, tmp_path / name)
+        save(world, "old")
+        run(world, "retract", load(world, readings(range(12, 24), "a")), "--reason", "x")
+        save(world, "honest")
+        restore(world, "old")
+        insert = "INSERT INTO air SELECT 'a', to_timestamp(i * 1e5) FROM generate_series(1, 3) i"
+        run(world, "sql", insert, "--keys", tmp_path / "writer")
+        restore(world, "honest", ["bulla_data.manifest"])
+        ran = world.bulla("sql", SCAN, "--keys", tmp_path / "reader")
+        assert ran.status == 3 and "forked" in ran.err
+
+
+def test_every_node_that_cuts_a_gap_is_checked(world):
+    def roots(session):
+        with session.snapshot() as snapshot:
+            return snapshot.history(snapshot.table("air")).roots["rows"].sum()
+
+    with world.session() as live:
+        evidence = Evidence()
+        assert roots(RecordingSession(live.server, live.keyring, evidence)) == 60
+        nodes = evidence.items["1/node"]
+        assert len(nodes) > 20
+        for id, node in list(nodes.items()):
+            for offset in (12, 16, 24, 88, 120):
+                nodes[id] = node[:offset] + bytes([node[offset] ^ 1]) + node[offset + 1 :]
+                with pytest.raises(VerificationError):
+                    roots(ReplaySession(live.keyring, evidence))
+            nodes[id] = node
+
+
+def test_loads_are_listed_from_the_seals(world):
+    honest = listed(world, "loads")
+    world.raw.execute("UPDATE bulla_data.loads SET note = (SELECT note FROM honest.loads LIMIT 1)")
+    assert world.bulla("loads").status == 3
+    world.raw.execute("DELETE FROM bulla_data.loads")
+    assert listed(world, "loads") == [each | {"files": []} for each in honest]
+    world.raw.execute(
+        "UPDATE bulla_data.seals_1 SET seal = set_byte(seal, 41, get_byte(seal, 41) # 1)"
+        " WHERE epoch = 10"
+    )
+    assert world.bulla("loads").status == 3
