@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from pgbulla.dbapi.connection import Connection, connect
     from pgbulla.dbapi.cursor import Cursor
     from pgbulla.device import Device
+    from pgbulla.thing import Thing
     from pgbulla.verdict import Verdict
 
 # Imported on first use, so that a gateway's process never loads the keyring's code.
@@ -50,6 +51,7 @@ _LAZY = {
     "connect": "dbapi.connection",
     "Cursor": "dbapi.cursor",
     "Device": "device",
+    "Thing": "thing",
     "Verdict": "verdict",
 }
 
@@ -83,6 +85,7 @@ __all__ = [
     "ProgrammingError",
     "RolledBackError",
     "StaleError",
+    "Thing",
     "Time",
     "TimeFromTicks",
     "Timestamp",

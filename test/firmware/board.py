@@ -12,7 +12,7 @@ from support import ROOT
 HERE = Path(__file__).parent / "qemu"
 SOURCES = ROOT / "build" / "firmware-sources"
 SODIUM = SOURCES / "libsodium" / "src" / "libsodium"
-PORTABLE = ("client", "client/device", "client/terms")
+PORTABLE = ("client", "client/device", "client/fog", "client/terms")
 FLASH_SIZE = 64 * 4096
 POWER_CUT = 99
 COMPILE = [

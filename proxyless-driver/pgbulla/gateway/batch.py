@@ -72,8 +72,9 @@ class Batcher:
                     source = link.name if topic is None else repr(topic[6:-3][:128])[2:-1]
                     rejected.append(Rejected(source, error.reason, str(error), frame))
                 else:
-                    heard[address].append(frame)
-                    routes[address] = link
+                    if not frames.is_fog(frame):
+                        heard[address].append(frame)
+                        routes[address] = link
         return heard, routes
 
     def _commit(

@@ -63,6 +63,11 @@ def number(address: bytes) -> int:
     return int.from_bytes(address[16:], "little")
 
 
+def is_fog(frame: bytes) -> bool:
+    """Kinds 32 to 47 are for a fog gateway, which may listen on the same topics."""
+    return len(frame) > 1 and frame[1] >> 4 == 2
+
+
 def addressee(frame: bytes) -> bytes:
     """The address in a frame, after checking all but its kind and body."""
     if not 26 <= len(frame) <= MAX_FRAME:

@@ -7,7 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from pgbulla.cli import UsageError
+from pgbulla.fog.site import Site
 from pgbulla.gateway import Link, MqttLink, SerialLink, serve
+from pgbulla.gateway.fog import exchange
 from pgbulla.gateway.paths import Hop
 from pgbulla.gateway.relay import forward
 from pgbulla.path.files import read_key, read_routes
@@ -55,6 +57,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="under a budget, how long a seal waits for other devices'; default: %(default)s",
     )
+    parser.add_argument(
+        "--fog", type=Path, metavar="DIR", help="re-encrypt for subscribers, and use no database"
+    )
     hop = parser.add_argument_group("as a hop of devices' paths").add_argument
     hop("--relay-key", type=Path, metavar="FILE", help="from bulla path keygen")
     hop("--routes", type=Path, metavar="FILE", help="from bulla path routes")
@@ -78,7 +83,7 @@ def run(args: argparse.Namespace) -> None:
     if args.mqtt:
         password = os.environ.get("BULLA_MQTT_PASSWORD")
         tls = args.cafile, args.cert, args.key
-        links.append(MqttLink(args.mqtt, args.client_id, password, *tls))
+        links.append(MqttLink(args.mqtt, args.client_id + "-fog" * bool(args.fog), password, *tls))
     if not links:
         raise UsageError("say where the devices are, with --mqtt or --serial")
     logging.basicConfig(
@@ -86,6 +91,10 @@ def run(args: argparse.Namespace) -> None:
         format="%(asctime)s %(levelname)s %(message)s",
         datefmt="%Y-%m-%dT%H:%M:%S%z",
     )
+    if args.fog:
+        if args.relay_key or args.routes or args.forward:
+            raise UsageError("a fog gateway is no hop of a path: run a second gateway for that")
+        return exchange(Site(args.fog), links, args.metrics_port)
     if (hop := _hop(args)) and args.forward:
         password = os.environ.get("BULLA_FORWARD_PASSWORD")
         tls = args.forward_cafile, args.forward_cert, args.forward_key

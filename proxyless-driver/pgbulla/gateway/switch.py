@@ -1,0 +1,215 @@
+"""A fog gateway's routing: one re-encryption for each epoch and subscriber. No I/O."""
+
+import struct
+from collections import defaultdict, deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from pgbulla.core import CoreError, fog
+from pgbulla.core.fog import Epoch, Hello, Request
+from pgbulla.fog.grants import Grant, Grants, Passage, any_meets
+from pgbulla.gateway import frames
+from pgbulla.gateway.frames import BadFrameError, Reason, Rejected
+
+SECOND = 1_000_000
+# Three heartbeats.
+SILENCE = 100 * SECOND
+# An older key is not handed out, so that a replayed one opens no history to a new subscriber.
+KEY_LIFE = 2 * fog.EPOCH_SECONDS * SECOND
+# For each sender.
+MAX_EPOCHS = 1024
+MAX_RECENT = 256
+_POSITION = struct.Struct("<16sQ")
+_OVERHEAD = fog.OVERHEAD - 26
+
+
+@dataclass(eq=False)
+class _Thing:
+    """`recent` has its last messages, for those who lack their key at first."""
+
+    grant: Grant
+    hello: Hello | None = None
+    heard: int = 0
+    prompted: bool = False
+    streams: dict[bytes, "_Stream"] = field(default_factory=dict)
+    recent: deque[bytes] = field(default_factory=lambda: deque(maxlen=MAX_RECENT))
+    wanted: tuple[bytes, int] = b"", 0
+
+    @property
+    def address(self) -> bytes:
+        return self.grant.request.address
+
+
+@dataclass(eq=False)
+class _Stream:
+    """`told` has the run in which each subscriber got the key. `audience` is as of `version`."""
+
+    sender: _Thing
+    epoch: Epoch
+    keys: dict[bytes, bytes] = field(default_factory=dict)
+    told: dict[_Thing, bytes] = field(default_factory=dict)
+    audience: dict[_Thing, Passage] = field(default_factory=dict)
+    permitted: bool = False
+    version: int = -1
+
+
+class Switch:
+    """`wait` is given each request that no owner has granted."""
+
+    def __init__(self, key: bytes, grants: Grants, wait: Callable[[Request], object]) -> None:
+        self._key, self._wait = key, wait
+        self._things: dict[bytes, _Thing] = {}
+        self._streams: dict[bytes, _Stream] = {}
+        self._out: dict[bytes, list[bytes]] = defaultdict(list)
+        self._receipts: dict[_Stream, int] = {}
+        self._version = self._now = 0
+        self.rewrapped = self.forwarded = 0
+        self.reload(grants)
+
+    def reload(self, grants: Grants) -> None:
+        self._grants, before, self._things = grants, self._things, {}
+        for address, grant in grants.things.items():
+            kept = before.get(address)
+            thing = kept if kept and kept.grant.request == grant.request else _Thing(grant)
+            thing.grant, self._things[address] = grant, thing
+        self._streams = {id: s for t in self._things.values() for id, s in t.streams.items()}
+        for stream in self._streams.values():
+            stream.told.clear()
+        self._version += 1
+
+    def knows(self, address: bytes) -> bool:
+        return address in self._things
+
+    def handle(
+        self, batch: list[bytes], now: int, rejected: list[Rejected]
+    ) -> dict[bytes, list[bytes]]:
+        """Takes intact frames of the kinds that things send. Returns frames for each address."""
+        self._now = now
+        for frame in batch:
+            try:
+                self._take(frame[1], frame[2:22], frame[22:-4])
+            except BadFrameError as error:
+                rejected.append(Rejected(frames.name(frame[2:22]), error.reason, str(error), frame))
+            except CoreError as error:
+                reason = Reason.__members__.get(error.status, Reason.MALFORMED)
+                rejected.append(Rejected(frames.name(frame[2:22]), reason, f"it is {error}", frame))
+        for stream, next_seq in self._receipts.items():
+            refused = not stream.permitted or now > stream.sender.grant.until
+            body = _POSITION.pack(stream.epoch.id, next_seq) + refused.to_bytes(8, "little")
+            self._send(stream.sender.address, fog.RECEIPT, body)
+        out, self._out, self._receipts = self._out, defaultdict(list), {}
+        return out
+
+    def _send(self, address: bytes, kind: int, body: bytes) -> None:
+        self._out[address].append(frames.frame(kind, address, body))
+
+    def _take(self, kind: int, address: bytes, body: bytes) -> None:
+        if kind == fog.HELLO:
+            return self._hello(address, Hello.parse(body))
+        if not (thing := self._things.get(address)):
+            self._send(address, fog.PENDING, b"")
+            raise BadFrameError(Reason.UNKNOWN, "no owner has delegated this thing")
+        if kind == fog.KEY:
+            self._announce(thing, Epoch(body, thing.grant.request))
+        elif kind == fog.MESSAGE and 0 <= len(body) - _OVERHEAD <= fog.MAX_MESSAGE:
+            self._message(thing, body)
+        elif kind == fog.WANT and len(body) == _POSITION.size:
+            id, seq = _POSITION.unpack(body)
+            if (stream := self._streams.get(id)) and thing in self._audience(stream):
+                stream.told.pop(thing, None)
+                self._catch_up(stream, thing, seq)
+        else:
+            raise BadFrameError(Reason.MALFORMED, f"a frame of kind {kind} cannot have that size")
+
+    def _hello(self, address: bytes, hello: Hello) -> None:
+        request, thing = hello.request, self._things.get(address)
+        if request.address != address:
+            raise BadFrameError(Reason.WRONG_TOPIC, "the request is another thing's")
+        if request.gateway != self._key:
+            return self._send(address, fog.OFFER, self._key)
+        if not thing or thing.grant.request != request:
+            self._wait(request)
+            return self._send(address, fog.PENDING, b"")
+        before, thing.hello, thing.heard = thing.hello, hello, self._now
+        allowed = thing.grant.subscribe if self._now <= thing.grant.until else []
+        denied = sum((not any_meets(allowed, one)) << at for at, one in enumerate(hello.filters))
+        self._send(address, fog.WELCOME, thing.grant.proof + denied.to_bytes(4, "little"))
+        if hello.filters != (before.filters if before else ()):
+            self._version += 1
+        if hello.welcomed and not before:
+            # It subscribed before this gateway started, and has had nothing from it.
+            for stream in self._streams.values():
+                if thing in self._audience(stream):
+                    self._catch_up(stream, thing, 0)
+
+    def _announce(self, sender: _Thing, epoch: Epoch) -> None:
+        if abs(self._now - epoch.time) > KEY_LIFE:
+            problem = "the key is over 20 minutes from now: it is replayed, or a clock is wrong"
+            raise BadFrameError(Reason.REFUSED, problem)
+        if epoch.id in sender.streams:
+            return
+        streams = sender.streams
+        while streams and (len(streams) >= MAX_EPOCHS or self._old(next(iter(streams.values())))):
+            del self._streams[streams.pop(next(iter(streams))).epoch.id]
+        stream = streams[epoch.id] = self._streams[epoch.id] = _Stream(sender, epoch)
+        for body in sender.recent:
+            if body[:16] == epoch.id:
+                self._spread(stream, body)
+
+    def _old(self, stream: _Stream) -> bool:
+        return self._now - stream.epoch.time > KEY_LIFE
+
+    def _message(self, sender: _Thing, body: bytes) -> None:
+        sender.recent.append(body)
+        if stream := sender.streams.get(id := body[:16]):
+            self._spread(stream, body)
+            if not stream.permitted:
+                problem = f"{sender.grant.request.name} may not publish on {stream.epoch.topic}"
+                raise BadFrameError(Reason.REFUSED, problem)
+        elif sender.wanted != (id, self._now // SECOND):
+            sender.wanted = id, self._now // SECOND
+            self._send(sender.address, fog.WANT_DOWN, body[: _POSITION.size])
+
+    def _spread(self, stream: _Stream, body: bytes) -> None:
+        self._receipts[stream] = (_POSITION.unpack_from(body)[1] + 1) % (1 << 64)
+        for subscriber in self._audience(stream):
+            self._deliver(stream, subscriber, body)
+
+    def _catch_up(self, stream: _Stream, subscriber: _Thing, first: int) -> None:
+        for body in stream.sender.recent:
+            id, seq = _POSITION.unpack_from(body)
+            if id == stream.epoch.id and seq >= first:
+                self._deliver(stream, subscriber, body)
+
+    def _audience(self, stream: _Stream) -> dict[_Thing, Passage]:
+        if stream.version == self._version:
+            return stream.audience
+        sender, topic = stream.sender.grant, stream.epoch.topic
+        stream.version, stream.audience = self._version, {}
+        stream.permitted = sender.permit(topic) is not None
+        for thing in self._things.values():
+            asked = any_meets(thing.hello.filters, topic) if thing.hello else not thing.prompted
+            if not asked or not (passage := self._grants.passage(sender, thing.grant, topic)):
+                continue
+            if thing.hello:
+                stream.audience[thing] = passage
+            else:
+                thing.prompted = True
+                self._send(thing.address, fog.OFFER, self._key)
+        return stream.audience
+
+    def _deliver(self, stream: _Stream, subscriber: _Thing, body: bytes) -> None:
+        (permits, delta, until), hello = stream.audience[subscriber], subscriber.hello
+        if self._now > until or self._now - subscriber.heard > SILENCE or self._old(stream):
+            return
+        if not hello or len(body) - _OVERHEAD > hello.longest:
+            return
+        if stream.told.get(subscriber) != hello.run:
+            if delta not in stream.keys:
+                stream.keys[delta] = stream.epoch.rewrap(delta)
+                self.rewrapped += 1
+            stream.told[subscriber] = hello.run
+            self._send(subscriber.address, fog.PERMIT, permits)
+            self._send(subscriber.address, fog.KEY_DOWN, stream.epoch.raw + stream.keys[delta])
+        self._send(subscriber.address, fog.MESSAGE_DOWN, body)
+        self.forwarded += 1
