@@ -6,19 +6,18 @@
 #include "../client/bytes.h"
 #include "bulla/host/terms.h"
 
-#define MAX_LIMBS (2 * BULLA_PAILLIER_MAX_SIZE / sizeof(mp_limb_t))
+#define MAX_LIMBS (BULLA_PAILLIER_MAX_SIZE / sizeof(mp_limb_t))
 
-/* `limbs` holds the modulus, its square and the product so far; the last two have `size` each. */
+/* `limbs` holds the modulus n, then the two digits in base n of the product; each has `size`. */
 typedef struct {
     uint64_t rows;
     mp_size_t size;
     mp_limb_t limbs[];
 } paillier_state;
 
-#define SQUARE(state) ((state)->limbs + (state)->size / 2)
-#define PRODUCT(state) (SQUARE(state) + (state)->size)
-#define NUMBER_BYTES(state) ((size_t)(state)->size * sizeof(mp_limb_t))
-#define STATE_BYTES(modulus_size) (sizeof(paillier_state) + 5 * (modulus_size))
+#define PRODUCT(state) ((state)->limbs + (state)->size)
+#define NUMBER_BYTES(state) (2 * (size_t)(state)->size * sizeof(mp_limb_t))
+#define STATE_BYTES(modulus_size) (sizeof(paillier_state) + 3 * (modulus_size))
 
 static void CheckModulus(bool valid)
 {
@@ -40,25 +39,32 @@ static paillier_state *state_for(FunctionCallInfo fcinfo, const uint8_t *modulus
     CheckModulus(size >= BULLA_PAILLIER_MIN_SIZE && size <= BULLA_PAILLIER_MAX_SIZE &&
                  size % 16 == 0 && modulus[0] % 2 && modulus[size - 1]);
     state = MemoryContextAllocZero(aggregate_context(fcinfo), STATE_BYTES(size));
-    state->size = (mp_size_t)(2 * size / sizeof(mp_limb_t));
+    state->size = (mp_size_t)(size / sizeof(mp_limb_t));
     memcpy(state->limbs, modulus, size);
-    mpn_sqr(SQUARE(state), state->limbs, state->size / 2);
     PRODUCT(state)[0] = 1;
     return state;
 }
 
+/* Modulo n^2, (a + bn)(c + dn) is ac + (ad + bc)n: a quarter less work than on whole numbers. */
 static void multiply(paillier_state *state, const mp_limb_t *factor)
 {
-    mp_limb_t wide[2 * MAX_LIMBS], quotient[MAX_LIMBS + 1];
+    const mp_size_t size = state->size;
+    mp_limb_t *low = PRODUCT(state), *high = low + size;
+    mp_limb_t crossed[2 * MAX_LIMBS + 1], wide[2 * MAX_LIMBS], quotient[MAX_LIMBS + 2];
 
-    mpn_mul_n(wide, PRODUCT(state), factor, state->size);
-    mpn_tdiv_qr(quotient, PRODUCT(state), 0, wide, 2 * state->size, SQUARE(state), state->size);
+    mpn_mul_n(crossed, low, factor + size, size);
+    mpn_mul_n(wide, high, factor, size);
+    crossed[2 * size] = mpn_add_n(crossed, crossed, wide, 2 * size);
+    mpn_mul_n(wide, low, factor, size);
+    mpn_tdiv_qr(quotient, low, 0, wide, 2 * size, state->limbs, size);
+    mpn_add(crossed, crossed, 2 * size + 1, quotient, size);
+    mpn_tdiv_qr(quotient, high, 0, crossed, 2 * size + 1, state->limbs, size);
 }
 
 PG_FUNCTION_INFO_V1(bulla_paillier_sum_add);
 Datum bulla_paillier_sum_add(PG_FUNCTION_ARGS)
 {
-    mp_limb_t factor[MAX_LIMBS];
+    mp_limb_t factor[2 * MAX_LIMBS];
 
     if (PG_ARGISNULL(1))
         return return_state(fcinfo, state_argument(fcinfo, 0));
@@ -71,7 +77,8 @@ Datum bulla_paillier_sum_add(PG_FUNCTION_ARGS)
                   *VARDATA_ANY(term) == BULLA_PAILLIER_VERSION,
               "Paillier");
     memcpy(factor, VARDATA_ANY(term) + 1, NUMBER_BYTES(state));
-    CheckTerm(!mpn_zero_p(factor, state->size) && mpn_cmp(factor, SQUARE(state), state->size) < 0,
+    CheckTerm(!mpn_zero_p(factor, state->size) && mpn_cmp(factor, state->limbs, state->size) < 0 &&
+                  mpn_cmp(factor + state->size, state->limbs, state->size) < 0,
               "Paillier");
     multiply(state, factor);
     state->rows++;

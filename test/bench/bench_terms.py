@@ -12,6 +12,7 @@ import phe
 import pyarrow as pa
 import pyarrow.csv
 
+from pgbulla import sharing
 from pgbulla.core import terms as core
 from pgbulla.load import load
 from pgbulla.read.order import search
@@ -74,6 +75,7 @@ def loading(world, path):
         with world.twin.cursor().copy("COPY t FROM STDIN (FORMAT csv, HEADER)") as stream:
             stream.write(path.read_bytes())
 
+    world.raw.execute("CHECKPOINT")
     plain = timed(copy)
     ours = fill(world, "t", "equality = 'wind', ordered = 'temp', summable = 'humidity'", path)
     report(
@@ -148,18 +150,27 @@ def padded_sums(world):
     world.twin.execute("DROP TABLE aes")
 
 
-def ranges(world):
+def ranges(world, grant):
+    """Once the table is granted, rows are checked against their seals, which has no target."""
     query = "SELECT percentile_disc(ARRAY[0.5, 0.51]) WITHIN GROUP (ORDER BY temp) FROM t"
     [((low, high),)] = world.twin.execute(query)
-    for name, query in (
-        ("range of 1% of the rows", f"SELECT * FROM {{}} WHERE temp >= {low} AND temp < {high}"),
-        ("top 10", "SELECT temp FROM {} ORDER BY temp DESC LIMIT 10"),
-    ):
-        ours, plain = race(world, query, rounds=9)
+    queries = {
+        "range of 1% of the rows": f"SELECT * FROM {{}} WHERE temp >= {low} AND temp < {high}",
+        "top 10": "SELECT temp FROM {} ORDER BY temp DESC LIMIT 10",
+    }
+    for name, query in queries.items():
+        ours, plain = race(world, query, rounds=21)
         limit = round(1000 * (3 * plain) + 10, 1)
         report(
             name, 1000 * ours, at_most=limit, unit=" ms", detail=f"plaintext {1000 * plain:.1f} ms"
         )
+    with world.session() as session:
+        with session.snapshot() as snapshot:
+            shares = [sharing.share(snapshot.table("t"))]
+        sharing.grant(session, "reader", shares, grant)
+    for name, query in queries.items():
+        ours, plain = race(world, query)
+        report(f"{name}, of a granted table", ours / plain, detail=shown(ours, plain))
 
 
 def elgamal_sums(world, path):
@@ -178,15 +189,17 @@ def elgamal_sums(world, path):
     for name, limit, setting in (("portable", 8, "off"), ("AVX2", 4, "on")):
         world.conn.executor.session.server.rows(f"SET bulla.vectorize = {setting}")
         query = "SELECT sum(humidity) FROM {} WHERE wind IS NOT NULL"
-        ours, plain = race(world, query, "none", "e", rounds=3)
-        report(f"ElGamal SUM, {name}", ours / plain, at_most=limit, detail=shown(ours, plain))
+        ours, plain = race(world, query, "none", "e")
+        detail = f"{shown(ours, plain)}; a nullable column, with 1,000 distinct ciphertexts"
+        report(f"ElGamal SUM, {name}", ours / plain, at_most=limit, detail=detail)
 
 
 def paillier_sums(world, count=20_000):
     key = core.Paillier(KEY, 3072)
     terms = key.encrypt(KEY, KEY[:16], 0, [pa.array(range(50))]).to_pylist()
     public = phe.PaillierPublicKey(int.from_bytes(key.modulus, "little"))
-    numbers = [phe.EncryptedNumber(public, int.from_bytes(t[1:], "little")) for t in terms]
+    digits = [divmod(int.from_bytes(term[1:], "little"), 2**3072) for term in terms]
+    numbers = [phe.EncryptedNumber(public, high * public.n + low) for high, low in digits]
     world.raw.execute("SET max_parallel_workers_per_gather = 0; CREATE TABLE p (term bytea)")
     world.raw.execute(
         "INSERT INTO p SELECT unnest(%s) FROM generate_series(1, %s)", [terms, count // 50]
@@ -195,7 +208,6 @@ def paillier_sums(world, count=20_000):
     ours, theirs = interleaved(
         lambda: world.raw.execute("SELECT bulla.paillier_sum(term, %s) FROM p", [key.modulus]),
         lambda: sum((numbers * (count // 50))[1:], numbers[0]),
-        rounds=3,
     )
     detail = f"{count / ours:,.0f} against {count / theirs:,.0f} a second, 3072 bits, one core"
     report(
@@ -243,12 +255,13 @@ def main():
     ):
         world.raw.execute("ALTER SYSTEM SET max_wal_size = '8GB'")
         world.raw.execute("SELECT pg_reload_conf()")
+        world.twin.execute("SET jit = off")  # as the driver does
         write_fleet(path := Path(directory, "rows.csv"))
         loading(world, path)
         world.raw.execute("VACUUM ANALYZE")
         world.raw.execute("CHECKPOINT")
         padded_sums(world)
-        ranges(world)
+        ranges(world, Path(directory, "grant"))
         world.conn.execute("DROP TABLE t")
         elgamal_sums(world, path)
         paillier_sums(world)

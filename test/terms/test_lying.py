@@ -69,6 +69,7 @@ def copied(changes):
         ("UPDATE north SET payload = (SELECT payload FROM other)", [ROWS]),
         ("UPDATE north SET time = time + '1 second'", [ROWS]),
         ("UPDATE north SET seq = seq + 1000", [ROWS, SUMS, COUNT]),
+        ("UPDATE north SET seq = -1", [ROWS, SUMS]),
         ("UPDATE north SET device = 'intruder'", [ROWS, SUMS, COUNT]),
         (copied("seq = seq"), [ROWS, SUMS, COUNT]),
         (copied(f"{EQUAL} = (SELECT {EQUAL} FROM other)"), [SUMS]),

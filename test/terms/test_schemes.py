@@ -193,8 +193,10 @@ def test_paillier_agrees_with_python_paillier(db):
         return sum(slot << 128 * i for i, slot in enumerate(slots))
 
     first = [column[0] for column in columns]
-    assert private.raw_decrypt(int.from_bytes(terms[0].as_py()[1:], "little")) == packed(first)
-    theirs = b"\1" + public.raw_encrypt(packed(first)).to_bytes(768, "little")
+    high, low = divmod(int.from_bytes(terms[0].as_py()[1:], "little"), 2**3072)
+    assert private.raw_decrypt(high * public.n + low) == packed(first)
+    high, low = divmod(public.raw_encrypt(packed(first)), public.n)
+    theirs = b"\1" + (high << 3072 | low).to_bytes(768, "little")
     store(db, pa.array([*terms.to_pylist(), theirs]))
     query = "SELECT bulla.paillier_sum(term, %s) FROM t"
     (result,) = serial_and_parallel(db, query, [key.modulus])

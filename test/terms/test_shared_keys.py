@@ -94,6 +94,7 @@ def test_a_grant_of_the_table(air):
     ann.keys = air.keys.parent / "ann"
     assert ann.bulla("keys", "import", grant(air, "ann")).status == 0
     assert answer(air, TOP) == ("top rows by terms", "authentic", 8)
+    assert "sealed epochs" in str(air.conn.execute(f"EXPLAIN {TOP}", verify="authentic").fetchall())
     assert answer(air, SUM)[:2] == ("verified scan", "complete")
     assert air.same(SUM, plan="groups by terms", verify="none").verdict.level == "none"
     with ann.connect() as ann.conn:

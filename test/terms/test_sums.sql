@@ -1,4 +1,4 @@
-SELECT plan(25);
+SELECT plan(26);
 
 -- From RFC 9496, appendix A.1: 1, 2 and 3 times the base point.
 CREATE TABLE multiples AS SELECT
@@ -31,6 +31,9 @@ FROM multiples, unnest(ARRAY['\x01' || one || one, NULL, '\x01' || two || one]) 
 GROUP BY two, three;
 SELECT is(bulla.paillier_sum(paillier, modulus), '\x01' || little(4, 8) || little(81, 512),
           'Paillier terms multiply') FROM t WHERE seq < 4;
+SELECT is(bulla.paillier_sum('\x01' || set_byte(modulus, 0, 254) || set_byte(modulus, 0, 254), modulus),
+          '\x01' || little(2, 8) || little(1, 512), 'the greatest Paillier term is its own inverse')
+FROM t WHERE seq < 2;
 SELECT is(num_nulls(bulla.row_set(device, seq), bulla.padded_sum(padded, device, seq),
                     bulla.elgamal_sum(elgamal), bulla.paillier_sum(paillier, modulus)),
           4, 'no rows give NULL') FROM t WHERE seq < 0;
@@ -75,7 +78,7 @@ FROM (VALUES
     ($$elgamal_sum('\x81' || little(0, 128))$$, '22P03', 'zeros for points'),
     ($$elgamal_sum(elgamal || substr(elgamal, 2, (seq % 2 * 64)::integer))$$, '22P03',
      'mixed numbers of points'),
-    ($$paillier_sum('\x01' || modulus || modulus, modulus)$$, '22P03', 'a term past the square'),
+    ($$paillier_sum('\x01' || little(1, 256) || modulus, modulus)$$, '22P03', 'a digit past n'),
     ($$paillier_sum(paillier, little(1, 256))$$, '22023', 'a modulus with leading zeros'),
     ($$paillier_sum(paillier, set_byte(modulus, 1, seq::integer))$$, '22023', 'a changing modulus')
 ) AS cases (call, state, problem);

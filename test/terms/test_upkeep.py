@@ -15,6 +15,7 @@ from pgbulla.keyring.terms import TermKeys
 from pgbulla.server import Server
 from pgbulla.server.terms import TermStore
 from support import weather
+from support.manual import following
 
 TERMS = "equality = 'wd', ordered = 'pm', summable = 'pm, n'"
 SUMS = "SELECT wd, sum(pm), avg(n), max(pm) FROM air WHERE pm > 3 GROUP BY 1 ORDER BY 1"
@@ -47,6 +48,22 @@ def test_terms_come_and_go_on_a_filled_table(world):
     assert not world.audit().findings
     world.conn.execute("DROP TABLE air")
     assert not one(world, "SELECT count(*) FROM pg_class WHERE relname LIKE 'order%'")
+
+
+def test_the_manual(world, tmp_path):
+    world.conn.execute(
+        "CREATE TABLE air (station text, ts timestamptz, pm25 integer, temp integer, wd text)"
+        " WITH (device = 'station', time = 'ts');"
+        " INSERT INTO air SELECT 'a', to_timestamp(i), 100 * i, 70 + i, 'N'"
+        " FROM generate_series(1, 3) i"
+    )
+    with following("docs/terms.md", tmp_path, world.environment) as page:
+        assert "shows the server" in page.run()
+        averages = page.run()
+        assert "72.5" in averages and "authentic: air by groups by terms" in averages
+        assert "Top rows by terms" in page.run()
+        assert "0 records filled in" in page.run()
+        page.finish()
 
 
 def test_filling_in_resumes(world, monkeypatch):

@@ -1,6 +1,7 @@
 /*
  * Paillier with g = n + 1, computed modulo each prime's square. A slot of the plaintext is
  * (value + 2^63) * 2^32 + 1, or 0 for NULL, which leaves room for a sum of 2^32 - 1 rows.
+ * A ciphertext is written as its two digits in base n, in which the server multiplies faster.
  */
 #include <gmp.h>
 #include <sodium/crypto_stream_chacha20.h>
@@ -114,7 +115,9 @@ void bulla_paillier_encrypt_many(uint8_t *terms, const bulla_paillier_key *key,
         }
         combine(parts, secret.squares);
         terms[0] = BULLA_PAILLIER_VERSION;
-        to_bytes(terms + 1, 2 * key->size, parts[0]);
+        mpz_tdiv_qr(parts[1], parts[0], parts[0], secret.modulus);
+        for (size_t i = 0; i < 2; i++)
+            to_bytes(terms + 1 + i * key->size, key->size, parts[i]);
     }
     mpz_clears(message, parts[0], parts[1], NULL);
     release(&secret);
@@ -130,7 +133,9 @@ static bool decrypt(uint8_t *plaintext, const bulla_paillier_key *key, const uin
     unpack(&secret, key);
     mpz_inits(scratch, parts[0], parts[1], NULL);
     for (int i = 0; i < 2; i++) {
-        from_bytes(parts[i], ciphertext, 2 * key->size);
+        from_bytes(parts[i], ciphertext, key->size);
+        from_bytes(scratch, ciphertext + key->size, key->size);
+        mpz_addmul(parts[i], scratch, secret.modulus);
         unit &= !mpz_divisible_p(parts[i], secret.primes[i]);
         mpz_sub_ui(scratch, secret.primes[i], 1);
         mpz_powm_sec(parts[i], parts[i], scratch, secret.squares[i]);

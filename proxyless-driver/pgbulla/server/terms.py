@@ -28,7 +28,11 @@ def blamed(table: Table) -> Iterator[None]:
         yield
     except (errors.UndefinedTable, errors.UndefinedColumn, errors.NoDataFound) as error:
         raise MissingError(f"the server says: {error.diag.message_primary}", table.name) from None
-    except (errors.InvalidBinaryRepresentation, errors.CardinalityViolation) as error:
+    except (
+        errors.InvalidBinaryRepresentation,
+        errors.CardinalityViolation,
+        errors.NumericValueOutOfRange,
+    ) as error:
         raise AlteredError(f"the server says: {error.diag.message_primary}", table.name) from None
 
 
