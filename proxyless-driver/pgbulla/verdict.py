@@ -139,10 +139,16 @@ class Verdict:
     unverified: Sequence[str] = ()
     proof_bytes: int = 0
 
+    @property
+    def sampled(self) -> bool:
+        """Whether records were left out on purpose. `level` then holds for the sample alone."""
+        return any(table.sample and table.sample.rate < 1 for table in self.tables)
+
     def __str__(self) -> str:
         parts = []
         if self.tables or not self.unverified:
-            parts.append(f"{self.level}: " + ("; ".join(map(str, self.tables)) or "no table read"))
+            level = f"sample ({self.level})" if self.sampled else self.level
+            parts.append(f"{level}: " + ("; ".join(map(str, self.tables)) or "no table read"))
         if self.unverified:
             parts.append(f"unverified, on the server's word: {', '.join(self.unverified)}")
         return "; ".join(parts)
@@ -150,6 +156,7 @@ class Verdict:
     def as_json(self) -> dict[str, Any]:
         return {
             "level": self.level,
+            "sampled": self.sampled,
             "tables": [
                 {
                     "name": table.name,

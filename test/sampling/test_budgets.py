@@ -3,6 +3,9 @@
 import pytest
 
 import pgbulla
+from pgbulla.dbapi.connection import Connection
+from pgbulla.execute import Demands, Executor
+from pgbulla.server.proofs import Prover
 from support.sampling import START, caught, create, fill, sampled
 
 BUDGET = 100
@@ -116,3 +119,62 @@ def test_a_load_keeps_the_budget_and_never_counts_rows_twice(shared_world, tmp_p
     assert totals == (140_000, 210_000)
     assert world.audit().findings == []
     world.both("DROP TABLE loaded")
+
+
+BUSY = f"{START} + '1 hour'"
+QUERIES = (
+    "SELECT count(*), min(ts), max(ts), stddev(v), count(note) FROM t",
+    f"SELECT dev, sum(v) FROM t WHERE ts >= {START} + '7 min' GROUP BY 1 ORDER BY 1",
+    f"SELECT dev, sum(v) FROM t WHERE ts < {START} + '90 min' GROUP BY 1 ORDER BY 1",
+    f"SELECT count(*) FROM t WHERE dev = 'b' AND ts > {BUSY}",
+    f"SELECT date_bin('90 min', ts, {START}), count(*) FROM t GROUP BY 1 ORDER BY 1",
+    "SELECT date_trunc('minute', ts), count(*) FROM t GROUP BY 1 ORDER BY 1",
+    "SELECT count(*) FILTER (WHERE v > 50), max(note) FROM t",
+    "SELECT dev, n FROM t WHERE v > 50 ORDER BY ts DESC, dev LIMIT 1",
+    "SELECT count(*) FROM t WHERE v > (SELECT avg(v) FROM t)",
+    f"SELECT count(*) FROM t x JOIN t y USING (n) WHERE x.ts < {BUSY} AND y.ts < {BUSY}",
+    "SELECT EXISTS (SELECT FROM t WHERE n = 777)",
+    "WITH RECURSIVE r(i) AS (SELECT 0 UNION SELECT (SELECT min(n) FROM t) FROM r) TABLE r",
+    "SELECT count(*), sum(t.v) FROM t JOIN indexed i USING (n) WHERE i.note = 'x'",
+)
+
+
+def test_an_answer_is_exact_or_says_that_it_is_a_sample(table, tmp_path):
+    create(table, "indexed", "equality = 'note, n'")
+    fill(table, "indexed", "a", 400, 60)
+    kept = (
+        "WITH t AS (SELECT x.* FROM twin.t x JOIN public.t k ON (device, seq) = (dev, n)"
+        f" WHERE {LEVEL} >= {final_round(table)})"
+    )
+    samples = []
+    for query in QUERIES:
+        cursor = table.conn.execute(query, verify="authentic")
+        samples.append(cursor.verdict.sampled)
+        assert samples[-1] == str(cursor.verdict).startswith("sample")
+        truth = f"{kept} SELECT * FROM ({query}) q" if samples[-1] else query
+        assert cursor.fetchall() == table.twin.execute(truth).fetchall(), query
+    assert [at for at, sample in enumerate(samples) if not sample] == [0, 1, 9, 11]
+
+    for query, sample in zip(QUERIES[1:4], samples[1:], strict=False):
+        saved = table.bulla("sql", query, "--proof", tmp_path / "proof")
+        again = table.bulla("verify", tmp_path / "proof")
+        assert (again.out, "verdict: sample" in again.err) == (saved.out, sample)
+    assert "verdict: sample" in table.bulla("sql", "INSERT INTO indexed TABLE t").err
+    assert "cannot be followed" in table.bulla("sql", "--follow", "SELECT * FROM t").err
+    table.both("DROP TABLE indexed")
+
+
+def test_the_round_and_the_answer_rest_on_the_same_seals(table, monkeypatch):
+    """The server shows a device's newest seal only when asked for that device alone."""
+    honest = Prover.heads
+    [(older,)] = table.raw.execute(
+        "SELECT substr(bundle, 1, 320) FROM bulla.prove_bundles('t', 0, 0, 0)"
+    )
+    monkeypatch.setattr(
+        Prover, "heads", lambda self, names: honest(self, names) | ({} if names else {0: older})
+    )
+    with table.session() as session:
+        session.pinned = False
+        with Connection(Executor(session), Demands()) as conn:
+            cursor = conn.execute("SELECT n FROM t WHERE dev = 'a'")
+            assert cursor.verdict.tables[0].devices["a"].records == len(cursor.fetchall()) == 20

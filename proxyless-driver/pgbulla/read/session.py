@@ -141,8 +141,22 @@ class Snapshot:
         paths: bool = True,
     ) -> History:
         """Checks the heads of these devices, or of all, and pins them."""
-        prover = self.session.prover(table)
+        prover, keyring = self.session.prover(table), self.session.keyring
         devices = table.roster if devices is None else devices
+        # A round follows from the counts of every device, not only of those that are read.
+        checked = self._heads(table, table.roster if table.budget else devices, prover, paths)
+        heads = [checked[device.number] for device in devices] if table.budget else checked
+        if max_staleness is not None:
+            verify_heads.check_fresh(table, heads, time.time_ns() // 1000, max_staleness)
+        history = History(table, heads, prover, keyring)
+        if table.budget:
+            fleet = History(table, checked, prover, keyring)
+            history.rounds = Rounds(table, table.budget, lambda *ends: fleet.leaves(Window(*ends)))
+        return history
+
+    def _heads(
+        self, table: Table, devices: Sequence[Device], prover: Prover, paths: bool
+    ) -> list[Head]:
         seals = prover.heads(
             [d.name for d in devices] if len(devices) < len(table.roster) else None
         )
@@ -169,17 +183,7 @@ class Snapshot:
             self.session.keyring.pins.move_seals(table, moves)
         if rivals:
             self.session.keyring.pins.settle(table.uuid.bytes, rivals)
-        if max_staleness is not None:
-            verify_heads.check_fresh(table, heads, time.time_ns() // 1000, max_staleness)
-        history = History(table, heads, prover, self.session.keyring)
-        if table.budget:
-            # A round follows from the counts of every device, not only of those that are read.
-            whole = len(heads) == len(table.roster)
-            fleet = History(
-                table, heads if whole else self.history(table).heads, prover, self.session.keyring
-            )
-            history.rounds = Rounds(table, table.budget, lambda *ends: fleet.leaves(Window(*ends)))
-        return history
+        return heads
 
     def _check_rivals(self, table: Table, heads: list[Head], walk: Walk) -> list[tuple[int, Pin]]:
         if not (rivals := self.seen.rivals.get(table.uuid.bytes)):

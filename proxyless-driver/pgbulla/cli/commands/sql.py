@@ -70,7 +70,7 @@ def run_statement(
     for notice in cursor.notices:
         say(f"note: {notice}")
     if cursor.description is None:
-        if cursor.verdict and cursor.verdict.unverified:
+        if cursor.verdict and (cursor.verdict.unverified or cursor.verdict.sampled):
             printer.verdict(cursor.verdict)
         return cursor.statusmessage
     if cursor.verdict:
