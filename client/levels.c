@@ -19,14 +19,11 @@ uint8_t bulla_level(uint32_t device, uint32_t epoch, uint64_t seq)
 void bulla_chain_record(uint8_t digest[BULLA_HASH_SIZE], const bulla_record *record)
 {
     uint8_t header[BULLA_HASH_SIZE + 16];
-    bulla_hasher hasher;
 
     put_le(put_le(put_bytes(header, digest, BULLA_HASH_SIZE), record->seq, 8),
            (uint64_t)record->time, 8);
-    bulla_hash_init(&hasher, BULLA_HASH_LINK);
-    bulla_hash_update(&hasher, header, sizeof header);
-    bulla_hash_update(&hasher, record->payload, record->size);
-    bulla_hash_final(digest, &hasher);
+    bulla_hash_joined(digest, BULLA_HASH_LINK, header, sizeof header, record->payload,
+                      record->size);
 }
 
 size_t bulla_digest_trees(uint8_t signing)

@@ -5,24 +5,16 @@
 static void hash_pair(uint8_t hash[BULLA_HASH_SIZE], const uint8_t left[BULLA_HASH_SIZE],
                       const uint8_t right[BULLA_HASH_SIZE])
 {
-    bulla_hasher hasher;
-
-    bulla_hash_init(&hasher, BULLA_HASH_PAIR);
-    bulla_hash_update(&hasher, left, BULLA_HASH_SIZE);
-    bulla_hash_update(&hasher, right, BULLA_HASH_SIZE);
-    bulla_hash_final(hash, &hasher);
+    bulla_hash_joined(hash, BULLA_HASH_PAIR, left, BULLA_HASH_SIZE, right, BULLA_HASH_SIZE);
 }
 
 void bulla_record_hash(uint8_t hash[BULLA_HASH_SIZE], uint64_t seq, int64_t time,
                        const uint8_t *payload, size_t size)
 {
     const uint64_t header[2] = {seq, (uint64_t)time};
-    bulla_hasher hasher;
 
-    bulla_hash_init(&hasher, BULLA_HASH_RECORD);
-    bulla_hash_update(&hasher, (const uint8_t *)header, sizeof header);
-    bulla_hash_update(&hasher, payload, size);
-    bulla_hash_final(hash, &hasher);
+    bulla_hash_joined(hash, BULLA_HASH_RECORD, (const uint8_t *)header, sizeof header, payload,
+                      size);
 }
 
 void bulla_merkle_add(bulla_merkle *tree, const uint8_t leaf[BULLA_HASH_SIZE])

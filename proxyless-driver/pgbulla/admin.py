@@ -1,5 +1,6 @@
 """What only the owner does: each change is one signed entry of the manifest."""
 
+import json
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from uuid import uuid4
@@ -27,17 +28,28 @@ _ONE_AT_A_TIME = "SHARE ROW EXCLUSIVE"
 
 
 class Amendment:
-    """A transaction that holds the manifest. `manifest` includes what has been declared in it."""
+    """A transaction that holds the manifest. `manifest` includes what has been declared in it.
+
+    All of it becomes one entry, since a server can show any prefix of the entries: a revocation
+    without its rotation, say.
+    """
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot, self.manifest = snapshot, snapshot.manifest
         self.server = snapshot.session.server
+        self._declared: list[Change] = []
 
     def declare(self, *declared: Change) -> Manifest:
-        entry = self.manifest.entry(declared, self.snapshot.session.keyring.owner)
-        changes.append_entry(self.server, len(self.manifest.hashes), entry)
-        self.manifest = extend(self.manifest, [entry])
+        self._declared += (as_read := json.loads(json.dumps(declared)))
+        self.manifest = self.manifest.after(as_read, ())
         return self.manifest
+
+    def sign(self) -> None:
+        if self._declared:
+            before = self.snapshot.manifest
+            entry = before.entry(self._declared, self.snapshot.session.keyring.owner)
+            changes.append_entry(self.server, len(before.hashes), entry)
+            self.manifest = extend(before, [entry])
 
 
 @contextmanager
@@ -45,6 +57,7 @@ def amending(session: Session, lock: str = _ONE_AT_A_TIME) -> Iterator[Amendment
     with session.snapshot(WRITING, lock) as snapshot:
         amendment = Amendment(snapshot)
         yield amendment
+        amendment.sign()
     session.adopt(amendment.manifest, ManifestPin.of(snapshot.manifest))
 
 
@@ -64,6 +77,7 @@ def init(session: Session, start_over: bool = False) -> bool:
         amendment = Amendment(Snapshot(session, empty, seen))
         locale = changes.locale(session.server)
         amendment.declare({"change": "init", "database": str(uuid4()), "locale": locale})
+        amendment.sign()
     session.adopt(amendment.manifest, None)
     return True
 

@@ -43,6 +43,7 @@ class Report:
     epochs: int = 0
     records: int = 0
     unopened: int = 0
+    terms_unchecked: list[str] = field(default_factory=list)
     path_proofs: int = 0
     exclusions: int = 0
     excluded: int = 0
@@ -89,6 +90,8 @@ class _Auditor:
         terms = TermAuditor(self._snapshot.session, table)
         has_terms = self._snapshot.session.keyring.has_terms(table)
         findings += terms.dictionaries() if has_terms else ()
+        if table.terms and not has_terms:
+            self._report.terms_unchecked.append(table.name)
         for history, head in self._heads(table.roster):
             self._report.devices += 1
             before, name, self._dropped = len(findings), head.device.name, 0

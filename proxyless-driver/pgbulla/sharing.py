@@ -90,8 +90,8 @@ def grant(
             os.urandom(16).hex(), name, snapshot.manifest.database, recipient, keyed, secret
         )
         note = boxes.close(files.compact(made.without_keys().fields()), keyring.secret("grants"))
-        manifest = amendment.declare({"change": "grant", "id": made.id, "note": files.text(note)})
-    pins = Seen({}, {manifest.database: ManifestPin.of(manifest)}, seals)
+        amendment.declare({"change": "grant", "id": made.id, "note": files.text(note)})
+    pins = Seen({}, {made.database: ManifestPin.of(amendment.manifest)}, seals)
     files.export(path, grant_file(keyring, made, pins, to is not None))
     return made
 
@@ -116,6 +116,11 @@ def rotate(session: Session, names: Sequence[str] = ()) -> Rotation:
     """Starts a new generation in these tables, or all. maintain() then fills in their new terms."""
     with amending(session, _ALONE) as amendment:
         return _rotate(amendment, names or list(amendment.manifest.tables))
+
+
+def can_match(table: Table, part: Share) -> bool:
+    """Whether terms link the records of a share to records that it does not open."""
+    return any(term.reveals and (part.devices or term.group) for term in table.terms)
 
 
 def boards_behind(snapshot: Snapshot, table: Table) -> Iterator[Device]:

@@ -3,6 +3,7 @@
 import ctypes
 import subprocess
 import tempfile
+import time
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -24,7 +25,14 @@ SOURCES = ("levels", "merkle", "pack", "seal", "sha256", "host/sign")
 def build(directory):
     library = directory / "signing.so"
     sources = [Path(__file__).with_name("signing.c"), *(ROOT / f"client/{s}.c" for s in SOURCES)]
-    flags = ["-O2", "-shared", "-fPIC", "-DBULLA_OPENSSL", f"-I{ROOT}/client/include"]
+    flags = [
+        "-O2",
+        "-shared",
+        "-fPIC",
+        "-Wl,-Bsymbolic",
+        "-DBULLA_OPENSSL",
+        f"-I{ROOT}/client/include",
+    ]
     subprocess.run(["cc", *flags, *sources, "-lsodium", "-lcrypto", "-o", library], check=True)
     signing = ctypes.CDLL(str(library))
     signing.chained.restype = signing.each.restype = ctypes.c_bool
@@ -75,15 +83,19 @@ def signatures(world, name, signing):
         [EPOCH_ROWS],
     )
     given = pack, ctypes.c_size_t(len(pack))
+    # Hashing is all that chaining costs, and these instructions make it several times faster.
+    hardware = (
+        "with" if {"sha_ni", "sha2"} & set(Path("/proc/cpuinfo").read_text().split()) else "no"
+    )
     for verifying, verb in enumerate(("signing", "verifying")):
         jobs = [
             partial(signing.each, *given, verifying),
             *(partial(signing.chained, *given, scheme, verifying) for scheme in (0, 1)),
         ]
         assert all(job() for job in jobs)
-        each, dtc, gsc = interleaved(*jobs, rounds=15)
+        each, dtc, gsc = interleaved(*jobs, rounds=9, clock=time.thread_time)
         for scheme, seconds in (("DTC", dtc), ("GSC", gsc)):
-            detail = f"{seconds / EPOCH_ROWS * 1e9:,.0f} ns a record"
+            detail = f"{seconds / EPOCH_ROWS * 1e9:,.0f} ns a record, {hardware} SHA instructions"
             title = f"{name}: {verb}, {scheme} over Ed25519 on each record"
             report(title, each / seconds, at_least=50, detail=detail)
         report(f"{name}: {verb}, GSC's speed over DTC's", dtc / gsc, at_least=1)

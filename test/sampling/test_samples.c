@@ -109,6 +109,21 @@ static void test_proofs(uint8_t signing, uint64_t *seed)
     }
 }
 
+/* The sizes cross every boundary of the padding, and the limit of the short way. */
+static void test_joined_hashes_are_plain_sha256(uint64_t *seed)
+{
+    uint8_t bytes[300], joined[BULLA_HASH_SIZE], plain[BULLA_HASH_SIZE];
+
+    for (size_t size = 0; size < sizeof bytes; size++) {
+        const size_t head = next_random(seed) % (size + 1);
+
+        bytes[size] = (uint8_t)next_random(seed);
+        bulla_hash_joined(joined, BULLA_HASH_LINK, bytes, head, bytes + head, size - head);
+        bulla_hash(plain, BULLA_HASH_LINK, bytes, size);
+        CHECK(!memcmp(joined, plain, sizeof plain));
+    }
+}
+
 int main(void)
 {
     const int64_t counts[BULLA_LEVELS] = {50, 20, 12, [16] = 2};
@@ -120,5 +135,6 @@ int main(void)
     test_permutations_are_uniform();
     for (unsigned turn = 0; turn < 120; turn++)
         test_proofs(turn % 4, &seed);
+    test_joined_hashes_are_plain_sha256(&seed);
     return 0;
 }

@@ -106,6 +106,25 @@ def test_the_keys_open_no_record_or_summary_outside_the_grant(owner, person):
         assert opened == 52
 
 
+def test_saved_proofs_pass_between_owner_and_grantee(owner, person, tmp_path):
+    """The owner uses one node for the four days, and its key opens more than those."""
+    days = "--from", "2024-01-01", "--until", "2024-01-05"
+    part, whole = person(owner, "part", "--table", "air", *days), person(owner, "all", *PART[:2])
+    file, where = tmp_path / "proof", "WHERE ts >= '2024-01-01' AND ts < '2024-01-05'"
+    for query in (
+        f"SELECT station, sum(pm) FROM air {where} GROUP BY 1 ORDER BY 1",
+        f"SELECT pm FROM air {where} AND wd = 'E' ORDER BY ts DESC LIMIT 1",
+    ):
+        for maker, checkers in ((part, (part, owner)), (owner, (whole,))):
+            assert maker.bulla("sql", query, "--proof", file).status == 0
+            for checker in checkers:
+                assert checker.bulla("verify", file, "--format", "csv").out == owner.twin_csv(query)
+        ran = part.bulla("verify", file)
+        assert (ran.status, ran.out, "beyond the grant" in ran.err) == (1, "", True)
+    owner.bulla("sql", "SELECT count(*) FROM air", "--proof", file)
+    assert "beyond the grant" in part.bulla("verify", file).err
+
+
 def test_times_move_inwards_and_bad_requests_leave_nothing(owner, person, tmp_path):
     dan = person(owner, "dan", "--table", "air", "--from", "2024-01-04 10:00")
     assert "from 2024-01-05 00:00:00 UTC" in dan.said
@@ -125,6 +144,10 @@ def test_times_move_inwards_and_bad_requests_leave_nothing(owner, person, tmp_pa
 def test_a_sealed_grant_opens_for_its_recipient_alone(owner, person, tmp_path):
     fay, eve, file = person(owner, "fay"), person(owner, "eve"), tmp_path / "sealed"
     key = fay.bulla("keys", "identity").out.strip()
+    assert fay.bulla("audit")[::2] == (
+        1,
+        f"bulla: the keyring {fay.keys} has no grant yet: run bulla keys import\n",
+    )
     assert owner.bulla("grant", "fay", "--table", "air", "--to", key, "--out", file).status == 0
     assert "sealed to another" in eve.bulla("keys", "import", file).err
     assert "owner's keyring" in owner.bulla("keys", "import", file).err

@@ -1,4 +1,5 @@
 import json
+import time
 from base64 import b64decode
 
 import pytest
@@ -8,8 +9,10 @@ import pgbulla
 from pgbulla import admin, sharing
 from pgbulla.core import boxes
 from pgbulla.keyring import Keyring
+from pgbulla.manifest import Manifest
 from pgbulla.read.history import ALL_TIME
 from pgbulla.verify.contents import check_rows
+from pgbulla.verify.manifest import extend
 
 TERMS = ", equality = 'wd', ordered = 'pm', summable = 'pm'"
 BY_TERMS = "SELECT sum(pm) FROM air WHERE wd = 'N'"
@@ -72,6 +75,7 @@ def test_a_join_group_rotates_together_and_its_key_is_never_granted(world, fill,
             f" WITH (device = 'd', time = 'ts'{more})"
         )
     ann = person(world, "ann", "--table", "air")
+    assert "can match" in ann.said and ann.audit().terms_unchecked == ["air", "vane"]
     assert ann.same(BY_TERMS, verify="authentic").verdict.level == "complete"
     with pytest.raises(pgbulla.NotGrantedError):
         ann.conn.execute("SELECT * FROM vane")
@@ -141,6 +145,80 @@ def test_a_passphrase_is_set_needed_and_removed(world, monkeypatch):
     assert json.loads(path.read_text())["master"] == master
     path.write_text(json.dumps({"version": 1, "locked": locked | {"memory": 1 << 40}}))
     assert "damaged" in world.bulla("audit").err
+
+
+def test_no_prefix_of_the_manifest_has_a_revocation_without_its_new_keys(world, fill, person):
+    """Or a second host would see the grant gone, and still write under the grantee's keys."""
+    fill(world, range(1), TERMS)
+    person(world, "gone", "--table", "air")
+    assert "can still match" in world.bulla("revoke", "gone").err
+    manifest, states = Manifest(Keyring(world.keys).owner_key), []
+    for (entry,) in world.raw.execute("SELECT entry FROM bulla_data.manifest ORDER BY serial"):
+        manifest = extend(manifest, [entry])
+        if table := manifest.tables.get("air"):
+            generations = {table.generation, *(term.generation for term in table.terms)}
+            states.append((len(manifest.grants), generations))
+    assert states[-2:] == [(1, {0}), (0, {1})]
+
+
+@pytest.mark.parametrize(
+    ("trigger", "generation"),
+    [
+        ("BEFORE INSERT ON bulla_data.manifest", 0),
+        ("BEFORE UPDATE ON air FOR EACH ROW WHEN (NEW.device = 'b')", 1),
+    ],
+    ids=["rotating", "filling"],
+)
+def test_a_revocation_that_is_killed_is_finished_later(world, fill, person, trigger, generation):
+    fill(world, range(6), TERMS)
+    gone, stays = (person(world, name, "--table", "air") for name in ("gone", "stays"))
+    world.raw.execute(
+        "CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql"
+        " AS 'BEGIN PERFORM pg_advisory_xact_lock(7); RETURN NEW; END';"
+        f" CREATE TRIGGER stall {trigger} EXECUTE FUNCTION stall(); SELECT pg_advisory_lock(7)"
+    )
+    waiting = "SELECT FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"
+    with world.spawn("revoke", "gone") as process:
+        while not world.raw.execute(waiting).rowcount:
+            assert process.poll() is None, process.stderr.read()
+            time.sleep(0.02)
+        process.kill()
+    world.raw.execute("SELECT pg_advisory_unlock(7)")
+    world.raw.execute("DROP FUNCTION stall CASCADE")
+
+    table = table_of(world)
+    lacking = f"SELECT DISTINCT device FROM air WHERE {table.terms[0].name} IS NULL"
+    assert table.generation == generation
+    assert world.raw.execute(lacking).fetchall() == [("b",)] * generation
+    fill(world, range(6, 8))
+    for reader in (world, stays):
+        reader.same(BY_TERMS, verify="authentic")
+        reader.same("SELECT count(*) FROM air WHERE pm > 30", verify="none")
+    again = ["keys", "rotate", "--resume"] if generation else ["revoke", "gone"]
+    assert world.bulla(*again).status == 0
+    table = table_of(world)
+    assert table.generation == 1
+    for term in table.terms:
+        assert not world.raw.execute(f"SELECT FROM air WHERE {term.name} IS NULL").rowcount
+    assert stays.audit().findings == []
+    fill(world, range(8, 9))
+    with pytest.raises(pgbulla.NotGrantedError):
+        gone.conn.execute("SELECT * FROM air")
+
+
+def test_files_of_a_later_version_are_refused_by_name(world, person, tmp_path):
+    ann, spare = person(world, "ann", "--audit-only"), person(world, "spare")
+    world.bulla("keys", "backup", "--out", backup := tmp_path / "backup")
+    for who, path, command in (
+        (spare, backup, ["keys", "restore", backup]),
+        (spare, tmp_path / "ann.grant", ["keys", "import", tmp_path / "ann.grant"]),
+        (ann, ann.keys / "grantee.json", ["audit"]),
+        (world, world.keys / "owner.json", ["audit"]),
+    ):
+        fields = json.loads(path.read_text())
+        assert fields["version"] == 1
+        path.write_text(json.dumps(fields | {"version": 2}))
+        assert f"{path} is in format 2" in who.bulla(*command).err
 
 
 def test_keys_sent_in_a_failed_rotation_are_never_used(world, fill, person, monkeypatch):

@@ -4,16 +4,16 @@ import statistics
 import time
 
 
-def interleaved(*jobs, rounds=5, before=None):
+def interleaved(*jobs, rounds=5, before=None, clock=time.perf_counter):
     """The median seconds of each job, run in turn so that all meet the same machine."""
     seconds = [[] for _ in jobs]
     for _ in range(rounds):
         for job, taken in zip(jobs, seconds, strict=True):
             if before:
                 before(job)
-            start = time.perf_counter()
+            start = clock()
             job()
-            taken.append(time.perf_counter() - start)
+            taken.append(clock() - start)
     return [statistics.median(taken) for taken in seconds]
 
 

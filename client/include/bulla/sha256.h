@@ -34,4 +34,8 @@ void bulla_hash_final(uint8_t hash[BULLA_HASH_SIZE], bulla_hasher *hasher);
 void bulla_hash(uint8_t hash[BULLA_HASH_SIZE], bulla_hash_use use, const uint8_t *bytes,
                 size_t size);
 
+/* SHA-256(use || head || tail), for what is hashed once a record. `hash` may be an input. */
+void bulla_hash_joined(uint8_t hash[BULLA_HASH_SIZE], bulla_hash_use use, const uint8_t *head,
+                       size_t head_size, const uint8_t *tail, size_t tail_size);
+
 #endif

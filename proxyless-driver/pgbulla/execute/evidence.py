@@ -10,7 +10,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Self, cast
 
-from pgbulla.core.history import NODE_SIZE, Integers, parse_nodes
+import numpy as np
+
+from pgbulla.core.history import NODE_SIZE, Integers, Mask, parse_nodes
 from pgbulla.core.sample import Sample
 from pgbulla.errors import DataError
 from pgbulla.keyring import Keyring
@@ -150,6 +152,10 @@ class _Replayer(_Stored):
 
     def seed(self) -> int:
         return int.from_bytes(self._of("seed").get(0, b"")[:8], "little")
+
+    def chosen(self, ids: Integers, part: str) -> Mask:
+        saved = self._of(part)
+        return np.array([id in saved for id in ids.tolist()], np.bool_)
 
     def look_ahead(self, needed: Integers, likely: Integers) -> None:
         pass

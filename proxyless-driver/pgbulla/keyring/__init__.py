@@ -73,6 +73,12 @@ class Keyring:
                 " and only the owner's can write, grant or change keys"
             )
 
+    def require_keys(self) -> None:
+        if not (self.is_owner or self.grants):
+            raise NotGrantedError(
+                f"the keyring {self.directory} has no grant yet: run bulla keys import"
+            )
+
     def check_database(self, manifest: Manifest) -> None:
         """An owner may have several, and an address tells a new grantee nothing."""
         if not self.is_owner and all(g.database != manifest.database for g in self.grants):

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pgbulla.core.history import SEAL_SIZE, Mask, Nodes, may_hold, pick
 from pgbulla.core.rows import Rows
 from pgbulla.core.sample import Sample
+from pgbulla.errors import NotGrantedError
 from pgbulla.keyring import Keyring
 from pgbulla.manifest import Table
 from pgbulla.read.rounds import Rounds
@@ -70,9 +71,19 @@ class History:
         """Like the peaks, without the excluded epochs."""
         return roots_of(self.heads)
 
-    def opens(self, nodes: Nodes) -> Mask:
-        """Whether the keyring has each node's key. A grantee must go down past those it lacks."""
-        return self._access.opens(nodes) if self._access else np.ones(len(nodes), np.bool_)
+    def opens(self, nodes: Nodes, part: str = "summary") -> Mask:
+        """Whether each node's part can be read. A grantee must go down past those it has no key to.
+
+        Whoever checks a saved proof goes the way that its maker went, whose keys may differ.
+        """
+        keyed = self._access.opens(nodes) if self._access else np.ones(len(nodes), np.bool_)
+        if (chosen := self.prover.chosen(nodes["id"], part)) is None:
+            return keyed
+        if (chosen & ~keyed).any():
+            raise NotGrantedError(
+                f"the proof rests on a {part} beyond the grant: save it with the grantee's keyring"
+            )
+        return chosen
 
     def admit(self, window: Window) -> None:
         """Refuses a grantee's query that reaches past the grant, even one that needs no key."""
@@ -185,7 +196,7 @@ class History:
         """False where a node's filter proves that it has none of the keys."""
         mask, filtered = (
             np.full(len(nodes), bool(keys)),
-            (nodes["filter_size"] > 0) & self.opens(nodes),
+            (nodes["filter_size"] > 0) & self.opens(nodes, "filter"),
         )
         if keys and filtered.any():
             mask[filtered] = may_hold(self.parts(pick(nodes, filtered), "filter"), keys)

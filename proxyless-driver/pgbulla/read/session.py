@@ -78,6 +78,7 @@ class Session:
 
     def view(self, seen: Seen) -> "Snapshot":
         """Brings the manifest up to date, inside a transaction that started after `seen`."""
+        self.keyring.require_keys()
         manifest = extend(self.manifest, self.entries(len(self.manifest.hashes)))
         self._check_pins(manifest, seen)
         if not manifest.hashes:

@@ -7,7 +7,7 @@ from typing import Any
 
 import psycopg
 
-from pgbulla.core.history import Integers
+from pgbulla.core.history import Integers, Mask
 from pgbulla.core.sample import Sample
 from pgbulla.errors import AlteredError, MissingError
 from pgbulla.manifest import Table
@@ -53,6 +53,10 @@ class Prover:
             return b"".join(self._ahead[id][1] for id in ids.tolist())
         query = f"SELECT {part} FROM bulla.prove_parts(%s, %s::bigint[])"
         return self._joined(query, [_array(ids)])
+
+    def chosen(self, ids: Integers, part: str) -> Mask | None:
+        """Which of these nodes' parts a saved proof uses. A server has them all."""
+        return None
 
     def look_ahead(self, needed: Integers, likely: Integers) -> None:
         """Unless the needed nodes and their filters are here, gets the likely ones in one trip."""

@@ -36,8 +36,10 @@ def run(args: argparse.Namespace) -> int:
     if report.unopened:
         say(
             f"checked {counted(report.unopened, 'record')} by signature and hash alone: comparing"
-            " summaries and terms with them takes keys that this keyring lacks"
+            " summaries with them takes keys that this keyring lacks"
         )
+    for name in report.terms_unchecked:
+        say(f'the terms of "{name}" were not checked, since this keyring lacks their keys')
     nouns = ("table", "device", "epoch", "record")
     counts = ", ".join(counted(getattr(report, f"{noun}s"), noun) for noun in nouns)
     if report.path_proofs:

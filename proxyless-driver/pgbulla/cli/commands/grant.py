@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> None:
         say(f'granted "{args.name}" {share.describe(table)}')
         if start not in (None, share.times[0]) or end not in (None, share.times[1] + 1):
             say("the times were moved inwards, since keys open whole epochs")
-        if share.devices and any(term.reveals for term in table.terms):
+        if sharing.can_match(table, share):
             say(
                 "warning: with the database in hand, the grantee can match the equality and order"
                 " terms of other records against the values that it reads"

@@ -17,4 +17,10 @@ def run(args: argparse.Namespace) -> None:
     with Session.connect(args.dsn, args.keys) as session:
         rotation = sharing.revoke(session, args.name)
         say(f'revoked "{args.name}", who keeps the keys to what was written until now')
+        for table in rotation.tables:
+            if any(term.reveals for term in table.terms):
+                say(
+                    f'warning: with the database in hand, "{args.name}" can still match the'
+                    f' equality and order terms of new records in "{table.name}" to old values'
+                )
         finish_rotation(session, rotation)
