@@ -7,7 +7,6 @@ from itertools import pairwise
 import numpy as np
 
 from pgbulla.core import CoreError
-from pgbulla.core.device import checked_entry
 from pgbulla.core.history import (
     NODE_SIZE,
     SEAL_SIZE,
@@ -15,7 +14,6 @@ from pgbulla.core.history import (
     Nodes,
     check_pack,
     history_root,
-    node_bytes,
     parse_nodes,
     parse_seal,
 )
@@ -139,7 +137,8 @@ class _Auditor:
         edges = [0, *(end for gap in device.gaps for end in (gap.first, gap.end)), head.pin.epochs]
         for first, end in zip(edges[::2], edges[1::2], strict=True):
             peaks = peaks_at(head, first, walk)
-            entries = self._entries(history, peaks)
+            # Later nodes are built on the summaries of the peaks that a gap ends in.
+            entries = history.entries(peaks)
             if first == end:
                 continue
             if rewriter:
@@ -153,16 +152,6 @@ class _Auditor:
             if not tied:
                 problem = "the chain of seals does not end in the newest seal"
                 raise AlteredError(problem, table.name, device.name, end - 1)
-
-    def _entries(self, history: History, peaks: Nodes) -> list[bytes]:
-        """Later nodes are built on the summaries of the peaks that a gap ends in."""
-        parts, entries = history.prover.entry_parts(peaks["id"]) if len(peaks) else {}, []
-        for at, (id, device, epoch) in enumerate(peaks[["id", "device", "epoch"]].tolist()):
-            try:
-                entries.append(checked_entry(node_bytes(peaks[at : at + 1]), parts.get(id, b"")))
-            except CoreError as error:
-                raise failure(error, "a summary is", self._table, device, epoch) from None
-        return entries
 
     def _check_chain(
         self, history: History, device: Device, rewriter: Rewriter | None, peaks: Nodes, span: range

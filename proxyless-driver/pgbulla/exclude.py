@@ -43,17 +43,22 @@ class Outcome:
     sizes: tuple[int, int] | None = None
 
 
-def retract(session: Session, load: str, reason: str, *, dry_run: bool = False) -> Outcome:
+def retract(
+    session: Session, load: str, reason: str, name: str | None = None, *, dry_run: bool = False
+) -> Outcome:
     _check_reason(reason)
     if not re.fullmatch(f"[0-9a-f]{{{2 * ID_BYTES}}}", load := load.lower()):
         raise ProgrammingError(f"a load is named by {2 * ID_BYTES} hex digits: see bulla loads")
     with amending(session) as amendment:
-        outcome = _retract(amendment, load, reason, dry_run)
+        names = [name] if name else amendment.manifest.tables
+        tables = list(map(amendment.snapshot.table, names))
+        outcome = _retract(amendment, tables, load, reason, dry_run)
     return outcome if dry_run else _deleted(session, outcome)
 
 
-def _retract(amendment: Amendment, load: str, reason: str, dry_run: bool) -> Outcome:
-    tables = amendment.manifest.tables.values()
+def _retract(
+    amendment: Amendment, tables: Sequence[Table], load: str, reason: str, dry_run: bool
+) -> Outcome:
     for table in tables:
         for exclusion in table.exclusions:
             if exclusion.load == load:

@@ -147,7 +147,7 @@ def _rehearsing(
 
         def existing(device: str, window: Window) -> Iterator[pa.RecordBatch]:
             if device in heads:
-                yield from history.as_sealed(heads[device], window)
+                yield from history.as_written(heads[device], window)
 
         yield existing, lambda batch: None
 

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from pgbulla.core import boxes
 from pgbulla.core.history import NODE, SEAL_SIZE, Nodes, join, parse_seal, pick
 from pgbulla.core.records import epoch_hash
-from pgbulla.errors import AlteredError, MissingError
+from pgbulla.errors import AlteredError, MissingError, NotSupportedError
 from pgbulla.exclusions import Exclusion
 from pgbulla.manifest import Table
 from pgbulla.read.history import History
@@ -100,14 +100,7 @@ def _loads_of(snapshot: Snapshot, table: Table) -> list[Load]:
     session, found = snapshot.session, []
     by_load = nodes_by_load(*hosts_history(snapshot, table))
     seals = server.seals(session.server, table, [int(n["id"][0]) for n in by_load.values()])
-    files = {}
-    for incarnation, box in server.notes(session.server, table).items():
-        try:
-            note = json.loads(boxes.open_box(box, _note_key(session, table, incarnation)))
-        except ValueError:
-            problem = f"the note on load {load_id(incarnation)} is not what was written"
-            raise AlteredError(problem, table.name) from None
-        files[load_id(incarnation)] = note["files"], note["count"]
+    files = _files(session, table, {*map(load_id, by_load), *(e.load for e in table.exclusions)})
     for gone in table.exclusions:
         if gone.load:
             counts, named = (gone.devices, gone.records), files.get(gone.load, ((), 0))
@@ -118,6 +111,23 @@ def _loads_of(snapshot: Snapshot, table: Table) -> list[Load]:
         times = int(nodes["min_time"].min()), int(nodes["max_time"].max())
         found.append(Load(id, table.name, at, *counts, times, *files.get(id, ((), 0))))
     return found
+
+
+def _files(
+    session: Session, table: Table, ids: Container[str | None]
+) -> dict[str, tuple[list[str], int]]:
+    files = {}
+    for incarnation, box in server.notes(session.server, table).items():
+        if (id := load_id(incarnation)) not in ids:
+            continue
+        try:
+            note = json.loads(boxes.open_box(box, _note_key(session, table, incarnation)))
+        except ValueError:
+            raise AlteredError(f"the note on load {id} has been changed", table.name) from None
+        if note["version"] != NOTE_VERSION:
+            raise NotSupportedError(f"load {id} is from a later pgbulla: upgrade")
+        files[id] = note["files"], note["count"]
+    return files
 
 
 def _sealed_at(table: Table, leaf: np.void, seals: dict[int, bytes]) -> int:

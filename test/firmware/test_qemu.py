@@ -106,8 +106,13 @@ def test_through_mosquitto_with_power_cuts(site, toolchain):
         for cut_at in (30, 140, 3, 57, 2, 211):
             with powered(image, here, blob, 600, line=line, cut_at=cut_at) as qemu:
                 assert qemu.wait(60) == POWER_CUT
+            # The board is never told, and its NULL bitmap comes to be shorter than the table's.
+            site.conn.execute(f"ALTER TABLE air ADD COLUMN later_{cut_at} integer")
         with powered(image, here, blob, 600, line=line) as qemu:
             until_delivered(qemu, here)
+    assert site.rows("SELECT count(*), count(later_30), sum(later_211) FROM air") == [
+        (600, 0, None)
+    ]
     assert site.rows(EVERYTHING, max_staleness=timedelta(minutes=5)) == readings(600)
     assert site.verdict.level == "complete"
     site.run("audit")

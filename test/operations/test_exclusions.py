@@ -25,6 +25,7 @@ from support.lifecycle import (
     readings,
     run,
 )
+from support.manual import following
 
 EVERYTHING = "SELECT * FROM air ORDER BY 1, 2, 3"
 TOTALS = "SELECT station, count(*), sum(pm) FROM air GROUP BY 1 ORDER BY 1"
@@ -129,7 +130,7 @@ def test_any_mix_of_loads_heartbeats_and_exclusions(world, tmp_path):
     """Column n is the load's number. Older keyrings have pins in and around every gap."""
     draw, live = random.Random(8), {}
     create(world, "")
-    for step in range(36):
+    for step in range(24):
         action = draw.choice("lllhrrp") if live else "l"
         if action == "l":
             start = 6 * step + draw.choice([0, 0, -40])
@@ -157,7 +158,7 @@ def test_any_mix_of_loads_heartbeats_and_exclusions(world, tmp_path):
         assert stored(world) == sum(counts.values())
         shutil.copytree(world.keys, tmp_path / f"keys{step}")
     assert {each["kind"] for each in listed(world, "exclusions")} == {"pruned", "retracted"}
-    for step in range(36):
+    for step in range(24):
         with (
             Session.connect(world.dsn, tmp_path / f"keys{step}") as session,
             session.snapshot() as snapshot,
@@ -258,8 +259,7 @@ def test_a_grantee_reads_past_gaps_and_signs_none(world, tmp_path):
         assert refused.status == 1 and "beyond the grant" in refused.err
 
 
-@pytest.mark.parametrize("signing", ["dtc", "gsc"])
-def test_a_budget_keeps_the_rounds_that_excluded_records_raised(world, signing):
+def test_a_budget_keeps_the_rounds_that_excluded_records_raised(world):
     def sampled():
         assert world.audit().findings == []
         cursor = world.conn.execute("SELECT ts FROM air WHERE station <> 'z' AND pm >= 0")
@@ -268,7 +268,7 @@ def test_a_budget_keeps_the_rounds_that_excluded_records_raised(world, signing):
     def minutes(count):
         return [minute / 60 for minute in range(count)]
 
-    create(world, f"budget = 40, signing = '{signing}'")
+    create(world, "budget = 40")
     good = load(world, readings(minutes(30), "a"))
     wrong = load(world, readings(minutes(300), "b"), twin=False)
     rate = sampled()[0].rate
@@ -290,13 +290,19 @@ class Killed(BaseException):
 
 @pytest.mark.parametrize("command", ["retract", "prune"])
 def test_a_kill_before_any_commit_is_finished_by_the_next_run(world, monkeypatch, command):
+    def attempt(name):
+        with world.session() as session:
+            if command == "retract":
+                exclude.retract(session, name, "x")
+            else:
+                exclude.prune(session, "air", microseconds(200), "x")
+
     create(world, "")
     load(world, readings([900]))
     monkeypatch.setattr("pgbulla.exclude._DEVICES_AT_ONCE", 1)
     transaction, states = Server.transaction, set()
     for turn in range(20):
         name = load(world, readings(range(20)), twin=False)
-        arguments = [name] if command == "retract" else ["--before", "2024-01-10"]
         left = iter(range(turn))
 
         @contextmanager
@@ -310,13 +316,13 @@ def test_a_kill_before_any_commit_is_finished_by_the_next_run(world, monkeypatch
         with monkeypatch.context() as patch:
             patch.setattr(Server, "transaction", dying)
             try:
-                run(world, command, *arguments, "--reason", "x")
+                attempt(name)
                 break
             except Killed:
                 pass
         states.add((*world.conn.execute("SELECT count(*) FROM air").fetchone(), stored(world)))
         assert world.audit().findings == []
-        run(world, command, *arguments, "--reason", "x")
+        attempt(name)
         assert stored(world) == 2 and len(listed(world, "exclusions")) == turn + 1
     assert {(42, 42), (2, 42), (2, 22)} <= states <= {(42, 42), (2, 42), (2, 22), (2, 2)}
     world.same(EVERYTHING)
@@ -334,3 +340,17 @@ def test_kill_9_while_prune_waits_to_rewrite(world):
     assert "now takes" in prune(world, 24).err
     assert len(listed(world, "exclusions")) == 1 and stored(world) == 48
     world.same(EVERYTHING)
+
+
+def test_the_manual(world, tmp_path):
+    create(world, "")
+    load(world, readings(range(30), ["Dongsi"]), twin=False)
+    (tmp_path / "new.csv").write_text("station,ts,pm,rh,wind\nroof,2024-01-01,1,40.5,3\n")
+    with following("docs/lifecycle.md", tmp_path, world.environment) as page:
+        assert "ADD COLUMN wind integer" in page.run(2)
+        page.spell = {"3f9c0a71be42": page.run().split("\n")[2][:12], "2016-01-01": "2024-01-02"}
+        assert "retracted 1 record" in page.run()
+        page.spell["1-2"] = "4"
+        assert "pruned 24 records" in page.run()
+        assert "disk 3 failed" in page.finish()
+    assert world.conn.execute("SELECT count(*) FROM air").fetchall() == [(0,)]

@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from uuid import UUID
 
 from pgbulla import admin
-from pgbulla.core import CoreError
 from pgbulla.core import device as core
 from pgbulla.core.crypto import SigningKey
-from pgbulla.core.history import epoch_of, node_bytes
 from pgbulla.device.values import Names, bounds
 from pgbulla.errors import DataError, ProgrammingError
 from pgbulla.keyring import Keyring
@@ -17,7 +15,6 @@ from pgbulla.manifest import Device, Table, device_name
 from pgbulla.read.session import Session, Snapshot
 from pgbulla.terms import TOKENS
 from pgbulla.terms.sortable import FLOATS
-from pgbulla.verify import failure
 from pgbulla.write.terms import device_terms
 
 MAX_EPOCH_ROWS = 65_536
@@ -130,14 +127,7 @@ def _blob(
 def _history(snapshot: Snapshot, table: Table, device: Device) -> bytes:
     """The last seal and the entries of its peaks, all checked."""
     history = snapshot.history(table, [device])
-    peaks, parts = history.peaks, history.prover.entry_parts(history.peaks["id"])
-    entries = []
-    for i, id in enumerate(peaks["id"].tolist()):
-        try:
-            entries.append(core.checked_entry(node_bytes(peaks[i : i + 1]), parts.get(id, b"")))
-        except CoreError as error:
-            raise failure(error, "a peak is", table, device.number, epoch_of(id)) from None
-    return history.heads[0].seal + b"".join(entries)
+    return history.heads[0].seal + b"".join(history.entries(history.peaks))
 
 
 def _terms(keyring: Keyring, table: Table, number: int, column_keys: bool) -> bytes:

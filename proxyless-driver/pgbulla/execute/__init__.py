@@ -25,7 +25,7 @@ from pgbulla.verdict import LEVELS, TableVerdict, Verdict
 
 APPEND_ONLY = (
     "Bulla tables are append-only: a sealed record cannot change or go without breaking its"
-    " device's signatures. Insert a newer version instead"
+    " device's signatures. Insert a newer version instead, or see bulla retract and bulla prune"
 )
 _WORTH_AN_INDEX = 2000
 

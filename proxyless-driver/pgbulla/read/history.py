@@ -19,7 +19,7 @@ from pgbulla.read.rounds import Rounds
 from pgbulla.schema import MAX_TIME, MIN_TIME, Column
 from pgbulla.server.proofs import Prover
 from pgbulla.verdict import Sampled
-from pgbulla.verify.contents import check_parts, check_rows
+from pgbulla.verify.contents import check_entries, check_parts, check_rows
 from pgbulla.verify.heads import Head, peaks_of, roots_of
 from pgbulla.verify.tree import NO_NODES, Walk
 
@@ -148,7 +148,7 @@ class History:
                     self.table, self.keys_of, batch[part], sent[part], columns, window, sample
                 )
 
-    def as_sealed(self, head: Head, window: Window) -> Iterator[pa.RecordBatch]:
+    def as_written(self, head: Head, window: Window) -> Iterator[pa.RecordBatch]:
         """A device's rows, each batch with the columns that its writer knew."""
         schema, leaves = self.table.schema, self.leaves(window, roots=roots_of([head]))
         for count in np.unique(leaves["columns"]).tolist():
@@ -191,6 +191,11 @@ class History:
             sent = self.prover.parts(some["id"], part)
             plain[at] = check_parts(self.table, self.keys_of, some, part, sent)
         return plain
+
+    def entries(self, nodes: Nodes) -> list[bytes]:
+        """Each node with its parts, still encrypted."""
+        sent = self.prover.entry_parts(nodes["id"]) if len(nodes) else {}
+        return check_entries(self.table, nodes, sent)
 
     def may_hold(self, nodes: Nodes, keys: Sequence[bytes]) -> Mask:
         """False where a node's filter proves that it has none of the keys."""

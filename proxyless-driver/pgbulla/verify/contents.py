@@ -1,6 +1,6 @@
 """Checking and decrypting what trusted nodes commit to: records, summaries and filters."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from pgbulla.core import CoreError
 from pgbulla.core.crypto import RangeKeys
-from pgbulla.core.history import Nodes, epoch_of, open_parts
+from pgbulla.core.device import checked_entry
+from pgbulla.core.history import Nodes, epoch_of, node_bytes, open_parts
 from pgbulla.core.rows import Rows, read_epochs
 from pgbulla.core.sample import Sample
 from pgbulla.errors import DataError, MissingError, VerificationError
@@ -54,6 +55,17 @@ def check_parts(
         return open_parts(table.layout, nodes, part, sent, keys)
     except CoreError as error:
         raise _at(error, f"a {part} in the history tree is", table, nodes) from None
+
+
+def check_entries(table: Table, nodes: Nodes, sent: Mapping[int, bytes]) -> list[bytes]:
+    """`sent` has each node's summary and filter, by id."""
+    entries = []
+    for at, id in enumerate(nodes["id"].tolist()):
+        try:
+            entries.append(checked_entry(node_bytes(nodes[at : at + 1]), sent.get(id, b"")))
+        except CoreError as error:
+            raise failure(error, "a peak is", table, id >> 38, epoch_of(id)) from None
+    return entries
 
 
 def _at(error: CoreError, subject: str, table: Table, nodes: Nodes) -> VerificationError:

@@ -65,7 +65,7 @@ class Appender:
         # Usually the rows are newer than all that is stored, and the server is not interrupted.
         if window.touches(roots_of([self._heads[name]])).any():
             self.wait()
-            yield from self._history.as_sealed(self._heads[name], window)
+            yield from self._history.as_written(self._heads[name], window)
 
     def append(self, batch: pa.RecordBatch) -> None:
         """Takes rows of one device, with the names and types of the schema's columns."""
