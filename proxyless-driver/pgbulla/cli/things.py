@@ -3,8 +3,11 @@
 import argparse
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from pgbulla.cli import say
+from pgbulla.errors import OperationalError
 from pgbulla.thing import Thing
 
 
@@ -29,3 +32,11 @@ def open_thing(args: argparse.Namespace, filters: Sequence[str] = ()) -> Thing:
     logging.basicConfig(format="bulla: %(message)s")
     names = ("mqtt", "serial", "baud", "cafile", "cert", "key", "window", "state")
     return Thing(args.credential, filters, **{n: getattr(args, n) for n in names if n in args})
+
+
+def await_owner(thing: Thing, timeout: int | None) -> None:
+    with suppress(OperationalError):
+        thing.wait(1)
+    if thing.problem:
+        say(f"waiting: {thing.problem}")
+    thing.wait(timeout)

@@ -4,7 +4,7 @@ import argparse
 import os
 import sys
 
-from pgbulla.cli.things import add_thing_options, open_thing, positive
+from pgbulla.cli.things import add_thing_options, await_owner, open_thing, positive
 from pgbulla.core.fog import MAX_MESSAGE
 
 
@@ -13,7 +13,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("topic")
     parser.add_argument("message", nargs="?", help="default: each line of stdin")
     parser.add_argument(
-        "--timeout", type=positive, default=30, metavar="SECONDS", help="default: %(default)s"
+        "--timeout", type=positive, metavar="SECONDS", help="default: none to start, and then 30"
     )
 
 
@@ -22,9 +22,11 @@ def run(args: argparse.Namespace) -> None:
     messages = (line.removesuffix(b"\n") for line in lines)
     with open_thing(args) as thing:
         thing.prepare(args.topic)
+        await_owner(thing, args.timeout)
+        timeout = args.timeout or 30
         for at, one in enumerate(messages if args.message is None else [os.fsencode(args.message)]):
-            thing.publish(args.topic, one, args.timeout)
+            thing.publish(args.topic, one, timeout)
             # A refusal shows at once, and a long input does not outrun the gateway.
             if at % 256 == 0:
-                thing.flush(args.timeout)
-        thing.flush(args.timeout)
+                thing.flush(timeout)
+        thing.flush(timeout)

@@ -5,11 +5,10 @@ import json
 import sys
 from base64 import b64encode
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from pgbulla.cli import UNVERIFIED, say
-from pgbulla.cli.things import add_thing_options, open_thing, positive
+from pgbulla.cli.things import add_thing_options, await_owner, open_thing, positive
 from pgbulla.errors import OperationalError
 from pgbulla.thing import Message
 
@@ -63,11 +62,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     with open_thing(args, args.filters) as thing:
-        with suppress(OperationalError):
-            thing.wait(min(args.timeout or 2, 2))
-        if thing.problem:
-            say(f"waiting: {thing.problem}")
-        thing.wait(args.timeout)
+        await_owner(thing, args.timeout)
         say("subscribed")
         count = 0
         while count != args.count and (message := thing.receive(args.timeout)):
