@@ -1,5 +1,5 @@
-# `make && make install` builds the extension with PGXS. scripts/develop.mk has setup, demo, test,
-# lint and bench.
+# `make && make install` builds the extension with PGXS. scripts/develop.mk has the targets that
+# DEVELOP lists.
 ROOT := $(dir $(firstword $(MAKEFILE_LIST)))
 PG_CONFIG ?= pg_config
 
@@ -19,7 +19,7 @@ PG_CFLAGS = -std=gnu11 -Wno-declaration-after-statement $(BULLA_CFLAGS)
 SHLIB_LINK += -lsodium -lcrypto $(BULLA_CFLAGS)
 override with_llvm = no
 
-DEVELOP = setup demo test lint bench
+DEVELOP = setup demo test test-versions lint bench dist wheel
 ifneq ($(filter $(DEVELOP),$(MAKECMDGOALS)),)
 include $(ROOT)scripts/develop.mk
 else

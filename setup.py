@@ -1,5 +1,39 @@
-"""Builds the C core into the package; pyproject.toml has the rest."""
+"""Builds the C core into the package, with the extension's sources. pyproject.toml has the rest."""
+
+import runpy
+import shutil
+import sysconfig
+from pathlib import Path
 
 from setuptools import setup
+from setuptools.command.build_ext import build_ext
+from setuptools.command.build_py import build_py
 
-setup(cffi_modules=["proxyless-driver/build_core.py:builder"])
+system = runpy.run_path("proxyless-driver/pgbulla/system.py")
+
+
+class BuildCore(build_ext):
+    def run(self) -> None:
+        missing = system["missing_for_compiling"]()
+        if not Path(sysconfig.get_path("include"), "Python.h").exists():
+            missing["Python.h"] = f"python{sysconfig.get_python_version()}-dev"
+        if missing:
+            raise SystemExit(f"error: {system['advice'](missing)}")
+        super().run()
+
+
+class BuildWithSources(build_py):
+    def run(self) -> None:
+        super().run()
+        target = Path(self.build_lib, "pgbulla", "source")
+        # A file left by an earlier build would be compiled into the extension.
+        shutil.rmtree(target, ignore_errors=True)
+        for file in system["extension_sources"](Path()):
+            (target / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, target / file)
+
+
+setup(
+    cffi_modules=["proxyless-driver/build_core.py:builder"],
+    cmdclass={"build_ext": BuildCore, "build_py": BuildWithSources},
+)

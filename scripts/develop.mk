@@ -2,6 +2,8 @@
 .PHONY: $(DEVELOP) packages
 BIN = .venv/bin
 PYTHON ?= python3
+VERSIONS ?= 14 15 16 17 18
+RELEASE = $(EXTENSION)-$(EXTVERSION)
 CORE = $(shell find client -name '*.[ch]')
 C_FILES = $(shell git ls-files -co --exclude-standard '*.[ch]')
 
@@ -20,11 +22,15 @@ packages:
 	touch $@
 
 demo: setup
-	$(BIN)/python scripts/demo.py
+	$(BIN)/bulla demo
 
 test: setup
 	@scripts/install-packages scripts/packages/test*.txt
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(if $(ONLY),-m '$(ONLY)')
+
+test-versions: setup
+	@scripts/install-packages scripts/packages/test.txt
+	scripts/test-versions $(VERSIONS)
 
 lint: setup
 	@scripts/install-packages scripts/packages/lint.txt scripts/packages/test*.txt
@@ -38,3 +44,10 @@ lint: setup
 bench: setup
 	@scripts/install-packages scripts/packages/test*.txt
 	$(BIN)/python test/bench/run.py $(ONLY)
+
+dist:
+	mkdir -p dist
+	git archive --format zip --prefix $(RELEASE)/ --output dist/$(RELEASE).zip HEAD
+
+wheel: setup
+	$(BIN)/pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir dist .

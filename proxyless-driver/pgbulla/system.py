@@ -25,6 +25,7 @@ _HEADERS = {
     "sodium/core.h": "libsodium-dev",
     "xxhash.h": "libxxhash-dev",
 }
+_LIBRARIES = {"libcrypto": "libssl-dev", "libgmp": "libgmp-dev", "libsodium": "libsodium-dev"}
 
 
 def extension_sources(root: Path) -> list[Path]:
@@ -47,6 +48,12 @@ def advice(missing: Mapping[str, str]) -> str:
         f"cannot find {', '.join(missing)}. On Debian or Ubuntu, run:\n"
         f"    sudo apt-get install {' '.join(packages)}"
     )
+
+
+def advice_on_loading(error: ImportError) -> str:
+    """A -dev package brings its library, and keeps its name from one release to the next."""
+    missing = {name: package for name, package in _LIBRARIES.items() if name in str(error)}
+    return f"pgbulla's C core did not load: {error}" + (f"\n{advice(missing)}" if missing else "")
 
 
 def _command() -> list[str]:

@@ -68,8 +68,8 @@ def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
 
 
 def run(arguments: Sequence[str]) -> int:
-    args = _parser(arguments).parse_args(arguments)
     try:
+        args = _parser(arguments).parse_args(arguments)
         status = args.run(args) or 0
         sys.stdout.flush()
         return int(status)

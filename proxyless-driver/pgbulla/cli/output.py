@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 import unicodedata
+from collections.abc import Container
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -88,25 +89,31 @@ class Printer:
             [(result.get_value(row, at) or b"").decode() for at in range(len(columns))]
             for row in range(result.ntuples)
         ]
-        names, *rows = [
-            [cell.translate(_CONTROLS) for cell in row]
-            for row in [[c.name for c in columns], *rows]
-        ]
-        widths = [max(map(_width, cells)) for cells in zip(names, *rows, strict=True)]
         numbers = {cursor.adapters.types[name].oid for name in _NUMBERS}
-
-        def line(cells: list[str]) -> str:
-            padded = [
-                gap + cell if column.type_code in numbers else cell + gap
-                for cell, width, column in zip(cells, widths, columns, strict=True)
-                for gap in [" " * (width - _width(cell))]
-            ]
-            return f" {' | '.join(padded)}".rstrip()
-
-        lines = [line(names), "+".join("-" * (width + 2) for width in widths)] if header else []
-        lines += map(line, rows)
+        right = {at for at, column in enumerate(columns) if column.type_code in numbers}
+        lines = aligned([column.name for column in columns], rows, right)[0 if header else 2 :]
         lines += [] if self._streaming else [f"({counted(len(rows), 'row')})"]
         self._out.write("".join(f"{text}\n" for text in lines).encode())
+
+
+def printable(text: str) -> str:
+    return text.translate(_CONTROLS)
+
+
+def aligned(names: list[str], rows: list[list[str]], right: Container[int] = ()) -> list[str]:
+    """A header, a rule and the rows. The columns whose positions are in `right` are flush right."""
+    names, *rows = [[printable(cell) for cell in row] for row in [names, *rows]]
+    widths = [max(map(_width, cells)) for cells in zip(names, *rows, strict=True)]
+
+    def line(cells: list[str]) -> str:
+        padded = [
+            gap + cell if at in right else cell + gap
+            for at, cell in enumerate(cells)
+            for gap in [" " * (widths[at] - _width(cell))]
+        ]
+        return f" {' | '.join(padded)}".rstrip()
+
+    return [line(names), "+".join("-" * (width + 2) for width in widths), *map(line, rows)]
 
 
 def _width(text: str) -> int:

@@ -1,7 +1,12 @@
 """The one binding to the C core. Nothing outside this package calls it."""
 
-from pgbulla._core import ffi, lib
+from pgbulla import system
 from pgbulla.errors import OperationalError
+
+try:
+    from pgbulla._core import ffi, lib
+except ImportError as error:
+    raise OperationalError(system.advice_on_loading(error)) from error
 
 __all__ = ["CoreError", "check", "ffi", "lib"]
 

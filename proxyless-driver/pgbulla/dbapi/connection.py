@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from typing import Any, Self
@@ -16,6 +16,7 @@ from pgbulla.execute import Demands, Executor
 from pgbulla.execute.follow import Follower
 from pgbulla.execute.insert import commit
 from pgbulla.keyring import Location
+from pgbulla.manifest import Table
 from pgbulla.plan.statement import Params, split
 from pgbulla.read.session import Session
 
@@ -52,6 +53,20 @@ class Connection:
         self.autocommit, self.row_factory = autocommit, row_factory
         self.closed = self._begun = False
         self._lock = threading.RLock()
+
+    @property
+    def broken(self) -> bool:
+        """Whether the server or the private PostgreSQL was found to have gone away."""
+        return not self.closed and self.executor.broken
+
+    @property
+    def in_transaction(self) -> bool:
+        return self._begun or bool(self.executor.uncommitted)
+
+    def tables(self) -> Mapping[str, Table]:
+        """As the newest manifest declares them."""
+        with self.using() as executor, executor.session.snapshot() as snapshot:
+            return snapshot.manifest.tables
 
     def cursor(self, *, row_factory: RowFactory[Any] | None = None) -> Cursor:
         with self.using():

@@ -72,6 +72,11 @@ class Executor:
             self._evaluator = Evaluator(self.session.manifest.locale, zone)
         return self._evaluator
 
+    @property
+    def broken(self) -> bool:
+        ends = [self.session.server, self._evaluator]
+        return any(end.connection.broken for end in ends if end)
+
     def close(self) -> None:
         if self._evaluator:
             self._evaluator.close()

@@ -3,26 +3,29 @@
 import argparse
 import sys
 import time
+from functools import partial
 from pathlib import Path
-
-from psycopg import sql
 
 from pgbulla.cli import UsageError, add_connection_options, say
 from pgbulla.cli.output import Printer, add_output_options
+from pgbulla.cli.statement import run_statement
 from pgbulla.dbapi.connection import Connection, connect
+from pgbulla.dbapi.export import export
 from pgbulla.errors import NotSupportedError
 from pgbulla.execute import Demands, Executor
 from pgbulla.execute.evidence import Evidence, RecordingSession
 from pgbulla.plan.statement import Statement, split
 from pgbulla.read.session import Session
-from pgbulla.verdict import LEVELS
+from pgbulla.verdict import LEVELS, counted
 
 _POLL_SECONDS = 0.5
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_connection_options(parser)
-    parser.add_argument("query", nargs="?", default="-", help="statements; default: stdin")
+    parser.add_argument(
+        "query", nargs="?", help="statements; default: a shell, or stdin if that is no terminal"
+    )
     parser.add_argument("--verify", choices=LEVELS, default="complete", help="the least to prove")
     parser.add_argument(
         "--max-staleness", metavar="INTERVAL", help="fail if a device's newest seal is older"
@@ -31,56 +34,59 @@ def configure(parser: argparse.ArgumentParser) -> None:
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--proof", type=Path, metavar="FILE", help="save the answer's evidence")
     mode.add_argument("--follow", action="store_true", help="go on printing rows as seals arrive")
+    mode.add_argument("--into", metavar="DSN", help="write the answer to a database that you trust")
     parser.add_argument("--new-only", action="store_true", help="follow, without the existing rows")
+    parser.add_argument("--table", metavar="NAME", help="the table that --into makes or refreshes")
+    parser.add_argument("--schema", metavar="NAME", help="its schema; default: the search path's")
 
 
-def run(args: argparse.Namespace) -> None:
-    statements = split(sys.stdin.read() if args.query == "-" else args.query)
+def run(args: argparse.Namespace) -> int | None:
     follow = args.follow or args.new_only
+    single = follow or args.proof or args.into
+    _check_into(args)
+    demands = {"verify": args.verify, "max_staleness": args.max_staleness}
+    open_connection = partial(connect, args.dsn, keys=args.keys, **demands)
+    if args.query is None and sys.stdin.isatty() and not single:
+        # Loading readline may write to the terminal.
+        from pgbulla.cli.shell import Shell
+
+        if args.format == "parquet":
+            raise UsageError("the shell cannot print parquet")
+        return Shell(partial(open_connection, autocommit=True), Printer(args), args.format).run()
+    statements = split(sys.stdin.read() if args.query in (None, "-") else args.query)
     if not statements:
         raise UsageError("there is no statement to run")
-    if (follow or args.proof) and [statement.verb for statement in statements] != ["select"]:
-        raise UsageError("--follow and --proof take a single query")
+    if single and [statement.verb for statement in statements] != ["select"]:
+        raise UsageError("--follow, --proof and --into take a single query")
     printer = Printer(args, follow)
     if args.proof:
         _prove(args, statements[0], printer)
-        return
-    demands = {"verify": args.verify, "max_staleness": args.max_staleness}
-    with connect(args.dsn, keys=args.keys, **demands) as connection:
+        return None
+    with open_connection() as connection:
+        if args.into:
+            count, verdict = export(connection, statements[0], args.into, args.table, args.schema)
+            say(f'wrote {counted(count, "row")} to "{args.table}"')
+            printer.verdict(verdict)
+            return None
         if follow:
             _follow(connection, statements[0], printer, args.new_only)
         statuses = [run_statement(connection, s, printer, args.format) for s in statements]
     # Only now are the inserts committed.
     for status in filter(None, statuses):
         say(status)
-
-
-def run_statement(
-    connection: Connection, statement: Statement, printer: Printer, format: str
-) -> str | None:
-    """Prints any answer, or else returns the statement's status."""
-    executor = connection.executor
-    if statement.verb == "select" and format != "parquet":
-        with executor.ready(statement, None, connection.demands()) as ready:
-            executor.evaluator.run("SET TRANSACTION READ ONLY")
-            printer.query(executor.evaluator.connection, ready.statement.text)
-        printer.verdict(ready.verdict)
-        return None
-    cursor = connection.execute(statement.text)
-    for notice in cursor.notices:
-        say(f"note: {notice}")
-    if cursor.description is None:
-        if cursor.verdict and (cursor.verdict.unverified or cursor.verdict.sampled):
-            printer.verdict(cursor.verdict)
-        return cursor.statusmessage
-    if cursor.verdict:
-        printer.parquet(cursor.result)
-        printer.verdict(cursor.verdict)
-    else:
-        lines, name = [row[0] for row in cursor], sql.Identifier(cursor.description[0].name)
-        query = sql.SQL("SELECT unnest({}::text[]) AS {}").format(lines, name)
-        printer.query(executor.evaluator.connection, query.as_string())
     return None
+
+
+def _check_into(args: argparse.Namespace) -> None:
+    if args.into is None and args.table is None and args.schema is None:
+        return
+    # An empty DSN, as from an unset variable, would mean whatever libpq's defaults lead to.
+    if not (args.into or "").strip() or not args.table:
+        raise UsageError("--into DSN and --table NAME go together, and neither may be empty")
+    if args.verify == "none":
+        raise UsageError("--into writes only verified answers, so it cannot take --verify none")
+    if args.new_only or args.output or args.format != "table":
+        raise UsageError("--into prints no rows, so it takes no --format, --output or --new-only")
 
 
 def _follow(connection: Connection, statement: Statement, printer: Printer, new_only: bool) -> None:

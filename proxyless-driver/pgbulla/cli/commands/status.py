@@ -1,0 +1,142 @@
+"""Show the tables, their sizes and terms, and how fresh each device is.
+
+Everything but the sizes is checked against signatures. bulla audit checks the records themselves.
+"""
+
+import argparse
+import json
+import time
+from contextlib import closing
+from datetime import datetime, timedelta
+from typing import Any
+
+from tqdm import tqdm
+
+from pgbulla.cli import UNVERIFIED, add_connection_options, say
+from pgbulla.cli.output import aligned, printable
+from pgbulla.dbapi.connection import connect
+from pgbulla.errors import StaleError, VerificationError
+from pgbulla.execute.definitions import interval
+from pgbulla.manifest import Table
+from pgbulla.read.session import Snapshot
+from pgbulla.server.status import sizes
+from pgbulla.verdict import counted, to_datetime
+from pgbulla.verify.heads import Head, check_fresh, peaks_of
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_connection_options(parser)
+    parser.add_argument("tables", nargs="*", metavar="TABLE", help="default: all")
+    parser.add_argument(
+        "--max-staleness", metavar="INTERVAL", help="fail if a device's newest seal is older"
+    )
+    parser.add_argument("--format", choices=["table", "json"], default="table")
+
+
+def run(args: argparse.Namespace) -> int:
+    reports, failures, limit = [], list[VerificationError](), None
+    with closing(connect(args.dsn, keys=args.keys)) as connection:
+        if args.max_staleness is not None:
+            limit = interval(connection.executor.evaluator, args.max_staleness)
+        for name in args.tables or sorted(connection.tables()):
+            # One table's failure must not hide the others.
+            try:
+                with connection.executor.session.snapshot() as snapshot:
+                    reports.append(_report(snapshot, snapshot.table(name), limit, failures))
+            except VerificationError as error:
+                failures.append(error)
+    if args.format == "json":
+        print(json.dumps(reports, indent=2, default=datetime.isoformat))
+    elif reports:
+        print("\n\n".join("\n".join(_lines(report)) for report in reports))
+    elif not failures:
+        say("there are no tables")
+    for failure in failures:
+        say(f"bulla: verification failed: {failure}")
+    return UNVERIFIED if failures else 0
+
+
+def _report(
+    snapshot: Snapshot, table: Table, limit: timedelta | None, failures: list[VerificationError]
+) -> dict[str, Any]:
+    heads = sorted(snapshot.history(table).heads, key=lambda head: head.device.name)
+    now, devices = time.time_ns() // 1000, []
+    for head in heads:
+        state = "retired" if head.device.retired else "sealed" if limit is None else "fresh"
+        try:
+            check_fresh(table, [head], now, timedelta.max if limit is None else limit)
+        except StaleError as error:
+            sealed = head.sealed_at
+            state = "no seal" if sealed is None else "future seal" if sealed > now else "stale"
+            failures += [] if limit is None else [error]
+        devices.append(_device(head, now) | {"state": state})
+    records, others = sizes(snapshot.session.server, table)
+    return {
+        "table": table.name,
+        "checked": {
+            "records": sum(head.rows for head in heads),
+            "epochs": sum(head.pin.epochs for head in heads),
+            "budget": table.budget,
+            "terms": [
+                {"scheme": t.scheme, "columns": [c.name for c in t.columns], "reveals": t.reveals}
+                for t in table.terms
+            ],
+            "devices": devices,
+        },
+        "unverified": {"record_bytes": records, "other_bytes": others},
+    }
+
+
+def _device(head: Head, now: int) -> dict[str, Any]:
+    peaks, sealed = peaks_of([head]), head.sealed_at
+    times = peaks["max_time"][peaks["rows"] > 0]
+    return {
+        "name": head.device.name,
+        "records": head.rows,
+        "epochs": head.pin.epochs,
+        "newest_record": to_datetime(int(times.max())) if len(times) else None,
+        "sealed_at": None if sealed is None else to_datetime(sealed),
+        "age_seconds": None if sealed is None else int((now - sealed) / 1e6),
+    }
+
+
+def _lines(report: dict[str, Any]) -> list[str]:
+    checked, devices = report["checked"], report["checked"]["devices"]
+    size = {k: tqdm.format_sizeof(n, "B") for k, n in report["unverified"].items()}
+    terms = [f"{term['scheme']} ({', '.join(term['columns'])})" for term in checked["terms"]]
+    budget = f", with a budget of {checked['budget']:,} an epoch" if checked["budget"] else ""
+    lines = [
+        report["table"],
+        f"  checked: {counted(len(devices), 'device')} sealed "
+        f"{counted(checked['records'], 'record')} in {counted(checked['epochs'], 'epoch')}{budget}",
+        f"  checked: terms: {', '.join(terms) or 'none'}",
+        f"  on the server's word: {size['record_bytes']} of records and terms,"
+        f" {size['other_bytes']} of seals, history and dictionaries",
+    ]
+    rows = [
+        [
+            device["name"],
+            f"{device['records']:,}",
+            f"{device['epochs']:,}",
+            *(_time(device[what]) for what in ("newest_record", "sealed_at")),
+            ""
+            if (age := device["age_seconds"]) is None or age < 0
+            else str(timedelta(seconds=age)),
+            device["state"],
+        ]
+        for device in devices
+    ]
+    names = [
+        "device",
+        "records",
+        "epochs",
+        "newest record, UTC",
+        "newest seal, UTC",
+        "age",
+        "state",
+    ]
+    return [*map(printable, lines), *(aligned(names, rows, {1, 2, 5}) if rows else [])]
+
+
+def _time(moment: datetime | None) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S}" if moment else ""

@@ -1,0 +1,180 @@
+"""The SQLAlchemy dialect bulla://. It writes PostgreSQL's SQL, and reflects the manifest."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from sqlalchemy import URL, Connection, exc
+from sqlalchemy.dialects import postgresql
+from sqlalchemy.dialects.postgresql.base import PGDDLCompiler, PGDialect
+from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
+from sqlalchemy.engine import Inspector, ObjectKind, ObjectScope
+
+from pgbulla.dbapi.connection import Connection as Driver
+from pgbulla.manifest import Table
+from pgbulla.schema import Type
+
+_SCHEMA = "public"
+_ADDRESS = {"host", "hostaddr", "port", "dbname", "user", "service"}
+
+
+class _DDLCompiler(PGDDLCompiler):
+    def visit_drop_table(self, drop: Any, **options: Any) -> str:
+        """pandas' if_exists="replace" would drop the table for good, and then fail to create it."""
+        raise exc.CompileError(
+            "a rollback cannot undo DROP TABLE in Bulla: if you mean it, execute it as text"
+        )
+
+
+class BullaDialect(PGDialect_psycopg):
+    """Leaves each statement's verdict in `result.context.verdict` and `connection.info`."""
+
+    driver = "bulla"
+    ddl_compiler = _DDLCompiler
+    inspector = Inspector  # type: ignore[assignment]
+    minimum_dbapi_version = None  # type: ignore[assignment]
+    supports_statement_cache = True
+    supports_server_side_cursors = supports_sequences = supports_comments = False
+    insert_returning = use_insertmanyvalues = False
+
+    def __init__(self, **options: Any) -> None:
+        # psycopg's dialect would set up adapters, which belong to the private PostgreSQL here.
+        PGDialect.__init__(self, **options)  # type: ignore[no-untyped-call]
+        self.client_encoding, self.use_native_hstore = None, False
+
+    @classmethod
+    def import_dbapi(cls) -> ModuleType:
+        return import_module("pgbulla")
+
+    def create_connect_args(self, url: URL) -> tuple[list[Any], dict[str, Any]]:
+        """A URL that names no server stands for BULLA_DSN. One that does takes nothing from it."""
+        _, options = super().create_connect_args(url)  # type: ignore[no-untyped-call]
+        return [], {"dsn": "" if options.keys() & _ADDRESS else None} | options
+
+    def initialize(self, connection: Any) -> None:
+        """The version that matters is the private PostgreSQL's, which runs the SQL."""
+        private = connection.connection.dbapi_connection.executor.evaluator.connection
+        self.server_version_info = divmod(private.info.server_version, 10_000)
+        self.default_schema_name, self.default_isolation_level = _SCHEMA, "READ COMMITTED"
+        self._backslash_escapes = False
+
+    def on_connect(self) -> None:
+        pass
+
+    def get_isolation_level_values(self, connection: Any) -> Any:
+        return "AUTOCOMMIT", "READ COMMITTED"
+
+    def get_isolation_level(self, connection: Any) -> Any:
+        return "READ COMMITTED"
+
+    def set_isolation_level(self, connection: Any, level: str) -> None:
+        connection.autocommit = level == "AUTOCOMMIT"
+
+    def do_ping(self, connection: Any) -> bool:
+        connection.tables()
+        return True
+
+    def do_execute(self, cursor: Any, statement: str, parameters: Any, context: Any = None) -> None:
+        info, options = context.root_connection.info, context.execution_options
+        info["verdict"] = None
+        demands = {name: options.get(f"bulla_{name}") for name in ("verify", "max_staleness")}
+        cursor.execute(statement, parameters, **demands)
+        info["verdict"] = context.verdict = cursor.verdict
+
+    def do_execute_no_params(self, cursor: Any, statement: str, context: Any = None) -> None:
+        self.do_execute(cursor, statement, None, context)
+
+    def do_executemany(
+        self, cursor: Any, statement: str, parameters: Any, context: Any = None
+    ) -> None:
+        context.root_connection.info["verdict"] = context.verdict = None
+        cursor.executemany(statement, parameters)
+
+    def get_schema_names(self, connection: Connection, **options: Any) -> list[str]:
+        return [_SCHEMA]
+
+    def get_table_names(
+        self, connection: Connection, schema: str | None = None, **options: Any
+    ) -> list[str]:
+        return sorted(_tables(connection, schema))
+
+    def has_table(
+        self, connection: Connection, table_name: str, schema: str | None = None, **options: Any
+    ) -> bool:
+        return table_name in _tables(connection, schema)
+
+    def has_multi_table(
+        self, connection: Connection, table_names: Any, schema: str | None = None, **options: Any
+    ) -> Any:
+        tables = _tables(connection, schema)
+        return [((schema, name), name in tables) for name in table_names]
+
+    def get_multi_columns(self, connection: Connection, **options: Any) -> Any:  # type: ignore[override]
+        return [
+            (
+                key,
+                [
+                    {
+                        "name": c.name,
+                        "type": _type(c.type),
+                        "nullable": not c.not_null,
+                        "default": None,
+                    }
+                    for c in table.schema.columns
+                ],
+            )
+            for key, table in _chosen(connection, **options)
+        ]
+
+    def get_multi_pk_constraint(self, connection: Connection, **options: Any) -> Any:  # type: ignore[override]
+        none: dict[str, Any] = {"name": None, "constrained_columns": []}
+        return [(key, none) for key, _ in _chosen(connection, **options)]
+
+    def _none_for_each_table(self, connection: Connection, **options: Any) -> Any:
+        return [(key, []) for key, _ in _chosen(connection, **options)]
+
+    get_multi_foreign_keys = get_multi_indexes = _none_for_each_table  # type: ignore[assignment]
+    get_multi_unique_constraints = get_multi_check_constraints = _none_for_each_table  # type: ignore[assignment]
+
+    def get_multi_table_comment(self, connection: Connection, **options: Any) -> Any:  # type: ignore[override]
+        return [(key, {"text": None}) for key, _ in _chosen(connection, **options)]
+
+    def get_multi_table_options(self, connection: Connection, **options: Any) -> Any:  # type: ignore[override]
+        return [(key, {}) for key, _ in _chosen(connection, **options)]
+
+    def _none(self, *arguments: Any, **options: Any) -> list[Any]:
+        return []
+
+    get_view_names = get_materialized_view_names = get_sequence_names = _none
+    get_temp_table_names = get_temp_view_names = _none
+
+
+def _tables(connection: Connection, schema: str | None) -> Mapping[str, Table]:
+    driver = connection.connection.driver_connection
+    assert isinstance(driver, Driver)
+    return driver.tables() if schema in (None, _SCHEMA) else {}
+
+
+def _chosen(
+    connection: Connection,
+    schema: str | None = None,
+    filter_names: list[str] | None = None,
+    kind: ObjectKind = ObjectKind.TABLE,
+    scope: ObjectScope = ObjectScope.DEFAULT,
+    **options: Any,
+) -> list[tuple[tuple[str | None, str], Table]]:
+    if ObjectKind.TABLE not in kind or ObjectScope.DEFAULT not in scope:
+        return []
+    tables = _tables(connection, schema)
+    return [((schema, name), tables[name]) for name in filter_names or tables if name in tables]
+
+
+def _type(type: Type) -> object:
+    if type.name == "numeric":
+        return postgresql.NUMERIC(type.precision, type.scale)
+    if type.name == "double precision":
+        return postgresql.DOUBLE_PRECISION(53)
+    if type.name.startswith("timestamp"):
+        return postgresql.TIMESTAMP(timezone=type.name == "timestamptz")
+    return PGDialect.ischema_names[type.name]()

@@ -1,0 +1,109 @@
+"""Writing a verified answer, in the clear, to a table of a database that the user trusts."""
+
+import json
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+
+from psycopg import sql
+
+from pgbulla.dbapi.connection import Connection
+from pgbulla.errors import NotSupportedError, ProgrammingError
+from pgbulla.evaluate import Evaluator
+from pgbulla.plan.lexer import quote
+from pgbulla.plan.statement import Statement
+from pgbulla.schema import MAX_NAME_BYTES
+from pgbulla.server import Server
+from pgbulla.server.status import system_identifier
+from pgbulla.verdict import Verdict
+
+# Starts the comment of each table made here. No other table is ever overwritten.
+_MARK = "written by bulla sql --into: "
+_COLUMNS = """
+    SELECT attname::text, format_type(atttypid, atttypmod) FROM pg_attribute
+    WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum
+"""
+
+
+def export(
+    connection: Connection, query: Statement, dsn: str, name: str, schema: str | None = None
+) -> tuple[int, Verdict]:
+    """Creates the table, or replaces its rows, in one transaction. Returns the count of rows."""
+    names = [name] if schema is None else [schema, name]
+    if not all(0 < len(part.encode()) <= MAX_NAME_BYTES for part in names):
+        raise ProgrammingError(f"the name of a table or schema has 1 to {MAX_NAME_BYTES} bytes")
+    with connection.using() as executor, closing(Server.connect(dsn)) as target:
+        _refuse_untrusted(target, executor.session.server)
+        with executor.ready(query, None, connection.demands()) as ready:
+            if ready.verdict.unverified or ready.verdict.level == "none":
+                raise NotSupportedError(f"nothing is written unless verified: {ready.verdict}")
+            evaluator, relation = executor.evaluator, ".".join(map(quote, names))
+            evaluator.run("SET TRANSACTION READ ONLY")
+            columns = _columns(evaluator, query)
+            with target.connection.transaction():
+                _make_empty(target, relation, columns)
+                count = _copy(evaluator, ready.statement, target, relation)
+                note = {"at": datetime.now(UTC).isoformat(), "verdict": str(ready.verdict)}
+                comment = sql.quote(_MARK + json.dumps(note), target.connection)
+                target.rows(f"COMMENT ON TABLE {relation} IS {comment}")
+    return count, ready.verdict
+
+
+def _refuse_untrusted(target: Server, source: Server) -> None:
+    """Guards against a slip. Only the address is beyond the reach of a server that lies."""
+    if _endpoint(target) == _endpoint(source):
+        reason = "it has the same address as the untrusted server"
+    elif system_identifier(target) == system_identifier(source):
+        reason = "it is the untrusted server, or a copy of it, at another address"
+    elif target.rows("SELECT 1 FROM pg_namespace WHERE nspname = 'bulla_data'"):
+        reason = "it holds Bulla tables, so it is not one to trust"
+    else:
+        return
+    raise ProgrammingError(f"refusing to write plaintext to {target.address}: {reason}")
+
+
+def _endpoint(server: Server) -> tuple[object, int]:
+    info = server.connection.info
+    return info.hostaddr or Path(info.host).resolve(), info.port
+
+
+def _columns(evaluator: Evaluator, query: Statement) -> list[tuple[str, str]]:
+    """From the query as the user wrote it, since a plan's rewriting may lose a type's modifiers."""
+    empty = f"SELECT * FROM ({query.text}\n) answer LIMIT 0"
+    cursor = evaluator.connection.execute(empty.encode())
+    assert cursor.pgresult
+    return [
+        (column.name, evaluator.rows("SELECT format_type($1::int::oid, $2::int)", *type)[0][0])
+        for at, column in enumerate(cursor.description or ())
+        for type in [(column.type_code, cursor.pgresult.fmod(at))]
+    ]
+
+
+def _make_empty(target: Server, relation: str, columns: list[tuple[str, str]]) -> None:
+    """Unlike DROP or TRUNCATE, DELETE keeps grants and views, and lets readers see the old rows."""
+    definition = ", ".join(f"{quote(name)} {type}" for name, type in columns)
+    if target.rows("SELECT to_regclass(%s) IS NULL", [relation])[0][0]:
+        target.rows(f"CREATE TABLE {relation} ({definition})")
+        return
+    [(comment,)] = target.rows("SELECT obj_description(%s::regclass, 'pg_class')", [relation])
+    if not (comment or "").startswith(_MARK):
+        raise ProgrammingError(f"{relation} exists, and Bulla did not write it: use another name")
+    target.rows(f"LOCK {relation} IN SHARE ROW EXCLUSIVE MODE")
+    if target.rows(_COLUMNS, [relation]) != columns:
+        raise ProgrammingError(
+            f"{relation} has other columns than the answer's ({definition}): drop it first"
+        )
+    target.rows(f"DELETE FROM {relation}")
+
+
+def _copy(evaluator: Evaluator, query: Statement, target: Server, relation: str) -> int:
+    # The other styles read a negative interval differently.
+    target.rows("SET LOCAL IntervalStyle = postgres")
+    with evaluator.connection.cursor() as reader, target.connection.cursor() as writer:
+        with (
+            reader.copy(f"COPY ({query.text}\n) TO STDOUT".encode()) as rows,
+            writer.copy(f"COPY {relation} FROM STDIN".encode()) as copy,
+        ):
+            for row in rows:
+                copy.write(row)
+        return writer.rowcount
