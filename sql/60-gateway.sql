@@ -61,12 +61,54 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION bulla.gateway_setup IS 'creates the gateways'' tables, unless they are there';
 
+CREATE FUNCTION bulla.may_write(table_id integer) RETURNS boolean LANGUAGE sql STABLE
+RETURN has_table_privilege(to_regclass('bulla_data.seals_' || table_id::text), 'INSERT');
+COMMENT ON FUNCTION bulla.may_write IS
+    'whether the current role may add to a table; NULL if there is no such table';
+
+CREATE FUNCTION bulla.refuse_other_table() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RAISE insufficient_privilege
+    USING MESSAGE = format('permission denied for another table''s rows of %s', TG_TABLE_NAME);
+END $$;
+COMMENT ON FUNCTION bulla.refuse_other_table IS 'the trigger that bulla.confine installs';
+
+-- Row-level security would rule out COPY, and a dump by anyone but the owner.
+CREATE FUNCTION bulla.confine(relations text[], events text[]) RETURNS void
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    statement text;
+BEGIN
+    FOR statement IN
+        SELECT format('CREATE TRIGGER %I AFTER %s ON bulla_data.%I FOR EACH ROW WHEN (%s)
+                       EXECUTE FUNCTION bulla.refuse_other_table()', name, event, relation, test)
+        FROM unnest(relations) relation, (VALUES
+            ('INSERT', 'confine_insert', 'bulla.may_write(NEW.table_id) IS NOT TRUE'),
+            ('UPDATE', 'confine_update',
+             'NEW.table_id <> OLD.table_id OR bulla.may_write(OLD.table_id) IS NOT TRUE'),
+            ('DELETE', 'confine_delete', 'bulla.may_write(OLD.table_id) IS FALSE')
+        ) guards (event, name, test)
+        WHERE event = ANY (events) AND NOT EXISTS (
+            SELECT FROM pg_trigger
+            WHERE tgrelid = format('bulla_data.%I', relation)::regclass AND tgname = name)
+    LOOP
+        EXECUTE statement;
+    END LOOP;
+END $$;
+COMMENT ON FUNCTION bulla.confine IS
+    'in relations that all tables share, keeps each role to the rows of tables that it may add to';
+
 CREATE FUNCTION bulla.grant_gateway(table_name text, gateway regrole) RETURNS void
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     t record := bulla.find_table(table_name);
 BEGIN
     PERFORM bulla.gateway_setup(), bulla.path_setup();
+    PERFORM bulla.confine('{pending, pending_records, pending_parts, rounds}',
+                          '{INSERT, UPDATE, DELETE}'),
+            bulla.confine('{levels, path_proofs}', '{INSERT, UPDATE}'),
+            bulla.confine('{roster}', '{UPDATE}');
     -- Locking a row of the roster takes the right to update one of its columns.
     EXECUTE format($sql$
         GRANT USAGE ON SCHEMA bulla_data, %5$I TO %1$s;
@@ -75,7 +117,8 @@ BEGIN
         GRANT UPDATE (table_id) ON bulla_data.roster TO %1$s;
         GRANT SELECT, INSERT ON %2$s, %3$s, %4$s TO %1$s;
         GRANT SELECT, INSERT, UPDATE, DELETE ON bulla_data.pending, bulla_data.pending_records,
-            bulla_data.pending_parts, bulla_data.rounds, bulla_data.set_aside TO %1$s
+            bulla_data.pending_parts, bulla_data.rounds TO %1$s;
+        GRANT SELECT (id), INSERT, DELETE ON bulla_data.set_aside TO %1$s
     $sql$, gateway, t.records, t.seals, t.nodes,
         (SELECT schema FROM bulla_data.tables WHERE id = t.id));
     IF (SELECT budget FROM bulla_data.tables WHERE id = t.id) IS NOT NULL THEN
@@ -114,7 +157,8 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM bulla.forget_pending(p.table_id, p.device) FROM bulla_data.pending p
     WHERE NOT EXISTS (SELECT FROM bulla_data.roster r WHERE r.table_id = p.table_id
-                      AND r.device = p.device AND r.public_key = p.public_key);
+                      AND r.device = p.device AND r.public_key = p.public_key)
+      AND bulla.may_write(p.table_id) IS NOT FALSE;
     DELETE FROM bulla_data.rounds WHERE table_id NOT IN (SELECT id FROM bulla_data.tables);
 END $$;
 COMMENT ON FUNCTION bulla.sweep_pending IS

@@ -14,7 +14,10 @@ zephyr_include_directories(${client}/include include)
 
 zephyr_library_named(bulla)
 file(GLOB core ${client}/*.c ${client}/device/*.c ${client}/terms/*.c)
-zephyr_library_include_directories(${sodium}/include ${sources}/include)
+zephyr_library_include_directories(${sodium}/include ${sodium}/include/sodium ${sources}/include)
+zephyr_library_compile_definitions(BULLA_SODIUM_SOURCE CONFIGURED=1)
+# Zephyr's default is strict C99.
+zephyr_library_compile_options(-std=gnu11)
 zephyr_library_sources(${core} src/clock.c src/flash.c)
 file(GLOB fog ${client}/fog/*.c)
 zephyr_library_sources_ifdef(CONFIG_BULLA_FOG ${fog})
@@ -29,5 +32,5 @@ list(TRANSFORM parts PREPEND ${sodium}/)
 zephyr_library_include_directories(${sodium}/include/sodium)
 zephyr_library_compile_definitions(CONFIGURED=1 NATIVE_LITTLE_ENDIAN HAVE_WEAK_SYMBOLS
                                    HAVE_INLINE_ASM)
-zephyr_library_compile_options(-w)
+zephyr_library_compile_options(-std=gnu11 -w)
 zephyr_library_sources(${parts})

@@ -276,9 +276,12 @@ static bool epoch_complete(const bulla_device *device)
 {
     const bulla_journal *journal = &device->journal;
     const bulla_writer *writer = &device->writer;
+    const uint32_t blocks = journal->head.block - journal->sealed.block;
+    const uint32_t bytes =
+        blocks * journal->storage.block_size + journal->head.offset - journal->sealed.offset;
 
-    return writer->open.rows >= device->epoch_rows ||
-           journal->head.block - journal->sealed.block >= journal->ring_blocks / 2 ||
+    return writer->open.rows >= device->epoch_rows || blocks >= journal->ring_blocks / 2 ||
+           bytes >= BULLA_DEVICE_EPOCH_BYTES ||
            memcmp(writer->open.incarnation, writer->incarnation, BULLA_INCARNATION_SIZE) != 0;
 }
 
@@ -307,6 +310,8 @@ bulla_status bulla_device_append(bulla_device *device, int64_t time, const bulla
     int64_t now;
 
     TRY(device->failure);
+    if (journal_decayed(&device->journal))
+        return BULLA_DAMAGED;
     TRY(bulla_values_check(&device->provision, values));
     TRY(read_clock(&now, device));
     if (!bulla_time_valid(time))
@@ -339,11 +344,16 @@ static bool seal_due(const bulla_device *device, int64_t now)
     return boundary && journal->acknowledged == journal->epochs;
 }
 
+static bool is_fatal(bulla_status status)
+{
+    return status == BULLA_STORAGE || status == BULLA_DAMAGED;
+}
+
 static bulla_status exchange(bulla_device *device, int64_t now)
 {
     const bulla_status received = bulla_link_receive(device, now);
 
-    if (received == BULLA_STORAGE)
+    if (is_fatal(received))
         return received;
     if (seal_due(device, now))
         TRY(seal_at(device, now));
@@ -359,9 +369,9 @@ bulla_status bulla_device_poll(bulla_device *device)
     TRY(read_clock(&now, device));
     const bulla_status status = exchange(device, now);
 
-    if (status == BULLA_STORAGE)
-        device->failure = status;
-    return status;
+    if (is_fatal(status))
+        return device->failure = status;
+    return journal_decayed(&device->journal) ? BULLA_DAMAGED : status;
 }
 
 void bulla_device_progress(bulla_progress *progress, const bulla_device *device)

@@ -130,11 +130,12 @@ static void place(bulla_position *at, const bulla_journal *journal, size_t body_
     at->offset += size;
 }
 
-bool bulla_journal_has_room(const bulla_journal *journal, size_t record_size)
+static bool room_from(bulla_position tail, const bulla_journal *journal, size_t record_size,
+                      bool spoiled)
 {
     bulla_position at = journal->head;
 
-    if (journal->head_spoiled)
+    if (spoiled)
         at.offset = journal->storage.block_size;
     if (record_size) {
         place(&at, journal, BULLA_INCARNATION_SIZE);
@@ -148,7 +149,12 @@ bool bulla_journal_has_room(const bulla_journal *journal, size_t record_size)
             break;
     }
     place(&at, journal, journal->seal_size);
-    return at.block - journal->tail.block < journal->ring_blocks;
+    return at.block - tail.block < journal->ring_blocks;
+}
+
+bool bulla_journal_has_room(const bulla_journal *journal, size_t record_size)
+{
+    return room_from(journal->tail, journal, record_size, journal->head_spoiled);
 }
 
 static bulla_status open_block(bulla_journal *journal)
@@ -179,6 +185,92 @@ bulla_status bulla_journal_put(bulla_journal *journal, bulla_frame_kind kind, si
     journal->head.offset += size;
     track(journal, (uint8_t)kind, offset, journal->head);
     return BULLA_OK;
+}
+
+bulla_status bulla_journal_load(bulla_frame *frame, bulla_journal *journal,
+                                const journal_item *item, bulla_position after)
+{
+    const bulla_status status = bulla_item_load(frame, journal, item->offset);
+
+    if (status == BULLA_DAMAGED && position_before(journal->decay, after))
+        journal->decay = after;
+    return status;
+}
+
+bulla_status bulla_journal_inspect(bulla_journal *journal, bool all)
+{
+    journal_item item = {.kind = BULLA_FRAME_RECORD};
+    bulla_frame frame;
+
+    for (bulla_position at = journal->tail;
+         position_before(at, journal->head) && (all || item.kind != BULLA_FRAME_SEAL);) {
+        TRY(bulla_journal_next(&item, journal, &at));
+        if (bulla_journal_load(&frame, journal, &item, at) == BULLA_STORAGE)
+            return BULLA_STORAGE;
+    }
+    return BULLA_OK;
+}
+
+/* Goes back to a block that starts before the epoch does, or else to the oldest there is. */
+static bulla_status step_back(bulla_position *at, const bulla_journal *journal, uint32_t epoch)
+{
+    journal_item item;
+    uint32_t end;
+
+    *at = (bulla_position){journal->tail.block + 1, NOTE_SIZE};
+    for (; at->block > 1; at->block--) {
+        bulla_position first = {at->block - 1, NOTE_SIZE};
+        const bulla_status status = block_end(&end, journal, first.block - 1);
+
+        if (status)
+            return status == BULLA_STORAGE ? status : BULLA_OK;
+        TRY(bulla_journal_next(&item, journal, &first));
+        if (item.kind != FRAME_INCARNATION && item.epoch < epoch) {
+            at->block--;
+            break;
+        }
+    }
+    return BULLA_OK;
+}
+
+static bulla_status find_freed(bulla_position *start, bulla_seal *seal,
+                               const bulla_journal *journal, uint32_t epoch)
+{
+    bool found = false;
+    bulla_position at;
+    journal_item item;
+    bulla_frame frame;
+
+    TRY(step_back(&at, journal, epoch));
+    /* Nothing comes before block 1. Elsewhere only a seal shows where an epoch starts. */
+    bool whole = at.block == 1;
+
+    for (*start = at; position_before(at, journal->tail);) {
+        TRY(bulla_journal_next(&item, journal, &at));
+        TRY(bulla_item_load(&frame, journal, item.offset));
+        if (found || item.kind != BULLA_FRAME_SEAL)
+            continue;
+        if (item.epoch < epoch) {
+            *start = at;
+            whole = true;
+        } else if (!whole || item.epoch > epoch || bulla_seal_parse(seal, frame.body, frame.size)) {
+            break;
+        } else {
+            found = true;
+        }
+    }
+    return found ? BULLA_OK : BULLA_MISSING;
+}
+
+bulla_status bulla_journal_recall(bulla_position *start, bulla_seal *seal,
+                                  const bulla_journal *journal, uint32_t epoch)
+{
+    const bulla_status status = find_freed(start, seal, journal, epoch);
+
+    if (status)
+        return status == BULLA_DAMAGED ? BULLA_MISSING : status;
+    /* The open epoch's seal must still fit, even after a power cut. */
+    return room_from(*start, journal, 0, true) ? BULLA_OK : BULLA_MISSING;
 }
 
 bulla_status bulla_journal_release(bulla_journal *journal, bulla_position end, uint32_t epochs)

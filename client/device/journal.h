@@ -60,6 +60,12 @@ static inline bool position_before(bulla_position a, bulla_position b)
     return a.block != b.block ? a.block < b.block : a.offset < b.offset;
 }
 
+/* Whether a frame that is not yet acknowledged is known to be lost. */
+static inline bool journal_decayed(const bulla_journal *journal)
+{
+    return position_before(journal->tail, journal->decay);
+}
+
 /* storage.c */
 
 bulla_status bulla_storage_read(const bulla_journal *journal, uint32_t offset, void *bytes,
@@ -111,7 +117,21 @@ bulla_status bulla_journal_put(bulla_journal *journal, bulla_frame_kind kind, si
 bulla_status bulla_journal_next(journal_item *item, const bulla_journal *journal,
                                 bulla_position *at);
 
-/* Frees what comes before `end`, where the last of so many epochs ends. */
+/* Loads the item that ends at `after`. If it returns BULLA_DAMAGED, it has noted the decay. */
+bulla_status bulla_journal_load(bulla_frame *frame, bulla_journal *journal,
+                                const journal_item *item, bulla_position after);
+
+/* Looks for decay in all that is unacknowledged, or only in the oldest epoch of that. */
+bulla_status bulla_journal_inspect(bulla_journal *journal, bool all);
+
+/*
+ * Finds where a freed epoch starts, and its seal. Returns BULLA_MISSING unless the ring still has
+ * it and all that follows, and can spare them.
+ */
+bulla_status bulla_journal_recall(bulla_position *start, bulla_seal *seal,
+                                  const bulla_journal *journal, uint32_t epoch);
+
+/* Moves the tail to `end`, where the last of so many epochs ends. What comes before is free. */
 bulla_status bulla_journal_release(bulla_journal *journal, bulla_position end, uint32_t epochs);
 
 #endif

@@ -8,6 +8,8 @@
 #define DEFAULT_TIMEOUT_MS 2000
 #define ROUND_SIZE 9
 #define MAX_DOUBLINGS 4
+/* After so many resends without progress, more than loss or delay is suspected. */
+#define STALLED 2
 /* An epoch's nodes and seal are three frames on average. */
 #define FRAMES_AN_EPOCH 4
 
@@ -18,10 +20,11 @@ static uint64_t next_seq(const bulla_device *device)
 
 bulla_status bulla_link_open(bulla_device *device, const bulla_device_config *config)
 {
-    const bulla_journal *journal = &device->journal;
+    bulla_journal *journal = &device->journal;
     bulla_link *link = &device->link;
     journal_item item;
 
+    TRY(bulla_journal_inspect(journal, true));
     *link = (bulla_link){.transport = config->transport,
                          .next = journal->tail,
                          .tail_seq = next_seq(device),
@@ -65,6 +68,22 @@ static bulla_status release(bulla_device *device, const bulla_ack *ack)
     return bulla_journal_release(journal, at, seal.epoch + 1);
 }
 
+/* The server has gone back, or an acknowledgement was false: takes freed epochs up again. */
+static bulla_status recall(bulla_device *device, const bulla_ack *ack)
+{
+    bulla_journal *journal = &device->journal;
+    bulla_position start;
+    bulla_seal seal;
+
+    TRY(bulla_journal_recall(&start, &seal, journal, (uint32_t)ack->epochs));
+    if (!same_hash(seal.previous, ack->seal))
+        return BULLA_OUT_OF_ORDER;
+    device->link.tail_seq = seal.first_seq;
+    device->link.next = start;
+    device->link.sent_epochs = 0;
+    return bulla_journal_release(journal, start, seal.epoch);
+}
+
 static bulla_status acknowledge(bulla_device *device, const bulla_ack *ack, int64_t now)
 {
     const bulla_journal *journal = &device->journal;
@@ -73,10 +92,10 @@ static bulla_status acknowledge(bulla_device *device, const bulla_ack *ack, int6
     bool progress = link->sent_epochs <= journal->acknowledged && ack->next_seq > link->received &&
                     link->received < next_seq(device);
 
-    if (ack->epochs < journal->acknowledged)
+    if (ack->epochs < journal->acknowledged && link->retries < STALLED)
         return BULLA_OK;
-    if (ack->epochs > journal->acknowledged) {
-        TRY(release(device, ack));
+    if (ack->epochs != journal->acknowledged) {
+        TRY(ack->epochs > journal->acknowledged ? release(device, ack) : recall(device, ack));
         link->thorough = false;
         progress = true;
     }
@@ -139,16 +158,19 @@ bulla_status bulla_link_receive(bulla_device *device, int64_t now)
 }
 
 /* Every second try doubts the gateway's word that it has the oldest sealed epoch's records. */
-static void rewind_if_late(bulla_link *link, const bulla_journal *journal, int64_t now)
+static bulla_status rewind_if_late(bulla_link *link, bulla_journal *journal, int64_t now)
 {
     const uint32_t doublings = link->retries < MAX_DOUBLINGS ? link->retries : MAX_DOUBLINGS;
 
     if (!link->waiting || (now >= link->since && now - link->since < link->timeout << doublings))
-        return;
+        return BULLA_OK;
     link->thorough = link->retries++ % 2 && journal->acknowledged < journal->epochs;
     link->next = journal->tail;
     link->sent_epochs = 0;
     link->since = now;
+    /* Decay in an item's first bytes may keep it from ever being loaded. */
+    return link->retries % MAX_DOUBLINGS == STALLED ? bulla_journal_inspect(journal, false)
+                                                    : BULLA_OK;
 }
 
 static uint8_t round_of(const bulla_device *device, const journal_item *record)
@@ -163,12 +185,12 @@ static uint8_t round_of(const bulla_device *device, const journal_item *record)
 
 bulla_status bulla_link_send(bulla_device *device, int64_t now)
 {
-    const bulla_journal *journal = &device->journal;
+    bulla_journal *journal = &device->journal;
     bulla_link *link = &device->link;
     journal_item item;
     bulla_frame frame;
 
-    rewind_if_late(link, journal, now);
+    TRY(rewind_if_late(link, journal, now));
     for (uint32_t sent = 0; sent < link->window && position_before(link->next, journal->head);) {
         bulla_position after = link->next;
 
@@ -187,9 +209,13 @@ bulla_status bulla_link_send(bulla_device *device, int64_t now)
         if ((record && item.seq >= link->received + ((uint64_t)link->window << round)) ||
             item.epoch - journal->acknowledged > link->window / FRAMES_AN_EPOCH)
             break;
-        TRY(bulla_item_load(&frame, journal, item.offset));
-        if (!link->transport.send(link->transport.context, journal_frame(journal),
-                                  frame.size + BULLA_FRAME_OVERHEAD))
+        const bulla_status loaded = bulla_journal_load(&frame, journal, &item, after);
+
+        if (loaded == BULLA_STORAGE)
+            return loaded;
+        /* A decayed frame is passed over, since the gateway may have it from before. */
+        if (!loaded && !link->transport.send(link->transport.context, journal_frame(journal),
+                                             frame.size + BULLA_FRAME_OVERHEAD))
             break;
         if (item.kind == BULLA_FRAME_SEAL)
             link->sent_epochs = item.epoch + 1;

@@ -6,7 +6,7 @@
 
 bulla_status bulla_link_open(bulla_device *device, const bulla_device_config *config);
 
-/* Returns BULLA_OUT_OF_ORDER if an acknowledgement was for another chain. */
+/* Returns BULLA_OUT_OF_ORDER or BULLA_MISSING for an acknowledgement that it cannot follow. */
 bulla_status bulla_link_receive(bulla_device *device, int64_t now);
 
 bulla_status bulla_link_send(bulla_device *device, int64_t now);

@@ -1,9 +1,10 @@
 #include "bulla/provision.h"
 
 #include "../bytes.h"
+#include "bulla/comb.h"
 
 _Static_assert(sizeof(bulla_identity) == 200 && sizeof(bulla_rule) == 33 &&
-                   sizeof(bulla_term_spec) == 104 && sizeof(bulla_column) == 2,
+                   sizeof(bulla_term_spec) == 40 && sizeof(bulla_column) == 2,
                "the parts of a blob have no padding");
 
 #define FIELD(blob, name)                                                                          \
@@ -41,6 +42,7 @@ static bool parts_valid(const bulla_provision *provision)
     const uint64_t rows = FIELD(provision->identity, epoch_rows);
     cursor in = {provision->terms.bytes, provision->terms.size, false};
     bulla_term_spec term;
+    size_t combs = 0;
 
     for (size_t i = 0; i < layout->count; i++)
         if (!column_valid(layout->columns[i]))
@@ -49,15 +51,17 @@ static bool parts_valid(const bulla_provision *provision)
         take_bytes(&term, &in, sizeof term);
         if (in.failed || !term_valid(&term, layout))
             return false;
+        combs += term.scheme == BULLA_SCHEME_ELGAMAL ? 2 : 0;
     }
-    return layout->epoch_length > 0 && layout->filter_size <= BULLA_MAX_PART && rows &&
+    return provision->combs.size == combs * BULLA_COMB_SIZE && layout->epoch_length > 0 &&
+           layout->filter_size <= BULLA_MAX_PART && rows &&
            provision->text_size <= BULLA_MAX_PAYLOAD &&
            (!provision->seed.size || provision->seed.size == BULLA_KEY_SIZE);
 }
 
 bulla_status bulla_provision_parse(bulla_provision *provision, const uint8_t *blob, size_t size)
 {
-    bulla_pack sections[BULLA_SECTION_HISTORY + 1] = {{NULL, 0}}, names = {NULL, 0};
+    bulla_pack sections[BULLA_SECTION_COMBS + 1] = {{NULL, 0}}, names = {NULL, 0};
 
     if (size < sizeof(bulla_identity) + 4 || memcmp(blob, "BDEV", 4) != 0)
         return BULLA_MALFORMED;
@@ -75,7 +79,7 @@ bulla_status bulla_provision_parse(bulla_provision *provision, const uint8_t *bl
 
         if (in.failed)
             return BULLA_MALFORMED;
-        if (type <= BULLA_SECTION_HISTORY)
+        if (type && type <= BULLA_SECTION_COMBS)
             sections[type] = section;
         else if (type == BULLA_SECTION_NAMES)
             names = section;
@@ -101,6 +105,7 @@ bulla_status bulla_provision_parse(bulla_provision *provision, const uint8_t *bl
         .terms = sections[BULLA_SECTION_TERMS],
         .seed = sections[BULLA_SECTION_SEED],
         .history = sections[BULLA_SECTION_HISTORY],
+        .combs = sections[BULLA_SECTION_COMBS],
         .names = names,
         .text_size = (uint32_t)FIELD(blob, text_size)};
     memcpy(provision->address.table, blob + offsetof(bulla_identity, table), BULLA_UUID_SIZE);

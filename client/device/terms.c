@@ -3,6 +3,7 @@
 #include <sodium/utils.h>
 
 #include "../bytes.h"
+#include "bulla/comb.h"
 #include "bulla/elgamal.h"
 #include "bulla/padded.h"
 #include "bulla/tokens.h"
@@ -15,7 +16,7 @@ typedef struct {
         bulla_padder padder;
         struct {
             uint8_t stream[BULLA_KEY_SIZE];
-            uint8_t public_key[BULLA_ELGAMAL_PUBLIC_SIZE];
+            const uint8_t *combs;
         } elgamal;
     };
 } term;
@@ -61,6 +62,7 @@ size_t bulla_terms_frame_size(const bulla_provision *provision)
 void bulla_terms_open(bulla_device *device)
 {
     const uint8_t *incarnation = device->writer.incarnation;
+    const uint8_t *combs = device->provision.combs.bytes;
     term *terms = device->terms;
     bulla_term_spec spec;
 
@@ -72,7 +74,8 @@ void bulla_terms_open(bulla_device *device)
             bulla_padder_init(&terms[i].padder, spec.key, incarnation);
         } else if (spec.scheme == BULLA_SCHEME_ELGAMAL) {
             bulla_sum_stream(terms[i].elgamal.stream, spec.key, incarnation);
-            memcpy(terms[i].elgamal.public_key, spec.public_key, sizeof spec.public_key);
+            terms[i].elgamal.combs = combs;
+            combs += (size_t)2 * BULLA_COMB_SIZE;
         } else {
             bulla_token_key_init(&terms[i].token, spec.key, spec.width);
         }
@@ -104,8 +107,10 @@ static size_t put_sum(uint8_t *out, term *sum, bool nullable, uint64_t seq, bull
         bulla_padded_encrypt(out, &sum->padder, seq, present);
         return BULLA_PADDED_SIZE;
     }
-    if (bulla_elgamal_encrypt(out, sum->elgamal.public_key, nullable, sum->elgamal.stream, seq,
-                              present))
+    const bulla_elgamal_points key = {bulla_comb_multiply, sum->elgamal.combs,
+                                      sum->elgamal.combs + BULLA_COMB_SIZE};
+
+    if (bulla_elgamal_encrypt_with(out, key, nullable, sum->elgamal.stream, seq, present))
         return 0;
     return nullable ? BULLA_ELGAMAL_NULLABLE_SIZE : BULLA_ELGAMAL_SIZE;
 }

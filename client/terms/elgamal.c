@@ -30,16 +30,24 @@ bulla_status bulla_elgamal_encrypt(uint8_t *term,
                                    bool nullable, const uint8_t stream[BULLA_KEY_SIZE],
                                    uint64_t seq, const int64_t *value)
 {
+    const bulla_elgamal_points key = {crypto_scalarmult_ristretto255, public_key, public_key + 32};
+
+    return bulla_elgamal_encrypt_with(term, key, nullable, stream, seq, value);
+}
+
+bulla_status bulla_elgamal_encrypt_with(uint8_t *term, bulla_elgamal_points key, bool nullable,
+                                        const uint8_t stream[BULLA_KEY_SIZE], uint64_t seq,
+                                        const int64_t *value)
+{
     uint8_t scalars[96];
 
     if (!value && !nullable)
         return BULLA_OUT_OF_RANGE;
     bulla_elgamal_scalars(scalars, stream, seq, value);
     term[0] = BULLA_ELGAMAL_VERSION;
-    const bool failed =
-        crypto_scalarmult_ristretto255(term + 1, scalars, public_key) ||
-        crypto_scalarmult_ristretto255_base(term + 33, scalars + 32) ||
-        (nullable && crypto_scalarmult_ristretto255(term + 65, scalars + 64, public_key + 32));
+    const bool failed = key.multiply(term + 1, scalars, key.h) ||
+                        crypto_scalarmult_ristretto255_base(term + 33, scalars + 32) ||
+                        (nullable && key.multiply(term + 65, scalars + 64, key.k));
 
     sodium_memzero(scalars, sizeof scalars);
     return failed ? BULLA_MALFORMED : BULLA_OK;

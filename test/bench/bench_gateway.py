@@ -8,7 +8,7 @@ import time
 from contextlib import ExitStack
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from pgbulla.gateway import packets
 from support.broker import temporary_broker, wait_for
@@ -81,7 +81,7 @@ def do_nothing(devices):
 
 def ingest(server, template, devices, rows):
     with temporary_database(server, template) as dsn, temporary_broker() as broker:
-        with running_gateway(dsn, "--mqtt", broker.url):
+        with running_gateway(make_conninfo(dsn, user="gateway"), "--mqtt", broker.url):
             seconds = send(broker, devices, lambda: all(device.acknowledged for device in devices))
         with psycopg.connect(dsn) as db:
             assert stored(db) == rows
@@ -92,6 +92,7 @@ def main():
     with temporary_server() as server, temporary_database(server) as empty:
         with psycopg.connect(empty, autocommit=True) as db:
             sensors = create_fleet(db, DEVICES)
+            db.execute("CREATE ROLE gateway LOGIN; SELECT bulla.grant_gateway('air', 'gateway')")
         devices = [Device(sensor) for sensor in sensors]
         rows = sorted(row for sensor in sensors for row in sensor.rows)
         template = conninfo_to_dict(empty)["dbname"]

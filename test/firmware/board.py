@@ -21,6 +21,7 @@ COMPILE = [
 ]
 OURS = [
     *["-Wall", "-Wextra", "-Werror", f"-I{ROOT}/client/include"],
+    *["-DBULLA_SODIUM_SOURCE", "-DCONFIGURED=1", "-isystem", SODIUM / "include/sodium"],
     *["-isystem", SODIUM / "include", "-isystem", SOURCES / "include"],
 ]
 THEIRS = [

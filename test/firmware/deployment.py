@@ -2,6 +2,8 @@
 
 from contextlib import closing, contextmanager
 
+from support.broker import temporary_broker
+from support.gateway import running_gateway
 from support.servers import temporary_database
 from support.world import World
 
@@ -44,3 +46,22 @@ class Site(World):
 def temporary_site(server, directory):
     with temporary_database(server) as dsn, closing(Site(dsn, directory)) as site:
         yield site
+
+
+@contextmanager
+def connected_site(server, directory):
+    """One whose `broker` and `gateway` are running, for the tests of a file to share."""
+    with (
+        temporary_site(server, directory) as site,
+        temporary_broker() as site.broker,
+        running_gateway(site.dsn, "--mqtt", site.broker.url, "--budget-grace", 1) as site.gateway,
+    ):
+        yield site
+
+
+@contextmanager
+def borrowed(site, directory):
+    """The site with a directory of its own, and no table air afterwards."""
+    site.directory = directory
+    yield site
+    site.conn.execute("DROP TABLE IF EXISTS air")

@@ -79,16 +79,22 @@ static inline bool change_flash(uint32_t offset, const uint8_t *bytes, size_t si
 {
     CHECK(!world.dark && offset + size <= sizeof world.flash);
     world.dark = ++world.operations == world.cut_at;
-    const uint32_t way = world.dark ? next_random(&world.seed) % 4 : 1;
+    if (!world.dark) {
+        bytes ? memcpy(world.flash + offset, bytes, size)
+              : memset(world.flash + offset, world.erased, size);
+        memset(world.written + offset, bytes != NULL, size);
+        return true;
+    }
+    const uint32_t way = next_random(&world.seed) % 4;
     const size_t prefix = way == 2 ? next_random(&world.seed) % size : way * size;
 
     for (size_t i = 0; i < size && i < prefix; i++) {
         if (way == 3 && chance(50))
             continue;
         world.flash[offset + i] = bytes ? bytes[i] : world.erased;
-        world.written[offset + i] = bytes && (!world.dark || bytes[i] != world.erased);
+        world.written[offset + i] = bytes && bytes[i] != world.erased;
     }
-    return !world.dark;
+    return false;
 }
 
 /* Counts what was encrypted even if the write then fails: the bytes may have reached the flash. */
@@ -311,8 +317,8 @@ static inline void create_world(uint64_t seed, uint32_t epoch_rows)
     world.seed = seed;
     world.write_size = 1U << seed % 6;
     world.erased = seed % 5 ? 0xff : 0;
-    for (size_t i = 0; i < sizeof world.flash; i++)
-        world.flash[i] = (uint8_t)next_random(&world.seed);
+    for (size_t i = 0; i < sizeof world.flash; i += 4)
+        memcpy(world.flash + i, &(uint32_t){(uint32_t)next_random(&world.seed)}, 4);
     memset(world.written, true, sizeof world.written);
     world.operations = world.cut_at = world.faults = world.frames_sent = 0;
     world.up.count = world.down.count = world.use_count = 0;

@@ -86,6 +86,20 @@ def test_a_device_has_its_own_two_topics_and_no_other(broker):
         assert "already connected" not in broker.log.read_text()
 
 
+def test_a_second_gateway_has_a_name_of_its_own(broker):
+    broker.authority("issue", "gateway-2")
+    with (
+        Radio(broker, "gateway", "#") as first,
+        Radio(broker, "gateway-2", "#") as second,
+        Radio(broker, "one", "#") as one,
+    ):
+        one.client.publish("bulla/one/up", "up", 1)
+        assert first.heard.get(timeout=20) == second.heard.get(timeout=20) == b"up"
+        second.client.publish("bulla/one/down", "down", 1)
+        assert one.heard.get(timeout=20) == b"down"
+    assert "already connected" not in broker.log.read_text()
+
+
 def test_an_expired_certificate_is_refused_until_it_is_renewed(broker):
     file = broker.directory / "one.crt"
     issued = x509.load_pem_x509_certificate(file.read_bytes())
@@ -128,13 +142,11 @@ def test_a_request_gets_the_name_that_the_operator_gives(broker):
     assert admitted(broker, "three")
 
 
-@pytest.mark.parametrize(
-    "arguments", [("issue", "a/b"), ("issue", "+"), ("issue", "ca"), ("revoke", "x"), ("init", "h")]
-)
-def test_the_authority_refuses_mistakes_and_keeps_its_keys(broker, arguments):
-    with pytest.raises(subprocess.CalledProcessError) as refusal:
-        broker.authority(*arguments)
-    assert refusal.value.stderr.startswith("authority: ")
+def test_the_authority_refuses_mistakes_and_keeps_its_keys(broker):
+    for mistake in ("issue a/b", "issue +", "issue ca", "issue one never", "revoke x", "init h"):
+        with pytest.raises(subprocess.CalledProcessError) as refusal:
+            broker.authority(*mistake.split())
+        assert refusal.value.stderr.startswith("authority: ")
     ssl.create_default_context().load_cert_chain(
         broker.directory / "ca.crt", broker.directory / "ca.key"
     )

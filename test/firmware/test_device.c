@@ -146,6 +146,138 @@ static void test_decay_never_takes_the_device_back_in_time(void)
     CHECK(refused);
 }
 
+static void lose_power_and_resume(void)
+{
+    world.up.count = world.down.count = 0;
+    CHECK(!power_on());
+}
+
+/* The database is restored from a backup that has only this chain. */
+static void restore(const bulla_chain *backup)
+{
+    const size_t first = backup->next_seq, rest = MAX_RECORDS - first;
+
+    world.chain = *backup;
+    memset(world.held + first, 0, rest);
+    memset(world.records + first, 0, rest * sizeof *world.records);
+    memset(world.values + first, 0, rest * sizeof *world.values);
+    for (size_t epoch = backup->epochs; epoch < MAX_RECORDS; epoch++)
+        world.seals[epoch].size = 0;
+}
+
+static void test_a_server_that_goes_back_is_refilled_or_reported(void)
+{
+    uint32_t refilled = 0, reported = 0;
+
+    for (int32_t run = 0; run < 48; run++) {
+        const int32_t kept = run % 4 ? 10 * run : 0, count = kept + 10 + run * 7 % 150;
+        bulla_status status = BULLA_OK;
+        bulla_chain backup = {.epochs = 0};
+
+        create_world(run, 10);
+        CHECK(!power_on());
+        for (int32_t i = 0; i < count; i++) {
+            if (i == kept) {
+                drain();
+                backup = world.chain;
+            }
+            CHECK(!append(i) && !step());
+        }
+        drain();
+        const bulla_chain newest = world.chain;
+
+        restore(&backup);
+        CHECK(!append(count));
+        for (int steps = 0; steps < 40 && !status && progress().acknowledged >= newest.epochs;
+             steps++)
+            status = step();
+        if (status) {
+            CHECK(status == BULLA_MISSING && count - kept > 40 && ++reported);
+            world.chain = newest;
+        } else {
+            CHECK(progress().acknowledged < newest.epochs && ++refilled);
+        }
+        /* The open epoch can be sealed whatever was taken up again. */
+        lose_power_and_resume();
+        drain();
+        CHECK(world.chain.next_seq == (uint64_t)count + 1 && world.values[count] == count);
+        for (int32_t i = 0; !status && i < count; i++)
+            CHECK(world.values[i] == i);
+    }
+    CHECK(refilled > 10 && reported > 10);
+}
+
+static void test_a_forged_acknowledgement_of_a_true_seal_is_undone(void)
+{
+    bulla_ack ack = {10, 1, {0}};
+
+    start(10);
+    world.offline = true;
+    for (int i = 0; i < 15; i++)
+        CHECK(!append(i) && !step());
+    memcpy(ack.seal, world.device.writer.open.previous, sizeof ack.seal);
+    world.offline = false;
+    tell_device(BULLA_FRAME_ACK, &ack, sizeof ack);
+    CHECK(!step() && progress().acknowledged == 1 && !world.chain.epochs);
+    drain();
+    CHECK(world.chain.next_seq == 15 && world.values[9] == 9);
+}
+
+/* Where a record's frame has this byte in the flash. */
+static uint8_t *stored_byte(uint64_t seq, size_t at)
+{
+    bulla_frame_record read;
+    bulla_frame frame;
+    uint32_t size;
+
+    for (uint8_t *item = world.flash;; item++) {
+        CHECK(item + 256 < world.flash + sizeof world.flash);
+        memcpy(&size, item, 4);
+        if (size < 252 && !bulla_frame_parse(&frame, item + 4, size) &&
+            !bulla_frame_read_record(&read, &frame) && read.record.seq == seq)
+            return item + 4 + at;
+    }
+}
+
+static void test_decay_stops_appends_for_good_but_not_delivery(void)
+{
+    /* In the kind, the epoch, the sequence number and the payload. */
+    static const size_t places[] = {1, 25, 33, 50};
+
+    for (size_t i = 0; i < sizeof places / sizeof *places; i++) {
+        start(10);
+        world.offline = true;
+        for (int n = 0; n < 45; n++)
+            CHECK(!append(n));
+        *stored_byte(25, places[i]) ^= 1;
+        world.offline = false;
+        for (int steps = 0; step() != BULLA_DAMAGED; steps++)
+            CHECK(steps < 100);
+        for (int life = 0; life < 2; life++) {
+            CHECK(append(0) == BULLA_DAMAGED);
+            for (int steps = 0; steps < 50; steps++)
+                CHECK(step() == BULLA_DAMAGED && append(0) == BULLA_DAMAGED);
+            lose_power_and_resume();
+        }
+        CHECK(world.chain.next_seq == 20 && progress().records == 45);
+    }
+}
+
+static void test_decay_of_what_the_gateway_has_costs_nothing(void)
+{
+    start(10);
+    for (int n = 0; n < 25; n++)
+        CHECK(!append(n));
+    CHECK(!step());
+    run_gateway();
+    *stored_byte(0, 50) ^= 1;
+    lose_power_and_resume();
+    CHECK(append(25) == BULLA_DAMAGED && step() == BULLA_DAMAGED);
+    CHECK(!step() && !append(25));
+    drain();
+    CHECK(world.chain.next_seq == 26);
+}
+
 static void test_values_that_a_reader_would_refuse(void)
 {
     static const char *const bad[] = {"\x80",         "\xc0\x80",        "\xc3",
@@ -278,6 +410,10 @@ int main(void)
     test_boundaries_heartbeats_and_a_clock_reset();
     test_storage_that_is_not_this_journal_is_left_alone();
     test_decay_never_takes_the_device_back_in_time();
+    test_a_server_that_goes_back_is_refilled_or_reported();
+    test_a_forged_acknowledgement_of_a_true_seal_is_undone();
+    test_decay_stops_appends_for_good_but_not_delivery();
+    test_decay_of_what_the_gateway_has_costs_nothing();
     test_values_that_a_reader_would_refuse();
     test_only_genuine_order_tokens_are_compared();
     test_under_a_budget_only_the_wanted_levels_are_sent();

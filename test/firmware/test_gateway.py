@@ -3,7 +3,7 @@
 import os
 import select
 import struct
-import subprocess
+import sys
 import tty
 import uuid
 from types import SimpleNamespace
@@ -12,11 +12,11 @@ import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
 
+from pgbulla import cli
 from support.broker import free_port, temporary_broker, wait_for
 from support.gateway import (
     ACK,
     ANSWER,
-    COMMAND,
     NODE,
     RECORD,
     SEAL,
@@ -31,7 +31,7 @@ from support.gateway import (
 )
 from support.servers import temporary_database
 
-LIMIT = 1 << 20
+LIMIT = 32 << 20
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +43,7 @@ def site(server):
     ):
         create_fleet(db, 0, "unused", 0)
         with (
-            running_gateway(dsn, "--mqtt", broker.url, "--pending-limit", 1) as gateway,
+            running_gateway(dsn, "--mqtt", broker.url, "--pending-limit", 32) as gateway,
             Radio(broker) as radio,
         ):
             yield SimpleNamespace(dsn=dsn, db=db, gateway=gateway, radio=radio, tables=0)
@@ -202,9 +202,23 @@ def test_a_dropped_table_leaves_nothing_pending(air):
     assert pending_bytes(air) == 0
 
 
+def charge(air, size):
+    """Stands for so many bytes of earlier traffic."""
+    air.radio.send(air.sensor, [junk(air.sensor, 0)])
+    air.radio.ack(air.sensor, [1])
+    query = "UPDATE bulla_data.pending SET charged = charged + %s WHERE table_id = %s"
+    air.db.execute(query, [size, air.tables])
+
+
 def test_a_flood_of_junk_is_bounded_and_blocks_no_device(air):
     sensor = air.sensor
-    for start in range(0, 40, 4):
+    charge(air, 31 << 20)
+    air.db.execute(
+        "INSERT INTO bulla_data.pending_records SELECT %s, 0, seq,"
+        " repeat('x', (1 << 20) - 64)::bytea FROM generate_series(100, 130) seq",
+        [air.tables],
+    )
+    for start in range(1, 17, 4):
         air.radio.send(sensor, [junk(sensor, seq, 100_000) for seq in range(start, start + 4)])
         air.radio.deliver(air.other, air.other.epoch(1))
         assert pending_bytes(air) <= LIMIT
@@ -214,9 +228,11 @@ def test_a_flood_of_junk_is_bounded_and_blocks_no_device(air):
 
 
 def test_traffic_past_the_limit_is_no_trouble_while_it_gets_sealed(air):
-    sensor, wide = air.sensor, term(9, 200, bytes(60_000))
-    for _ in range(4):
-        air.radio.deliver(sensor, [*(sensor.record(wide) for _ in range(10)), *sensor.seal()])
+    sensor = air.sensor
+    charge(air, LIMIT)
+    air.radio.send(sensor, [sensor.record() for _ in range(10)])
+    air.radio.ack(sensor, [10])
+    air.radio.deliver(sensor, sensor.seal())
     assert stored(air.db, air.table) == sensor.rows
     query = "SELECT count(*) FROM bulla_data.set_aside WHERE source = %s"
     assert air.db.execute(query, [sensor.name]).fetchone() == (0,)
@@ -263,7 +279,7 @@ def slip(frame):
 def test_a_serial_line_with_noise_that_is_unplugged_and_a_role_with_few_rights(dsn, tmp_path):
     port, role = tmp_path / "ttyUSB0", f"gateway_{os.getpid()}"
     with psycopg.connect(dsn, autocommit=True) as db:
-        (sensor,) = create_fleet(db, 1)
+        (sensor,), (stranger,) = create_fleet(db, 1), create_fleet(db, 1, "theirs", 2)
         db.execute(f"CREATE ROLE {role} LOGIN; SELECT bulla.grant_gateway('air', '{role}')")
         with running_gateway(
             make_conninfo(dsn, user=role), "--serial", port, wait=False
@@ -274,7 +290,8 @@ def test_a_serial_line_with_noise_that_is_unplugged_and_a_role_with_few_rights(d
                 tty.setraw(line)
                 port.symlink_to(os.ttyname(line))
                 gateway.wait_for_log(f"{port}: connected", plugged)
-                os.write(board, b"booting\r\n\xdb" + b"".join(map(slip, sensor.epoch(30))))
+                frames = [stranger.record(), *sensor.epoch(30)]
+                os.write(board, b"booting\r\n\xdb" + b"".join(map(slip, frames)))
                 heard, ack = b"", sensor.frame(ACK, struct.pack("<QQ32s", *sensor.done))
                 while slip(ack) not in heard:
                     assert select.select([board], [], [], 20)[0]
@@ -282,12 +299,52 @@ def test_a_serial_line_with_noise_that_is_unplugged_and_a_role_with_few_rights(d
                 port.unlink()
                 os.close(board)
                 os.close(line)
-            assert gateway.metric("set_aside_total") == 2
+            assert gateway.metric("set_aside_total") == 4
+            gateway.wait_for_log('lacks bulla.grant_gateway on "theirs"')
             gateway.process.terminate()
             assert gateway.process.wait(10) == 0
         assert stored(db) == sensor.rows
-        with pytest.raises(psycopg.errors.InsufficientPrivilege):
-            db.execute(f"SET ROLE {role}; DELETE FROM air")
+
+
+def test_a_role_changes_nothing_of_another_table(dsn):
+    role = f"confined_{os.getpid()}"
+    with psycopg.connect(dsn, autocommit=True) as db:
+        create_fleet(db, 1), create_fleet(db, 2, "theirs", 2)
+        db.execute(f"""
+            UPDATE bulla_data.tables SET budget = 9 WHERE id = 1;
+            CREATE ROLE {role};
+            SELECT bulla.grant_gateway('air', '{role}') FROM generate_series(1, 2);
+            INSERT INTO bulla_data.paths VALUES (1, 0), (2, 0);
+            SET search_path = bulla_data, public
+        """)
+        rows = {
+            "pending": "{}, 0, '', 0, 0",
+            "pending_records": "{}, 0, 0, ''",
+            "pending_parts": "{}, 0, 0, 0, ''",
+            "rounds": "{}, 0, 1",
+            "levels": "{}, 0, 0, 0, 0, 0, ARRAY[0], ''",
+            "path_proofs": "{}, 0, 0, '', '', ''",
+        }
+
+        def refused(statement):
+            with pytest.raises(psycopg.errors.InsufficientPrivilege):
+                db.execute(statement)
+
+        for relation, row in rows.items():
+            db.execute(f"SET ROLE {role}; INSERT INTO {relation} VALUES ({row.format(1)})")
+            refused(f"INSERT INTO {relation} VALUES ({row.format(2)})")
+            refused(f"UPDATE {relation} SET table_id = 2")
+            db.execute(f"RESET ROLE; INSERT INTO {relation} VALUES ({row.format(2)})")
+            db.execute(f"SET ROLE {role}")
+            refused(f"UPDATE {relation} SET table_id = 2 WHERE table_id = 2")
+            refused(f"DELETE FROM {relation} WHERE table_id = 2")
+        refused("UPDATE roster SET table_id = 1 WHERE device = 1")
+        refused("INSERT INTO pending VALUES (3, 0, '', 0, 0)")
+        refused("SELECT frame FROM set_aside")
+        refused("UPDATE air SET payload = ''")
+        refused("TABLE theirs")
+        db.execute("SELECT bulla.sweep_pending()")
+        assert db.execute("SELECT table_id FROM pending").fetchall() == [(2,)]
 
 
 @pytest.mark.parametrize(
@@ -295,15 +352,17 @@ def test_a_serial_line_with_noise_that_is_unplugged_and_a_role_with_few_rights(d
     [
         ([], "--mqtt or --serial"),
         (["--mqtt", "http://127.0.0.1"], "mqtts://HOST"),
+        (["--mqtt", "mqtt://a..b"], "mqtts://HOST"),
+        (["--serial", "absent", "--pending-limit", "31"], "from 32"),
         (["--mqtt", "mqtt://me:secret@127.0.0.1:{port}"], "BULLA_MQTT_PASSWORD"),
         (["--mqtt", "mqtt://127.0.0.1:{port}", "--cafile", "ca.crt"], "mqtts://"),
         (["--mqtt", "mqtts://127.0.0.1:{port}", "--cafile", "absent.crt"], "absent.crt"),
         (["--mqtt", "mqtt://127.0.0.1:{port}"], "bulla init"),
     ],
 )
-def test_a_wrong_set_up_is_explained(dsn, arguments, message):
+def test_a_wrong_set_up_is_explained(server, capsys, arguments, message):
     arguments = [argument.format(port=free_port()) for argument in arguments]
-    result = subprocess.run([*COMMAND, "--dsn", dsn, *arguments], capture_output=True, text=True)
-    assert result.returncode in (1, 2)
-    assert message in result.stderr
-    assert "Traceback" not in result.stderr
+    empty = make_conninfo(server.dsn, dbname="template1")
+    with pytest.raises(SystemExit, match=r"^[12]$"):
+        sys.exit(cli.run(["gateway", "--dsn", empty, *arguments]))
+    assert message in capsys.readouterr().err

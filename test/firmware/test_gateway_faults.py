@@ -5,12 +5,14 @@ import queue
 import random
 import struct
 import time
+from types import SimpleNamespace
 
 import psycopg
 import pytest
 
 from support.broker import temporary_broker, wait_for
 from support.gateway import ACK, RECORD, Radio, create_fleet, running_gateway, stored
+from support.servers import temporary_database
 
 
 class Journal:
@@ -61,77 +63,77 @@ def stream(radio, journals, rng, lossy=False):
                 kind, address, body = radio.receive(seconds)
             except queue.Empty:
                 break
-            if kind == ACK and not (lossy and rng.random() < 0.2):
+            if kind == ACK and address in by_address and not (lossy and rng.random() < 0.2):
                 by_address[address].acknowledge(body)
 
 
-def fleet(dsn, rng, sensors, epochs):
-    with psycopg.connect(dsn, autocommit=True) as db:
+@pytest.fixture(scope="module")
+def site(server):
+    with temporary_database(server) as dsn, temporary_broker() as broker:
+        with psycopg.connect(dsn, autocommit=True) as db:
+            create_fleet(db, 0, "unused", 0)
+        with running_gateway(dsn, "--mqtt", broker.url) as gateway, Radio(broker) as radio:
+            ids = itertools.count(1)
+            yield SimpleNamespace(dsn=dsn, broker=broker, gateway=gateway, radio=radio, ids=ids)
+
+
+def fleet(site, rng, sensors, epochs):
+    site.id = next(site.ids)
+    with psycopg.connect(site.dsn, autocommit=True) as db:
         return [
             Journal(sensor, [rng.choice([0, 1, 7, 20]) for _ in range(epochs)])
-            for sensor in create_fleet(db, sensors)
+            for sensor in create_fleet(db, sensors, f"air_{site.id}", site.id)
         ]
 
 
-def assert_stored_once(dsn, journals):
-    with psycopg.connect(dsn) as db:
-        assert stored(db) == sorted(row for journal in journals for row in journal.sensor.rows)
+def assert_stored_once(site, journals):
+    with psycopg.connect(site.dsn) as db:
+        rows = sorted(row for journal in journals for row in journal.sensor.rows)
+        assert stored(db, f"air_{site.id}") == rows
         assert db.execute("SELECT count(*) FROM bulla_data.pending_records").fetchone() == (0,)
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_frames_lost_repeated_reordered_and_corrupted(dsn, seed):
+def test_frames_lost_repeated_reordered_and_corrupted(site, seed):
     rng = random.Random(seed)
-    journals = fleet(dsn, rng, 5, 6)
-    with (
-        temporary_broker() as broker,
-        running_gateway(dsn, "--mqtt", broker.url) as gateway,
-        Radio(broker) as radio,
-    ):
-        list(stream(radio, journals, rng, lossy=True))
-        assert gateway.metric("set_aside_total", reason="corrupt") > 0
-        assert gateway.metric("repeats_total") > 0
-    assert_stored_once(dsn, journals)
+    journals = fleet(site, rng, 5, 6)
+    corrupt = site.gateway.metric("set_aside_total", reason="corrupt")
+    list(stream(site.radio, journals, rng, lossy=True))
+    assert site.gateway.metric("set_aside_total", reason="corrupt") > corrupt
+    assert site.gateway.metric("repeats_total", table=f"air_{site.id}") > 0
+    assert_stored_once(site, journals)
+
+
+def test_two_gateways_that_hear_the_same_frames(site):
+    rng = random.Random(2)
+    journals = fleet(site, rng, 8, 8)
+    errors = site.gateway.metric("database_errors_total")
+    with running_gateway(site.dsn, "--mqtt", site.broker.url, "--client-id", "spare") as second:
+        list(stream(site.radio, journals, rng))
+        assert second.metric("database_errors_total") == 0
+    assert site.gateway.metric("database_errors_total") == errors
+    assert_stored_once(site, journals)
 
 
 @pytest.mark.parametrize("victim", ["broker", "gateway", "database"])
-def test_killed_in_mid_stream(server, dsn, victim):
-    rng = random.Random(victim)
-    journals = fleet(dsn, rng, 8, 14)
-    with (
-        temporary_broker() as broker,
-        running_gateway(dsn, "--mqtt", broker.url) as gateway,
-        Radio(broker) as radio,
-    ):
+def test_killed_in_mid_stream(server, site, victim):
+    rng, gateway = random.Random(victim), site.gateway
+    journals = fleet(site, rng, 8, 14)
 
-        def crash_database():
-            server.stop("immediate")
-            try:
-                radio.send(journals[0].sensor, [b"wakes the gateway"])
-                wait_for(lambda: not gateway.metric("connected", peer="database"), "it to notice")
-            finally:
-                server.start()
+    def crash_database():
+        server.stop("immediate")
+        try:
+            site.radio.send(journals[0].sensor, [b"wakes the gateway"])
+            wait_for(lambda: not gateway.metric("connected", peer="database"), "it to notice")
+        finally:
+            server.start()
 
-        kill = {"broker": broker.restart, "gateway": gateway.restart, "database": crash_database}
-        moments = [0.1, 0.5]
-        for progress in stream(radio, journals, rng):
-            if moments and progress >= moments[0]:
-                del moments[0]
-                time.sleep(rng.uniform(0, 0.03))
-                kill[victim]()
-        assert not moments
-    assert_stored_once(dsn, journals)
-
-
-def test_two_gateways_that_hear_the_same_frames(dsn):
-    rng = random.Random(2)
-    journals = fleet(dsn, rng, 8, 8)
-    with (
-        temporary_broker() as broker,
-        running_gateway(dsn, "--mqtt", broker.url) as first,
-        running_gateway(dsn, "--mqtt", broker.url, "--client-id", "spare") as second,
-        Radio(broker) as radio,
-    ):
-        list(stream(radio, journals, rng))
-        assert first.metric("database_errors_total") + second.metric("database_errors_total") == 0
-    assert_stored_once(dsn, journals)
+    kill = {"broker": site.broker.restart, "gateway": gateway.restart, "database": crash_database}
+    moments = [0.1, 0.5]
+    for progress in stream(site.radio, journals, rng):
+        if moments and progress >= moments[0]:
+            del moments[0]
+            time.sleep(rng.uniform(0, 0.03))
+            kill[victim]()
+    assert not moments
+    assert_stored_once(site, journals)

@@ -11,6 +11,7 @@ import pytest
 from pgbulla._core import ffi, lib
 from support.broker import temporary_broker
 from support.gateway import ANSWER, QUESTION, Radio, create_fleet, running_gateway, term
+from support.servers import temporary_database
 
 KEY = ffi.new("bulla_token_key *")
 lib.bulla_token_key_init(KEY, bytes(32), 0)
@@ -21,10 +22,14 @@ def token(value):
     return ffi.buffer(out, lib.bulla_token_make(out, KEY, (source, len(value))))[:]
 
 
-@pytest.fixture
-def site(dsn):
-    with psycopg.connect(dsn, autocommit=True) as db, temporary_broker() as broker:
-        sensors = create_fleet(db, 3)
+@pytest.fixture(scope="module")
+def site(server):
+    with (
+        temporary_database(server) as dsn,
+        psycopg.connect(dsn, autocommit=True) as db,
+        temporary_broker() as broker,
+    ):
+        sensors = create_fleet(db, 4)
         db.execute("ALTER TABLE air ADD term_1 bytea, ADD term_2 bytea, ADD term_3 bytea")
         db.execute("SELECT bulla.order_create('order_1_2', 'air', 'term_2')")
         with running_gateway(dsn, "--mqtt", broker.url) as gateway, Radio(broker) as radio:
@@ -41,7 +46,8 @@ def test_each_term_goes_to_its_column(site):
     ]
     radio.deliver(sensor, [*records, *sensor.seal()])
     (expanded,) = db.execute("SELECT bulla.elgamal_expand(%s)", [elgamal]).fetchone()
-    assert db.execute("SELECT term_1, term_2, term_3 FROM air ORDER BY seq").fetchall() == [
+    query = "SELECT term_1, term_2, term_3 FROM air WHERE device = %s ORDER BY seq"
+    assert db.execute(query, [sensor.station]).fetchall() == [
         (equal, None, padded),
         (None, None, expanded),
         (None, None, None),
@@ -49,7 +55,7 @@ def test_each_term_goes_to_its_column(site):
 
 
 def test_devices_place_their_order_tokens(site):
-    db, _, radio, sensors = site
+    db, _, radio, (_, *sensors) = site
     rng = random.Random(5)
     values = {rng.randbytes(rng.choice([2, 2, 2, 120])) for _ in range(40)}
     plain = {token(value): value for value in sorted(values)}

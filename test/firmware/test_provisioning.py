@@ -14,29 +14,34 @@ from uuid import UUID
 import pytest
 
 import pgbulla
-from firmware.deployment import temporary_site
+from firmware.deployment import borrowed, connected_site
 from pgbulla.device import JournalFull
 from pgbulla.keyring import Keyring
 from pgbulla.keyring.terms import TermKeys
 from support import ROOT
-from support.broker import free_port, temporary_broker
+from support.broker import free_port, temporary_broker, wait_for
 from support.gateway import running_gateway
 
 START = datetime(2025, 3, 1, tzinfo=UTC)
 TEMPS = "SELECT temp FROM air ORDER BY ts"
 
 
+@pytest.fixture(scope="module")
+def shared(server, tmp_path_factory):
+    with connected_site(server, tmp_path_factory.mktemp("site")) as site:
+        yield site
+
+
 @pytest.fixture
-def site(server, tmp_path):
-    with temporary_site(server, tmp_path) as site:
+def site(shared, tmp_path):
+    with borrowed(shared, tmp_path) as site:
         site.create_air()
         yield site
 
 
 @pytest.fixture
 def url(site):
-    with temporary_broker() as broker, running_gateway(site.dsn, "--mqtt", broker.url):
-        yield broker.url
+    return site.broker.url
 
 
 def board(blob, url=None, **options):
@@ -189,6 +194,80 @@ def test_a_killed_process_and_a_full_journal_lose_nothing(site, url):
     assert site.rows(TEMPS) == [(n,) for n in range(count + 1)]
 
 
+def go_back(site, epochs, records):
+    """Leaves the table as a backup of that moment would."""
+    [(id, seals, nodes)] = site.raw.execute("SELECT id, seals, nodes FROM bulla.find_table('air')")
+    site.raw.execute(
+        f"DELETE FROM air WHERE seq >= {records}; DELETE FROM {seals} WHERE epoch >= {epochs};"
+        f"DELETE FROM {nodes} WHERE first_seq + rows > {records};"
+        f"SELECT bulla.forget_pending({id}, 0)"
+    )
+
+
+def test_a_restored_database_is_refilled_from_the_journal(site, url):
+    with board(site.add("air", "roof"), url) as device:
+        measure(device, range(100))
+        device.flush()
+        assert len(site.rows(TEMPS)) == 100
+        go_back(site, 1, 24)
+        with pytest.raises(pgbulla.RolledBackError):
+            site.rows(TEMPS)
+        measure(device, [100])
+        device.flush(90)
+    assert site.rows(TEMPS) == [(n,) for n in range(101)]
+    site.run("audit")
+
+
+def test_a_server_that_lacks_what_the_journal_no_longer_has_is_reported(site, url, caplog):
+    with board(site.add("air", "roof"), url, journal_size=128 << 10) as device:
+        for day in range(30):
+            measure(device, range(24 * day, 24 * day + 24))
+            device.flush()
+        go_back(site, 0, 0)
+        measure(device, [999])
+        wait_for(lambda: "restore a later backup" in caplog.text, "the warning", 90)
+        with pytest.raises(pgbulla.OperationalError, match="lacks epochs"):
+            device.flush(0)
+
+
+def test_decay_stops_appends_and_is_remembered(site):
+    blob = site.add("air", "roof")
+    with board(blob, journal_size=256 << 10) as device:
+        measure(device, range(240))
+    journal = bytearray(blob.with_suffix(".journal").read_bytes())
+    address = bytes.fromhex(site.link_name[:32]) + bytes(4)
+    journal[journal.index(b"\1\1" + address) + 50] ^= 1
+    blob.with_suffix(".journal").write_bytes(journal)
+    for _ in range(2):
+        with board(blob) as device, pytest.raises(pgbulla.OperationalError, match="damaged"):
+            measure(device, [240])
+
+
+def test_long_records_are_sealed_before_a_gateway_would_drop_them(site, url):
+    columns, terms = "a integer, b integer, c bytea", "summable = 'a:elgamal, b:elgamal'"
+    site.create_table("bulky", columns, terms)
+    blob = site.add("bulky", "camera", "--text-size", 500_000)
+    with board(blob, url, journal_size=32 << 20) as device:
+        for n in range(10):
+            device.append({"ts": START, "a": n, "b": -n or None, "c": bytes(500_000)})
+        assert device.progress.epochs == 1
+        device.flush(90)
+    query = "SELECT sum(a), sum(b), count(b) FROM bulky WHERE ts = %s"
+    assert site.rows(query, [START], verify="none") == [(45, -45, 9)]
+    site.conn.execute("DROP TABLE bulky")
+
+
+def test_a_wrong_broker_or_certificate_is_explained(site):
+    blob = site.add("air", "roof")
+    for url, options, message in (
+        ("mqtt://127.0.0.1:port", {}, "give the broker"),
+        ("mqtts://127.0.0.1:1", {"cafile": site.directory / "absent"}, "absent"),
+        ("mqtts://127.0.0.1:1", {"key": blob}, "needs its certificate"),
+    ):
+        with pytest.raises(pgbulla.InterfaceError, match=message):
+            board(blob, url, **options)
+
+
 def test_bad_values_are_refused_and_add_nothing(site):
     with board(site.add("air", "roof", "--text-size", 4)) as device:
         for row in (
@@ -249,9 +328,8 @@ def test_a_blob_holds_no_key_of_the_fleet_unless_asked(site):
 
 def test_a_replacement_inherits_no_altered_peak(site):
     site.conn.execute("INSERT INTO air VALUES ('roof', now(), 1, 1, 'N')")
-    site.raw.execute(
-        "UPDATE bulla_data.nodes_1 SET summary = set_byte(summary, 9, get_byte(summary, 9) # 1)"
-    )
+    [(nodes,)] = site.raw.execute("SELECT nodes FROM bulla.find_table('air')")
+    site.raw.execute(f"UPDATE {nodes} SET summary = set_byte(summary, 9, get_byte(summary, 9) # 1)")
     assert (
         "peak"
         in site.run("device", "replace", "air", "roof", "-o", site.directory / "b", status=3).err
@@ -281,13 +359,9 @@ def test_any_names_make_a_header_that_compiles(site):
         subprocess.run([*check, language, *headers], check=True)
 
 
-def test_the_broker_and_the_gateway_are_killed_in_mid_stream(site):
-    with (
-        temporary_broker() as broker,
-        running_gateway(site.dsn, "--mqtt", broker.url) as gateway,
-        board(site.add("air", "roof"), broker.url) as device,
-    ):
-        for start, service in ((0, broker), (100, gateway)):
+def test_the_broker_and_the_gateway_are_killed_in_mid_stream(site, url):
+    with board(site.add("air", "roof"), url) as device:
+        for start, service in ((0, site.broker), (100, site.gateway)):
             measure(device, range(start, start + 30))
             device.flush()
             measure(device, range(start + 30, start + 60))

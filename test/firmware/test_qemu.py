@@ -13,9 +13,9 @@ import psycopg
 import pytest
 
 from firmware.board import POWER_CUT, Toolchain, footprint, powered, printed
-from firmware.deployment import temporary_site
+from firmware.deployment import borrowed, connected_site
 from support import ROOT
-from support.broker import temporary_broker, wait_for
+from support.broker import wait_for
 from support.gateway import running_gateway
 
 END, ESC = b"\xc0", b"\xdb"
@@ -41,9 +41,15 @@ def toolchain(tmp_path_factory):
     return Toolchain(tmp_path_factory.mktemp("objects"))
 
 
+@pytest.fixture(scope="module")
+def shared(server, tmp_path_factory):
+    with connected_site(server, tmp_path_factory.mktemp("site")) as site:
+        yield site
+
+
 @pytest.fixture
-def site(server, tmp_path):
-    with temporary_site(server, tmp_path) as site:
+def site(shared, tmp_path):
+    with borrowed(shared, tmp_path) as site:
         yield site
 
 
@@ -60,9 +66,13 @@ def modem(broker, name):
                 END + message.payload.replace(ESC, ESC + b"\xdd").replace(END, ESC + b"\xdc") + END
             )
 
+    def receive():
+        with suppress(ConnectionResetError):
+            return near.recv(65_536)
+
     def up():
         rest = b""
-        while chunk := near.recv(65_536):
+        while chunk := receive():
             *packets, rest = (rest + chunk).split(END)
             for packet in filter(None, packets):
                 frame = packet.replace(ESC + b"\xdc", END).replace(ESC + b"\xdd", ESC)
@@ -98,11 +108,7 @@ def test_through_mosquitto_with_power_cuts(site, toolchain):
     blob, here = site.add("air", "roof", "--epoch-rows", 50).read_bytes(), site.directory
     assert (here / "air.h").read_text() == (ROOT / "zephyr/samples/sensor/src/air.h").read_text()
     image = toolchain.link("sensor", here)
-    with (
-        temporary_broker() as broker,
-        running_gateway(site.dsn, "--mqtt", broker.url),
-        modem(broker, site.link_name) as line,
-    ):
+    with modem(site.broker, site.link_name) as line:
         for cut_at in (30, 140, 3, 57, 2, 211):
             with powered(image, here, blob, 600, line=line, cut_at=cut_at) as qemu:
                 assert qemu.wait(60) == POWER_CUT
@@ -123,11 +129,7 @@ def test_star_chaining_with_a_power_cut(site, toolchain, options):
     site.create_air(options)
     blob, here = site.add("air", "roof").read_bytes(), site.directory
     image = toolchain.link("sensor", here)
-    with (
-        temporary_broker() as broker,
-        running_gateway(site.dsn, "--mqtt", broker.url),
-        modem(broker, site.link_name) as line,
-    ):
+    with modem(site.broker, site.link_name) as line:
         with powered(image, here, blob, 150, line=line, cut_at=30) as qemu:
             assert qemu.wait(60) == POWER_CUT
         with powered(image, here, blob, 150, line=line) as qemu:

@@ -14,9 +14,10 @@ static bool write_area(void *area, uint32_t offset, const uint8_t *bytes, size_t
     return flash_area_write(area, offset, bytes, size) == 0;
 }
 
+/* Memory with no erase operation, such as MRAM, gets filled with the erased value instead. */
 static bool erase_area(void *area, uint32_t offset, size_t size)
 {
-    return flash_area_erase(area, offset, size) == 0;
+    return flash_area_flatten(area, offset, size) == 0;
 }
 
 int bulla_zephyr_flash(bulla_storage *storage, uint8_t partition_id, uint32_t block_size)

@@ -61,7 +61,6 @@ static void reconnect(bulla_zephyr_broker *broker)
 {
     (void)mqtt_abort(&broker->client);
     broker->subscribed = false;
-    broker->client.unacked_ping = 0;
     broker->open = mqtt_connect(&broker->client) == 0;
     broker->retry_at = k_uptime_get() + CONFIG_BULLA_MQTT_RETRY_MS;
 }

@@ -3,7 +3,8 @@
  * acknowledges their epoch. See docs/devices.md.
  *
  * Nothing here allocates, sleeps or locks. Call it from one thread at a time, and never from a
- * hook. After BULLA_STORAGE, every call returns the same until the next bulla_device_init().
+ * hook. After BULLA_STORAGE, every call returns the same until the next bulla_device_init(). After
+ * BULLA_DAMAGED, no record is added unless the gateway proves to have all that has decayed.
  */
 #ifndef BULLA_DEVICE_H
 #define BULLA_DEVICE_H
@@ -19,6 +20,9 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+/* An epoch is sealed once it takes so much of the journal, so that any gateway can hold it. */
+#define BULLA_DEVICE_EPOCH_BYTES 4194304
 
 /*
  * Storage that behaves like NOR flash: a byte is written at most once between two erasures of its
@@ -98,7 +102,8 @@ typedef struct {
     bulla_position tail;       /* after the last acknowledged seal */
     bulla_position sealed;     /* after the last seal */
     bulla_position head;
-    bool head_spoiled; /* its block has the remains of an interrupted write */
+    bulla_position decay; /* after the last item found to have decayed */
+    bool head_spoiled;    /* its block has the remains of an interrupted write */
     uint32_t acknowledged, epochs;
     uint32_t last_node, last_seal, peaks[BULLA_MAX_PEAKS]; /* offsets in storage */
 } bulla_journal;
@@ -162,8 +167,10 @@ BULLA_CHECKED bulla_status bulla_device_seal(bulla_device *device);
 
 /*
  * Receives, seals if an epoch or a heartbeat is due, and sends. Call it often. Returns BULLA_OK,
- * BULLA_OUT_OF_RANGE for the clock, BULLA_DAMAGED, BULLA_STORAGE, or BULLA_OUT_OF_ORDER if the
- * gateway reports seals that this device did not make.
+ * BULLA_OUT_OF_RANGE for the clock, BULLA_STORAGE, or one of these, after which it is worth going
+ * on: BULLA_DAMAGED; BULLA_OUT_OF_ORDER if the gateway reports seals that this device did not make;
+ * or BULLA_MISSING if it lacks an epoch that it had acknowledged and that is no longer in the
+ * journal.
  */
 BULLA_CHECKED bulla_status bulla_device_poll(bulla_device *device);
 

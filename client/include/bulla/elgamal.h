@@ -32,4 +32,16 @@ BULLA_CHECKED bulla_status bulla_elgamal_encrypt(
     uint8_t *term, const uint8_t public_key[BULLA_ELGAMAL_PUBLIC_SIZE], bool nullable,
     const uint8_t stream[BULLA_KEY_SIZE], uint64_t seq, const int64_t *value);
 
+/* H and K in some form, and the like of crypto_scalarmult_ristretto255() that takes that form. */
+typedef struct {
+    int (*multiply)(uint8_t *product, const uint8_t *scalar, const uint8_t *point);
+    const uint8_t *h, *k;
+} bulla_elgamal_points;
+
+/* The same bytes and results as bulla_elgamal_encrypt(). */
+BULLA_CHECKED bulla_status bulla_elgamal_encrypt_with(uint8_t *term, bulla_elgamal_points key,
+                                                      bool nullable,
+                                                      const uint8_t stream[BULLA_KEY_SIZE],
+                                                      uint64_t seq, const int64_t *value);
+
 #endif

@@ -42,6 +42,7 @@ typedef enum {
     BULLA_SECTION_TERMS = 3,   /* any number of bulla_term_spec */
     BULLA_SECTION_SEED = 4,    /* of the signing key, unless the board made its own */
     BULLA_SECTION_HISTORY = 5, /* the seal to continue from, and its peaks' entries */
+    BULLA_SECTION_COMBS = 6,   /* for each ElGamal term in turn, the combs of H and of K */
     BULLA_SECTION_NAMES = 128  /* JSON, for hosts */
 } bulla_section;
 
@@ -64,7 +65,6 @@ typedef struct {
     uint8_t form;
     uint8_t width;
     uint8_t key[BULLA_KEY_SIZE]; /* a token's column key, or this device's sum key */
-    uint8_t public_key[64];      /* ElGamal's */
 } bulla_term_spec;
 
 /* A view of a blob, which must outlive it. */
@@ -73,7 +73,7 @@ typedef struct {
     bulla_address address;
     bulla_layout layout;
     const bulla_rule *rules;
-    bulla_pack terms, seed, history, names;
+    bulla_pack terms, seed, history, combs, names;
     uint32_t text_size;
 } bulla_provision;
 

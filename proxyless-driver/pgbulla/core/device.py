@@ -13,7 +13,7 @@ MAX_DOWN_FRAME: int = lib.BULLA_FRAME_DOWN_MAX
 SCHEMES = ("equality", "ordered", "padded", "elgamal")
 SECTIONS = {
     name: getattr(lib, f"BULLA_SECTION_{name.upper()}")
-    for name in ("columns", "rules", "terms", "seed", "history", "names")
+    for name in ("columns", "rules", "terms", "seed", "history", "combs", "names")
 }
 
 
@@ -34,6 +34,12 @@ def term_spec(scheme: str, form: str, **fields: int | bytes) -> bytes:
         "form": getattr(lib, f"BULLA_FORM_{form.upper()}"),
     }
     return _packed("bulla_term_spec", fields | codes)
+
+
+def comb(point: bytes) -> bytes:
+    """What lets a board multiply a public ElGamal point quickly."""
+    check(lib.bulla_comb_make(made := ffi.new("uint8_t[]", lib.BULLA_COMB_SIZE), point))
+    return bytes(made)
 
 
 def checked_entry(node: bytes, parts: bytes) -> bytes:

@@ -26,7 +26,16 @@ class MqttLink:
         self, url: str, name: str, tls: ssl.SSLContext | None, heard: Callable[[], None]
     ) -> None:
         parts = urlsplit(url)
-        if parts.scheme not in _PORTS or not parts.hostname or parts.password is not None:
+        try:
+            port = _PORTS[parts.scheme] if parts.port is None else parts.port
+        except (KeyError, ValueError):
+            port = 0
+        if (
+            not port
+            or parts.scheme not in _PORTS
+            or not parts.hostname
+            or parts.password is not None
+        ):
             raise InterfaceError("give the broker as mqtts://[USER@]HOST[:PORT], or with mqtt://")
         if tls and parts.scheme != "mqtts":
             raise InterfaceError("certificates need a broker's URL that starts with mqtts://")
@@ -43,7 +52,7 @@ class MqttLink:
         client.max_queued_messages_set(_QUEUED)
         client.max_inflight_messages_set(_QUEUED)
         client.reconnect_delay_set(1, 30)
-        client.connect_async(parts.hostname, parts.port or _PORTS[parts.scheme])
+        client.connect_async(parts.hostname, port)
 
     def open(self) -> None:
         self._client.loop_start()

@@ -104,7 +104,7 @@ def _blob(
     rules = [core.rule(c.not_null, c.type.name == "text", bounds(c.type)) for c in payload]
     sections = {
         "rules": b"".join(rules),
-        "terms": _terms(session.keyring, table, device.number, options.column_keys),
+        **_terms(session.keyring, table, device.number, options.column_keys),
         "seed": seed,
         "history": history,
         "names": bytes(Names.of(table.schema)),
@@ -130,18 +130,18 @@ def _history(snapshot: Snapshot, table: Table, device: Device) -> bytes:
     return history.heads[0].seal + b"".join(history.entries(history.peaks))
 
 
-def _terms(keyring: Keyring, table: Table, number: int, column_keys: bool) -> bytes:
-    specs = []
+def _terms(keyring: Keyring, table: Table, number: int, column_keys: bool) -> dict[str, bytes]:
+    specs, combs = [], []
     for term, key, width, _ in device_terms(keyring, table):
+        if term.scheme == "elgamal":
+            combs += core.comb(key[:32]), core.comb(key[32:])
         if term.scheme not in TOKENS:
-            keys = {"key": TermKeys(keyring, table).sum_key(term, number), "public_key": key}
-        elif column_keys:
-            keys = {"key": key}
-        else:
+            key = TermKeys(keyring, table).sum_key(term, number)
+        elif not column_keys:
             continue
         form = _FORMS.get(term.column.type.name, "integer")
         column = table.schema.payload.index(term.column)
         specs.append(
-            core.term_spec(term.scheme, form, id=term.number, column=column, width=width, **keys)
+            core.term_spec(term.scheme, form, id=term.number, column=column, width=width, key=key)
         )
-    return b"".join(specs)
+    return {"terms": b"".join(specs), "combs": b"".join(combs)}

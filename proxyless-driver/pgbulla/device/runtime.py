@@ -2,13 +2,12 @@
 
 import logging
 import os
-import ssl
 import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Self, TypeAlias
+from typing import Self
 
 from pgbulla.core import CoreError
 from pgbulla.core.crypto import SigningKey
@@ -17,8 +16,7 @@ from pgbulla.device.journal import JournalFile
 from pgbulla.device.links import MqttLink, SerialLink
 from pgbulla.device.values import Names, encode
 from pgbulla.errors import DataError, InterfaceError, OperationalError, ProgrammingError
-
-File: TypeAlias = str | os.PathLike[str]
+from pgbulla.tls import File, tls_context
 
 _POLL_SECONDS = 0.1
 _PROBLEMS = {
@@ -28,10 +26,14 @@ _PROBLEMS = {
     "TOO_LARGE": "is too small for this table: raise journal_size",
     "UNSUPPORTED": "is in a later format: upgrade pgbulla",
 }
-_FORKED = (
-    "the gateway reports seals that this journal did not make:"
-    " the blob has been used elsewhere, or the device was replaced"
-)
+# None of these stops the thread: acknowledgements are not signed, and a later one may clear them.
+_COMPLAINTS = {
+    "OUT_OF_ORDER": "the gateway reports seals that this journal did not make:"
+    " the blob has been used elsewhere, or the device was replaced",
+    "MISSING": "the server lacks epochs that it had acknowledged, and the journal no longer has"
+    " them: restore a later backup, or run bulla device replace",
+    "DAMAGED": f"the journal {_PROBLEMS['DAMAGED']}",
+}
 log = logging.getLogger("pgbulla.device")
 
 
@@ -71,11 +73,9 @@ class Device:
             raise InterfaceError(f"{blob} is not a usable blob: it is {reason}") from None
         self._names, self._journal = Names.parse(self._blob.names), journal
         self._state, self._wake = threading.Condition(), threading.Event()
-        self._closed = self._forked = False
+        self._closed, self._complaint, self._complained_at = False, "", 0
         self._failure: Exception | None = None
-        tls = ssl.create_default_context(cafile=cafile) if cafile or cert else None
-        if tls and cert:
-            tls.load_cert_chain(cert, key)
+        tls = tls_context(cafile, cert, key) if cafile or cert or key else None
         self._link: MqttLink | SerialLink = (
             SerialLink(os.fspath(serial), baud)
             if serial
@@ -135,7 +135,7 @@ class Device:
             self._wake.set()
             if self._state.wait_for(lambda: self.progress.acknowledged >= epochs, timeout):
                 return
-        reason = self._link.problem or (_FORKED if self._forked else "no gateway has answered")
+        reason = self._link.problem or self._complaint or "no gateway has answered"
         raise OperationalError(f"not delivered in {timeout} s, and still in the journal: {reason}")
 
     @property
@@ -197,14 +197,16 @@ class Device:
                 self._state.notify_all()
 
     def _poll(self) -> None:
+        acknowledged = self._machine.progress().acknowledged
+        if acknowledged > self._complained_at:
+            self._complaint = ""
         try:
             self._machine.poll()
         except CoreError as error:
-            if error.status != "OUT_OF_ORDER":
+            if error.status not in _COMPLAINTS:
                 self._failure = self._explained(error)
-            elif not self._forked:
-                # Acknowledgements are not signed, so one is no reason to stop taking records.
-                self._forked = True
-                log.warning(_FORKED)
+            elif self._complaint != _COMPLAINTS[error.status]:
+                self._complaint, self._complained_at = _COMPLAINTS[error.status], acknowledged
+                log.warning(self._complaint)
         except Exception as error:
             self._failure = error

@@ -2,13 +2,13 @@
 
 import asyncio
 import itertools
-import ssl
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from pgbulla.errors import InterfaceError
 from pgbulla.gateway import frames, packets
 from pgbulla.gateway.links import Delivery, Inbox, Link
+from pgbulla.tls import tls_context
 
 KEEPALIVE = 30
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
@@ -32,6 +32,7 @@ class MqttLink(Link):
         try:
             parts = urlsplit(url)
             self._host, self._port = parts.hostname, parts.port or _PORTS[parts.scheme]
+            (self._host or "").encode("idna")
         except (KeyError, ValueError):
             self._host = None
         if not self._host or parts.path.strip("/") or parts.query:
@@ -39,7 +40,7 @@ class MqttLink(Link):
         if parts.password is not None:
             raise InterfaceError("put the broker's password in BULLA_MQTT_PASSWORD, not in its URL")
         super().__init__(f"{parts.scheme}://{parts.netloc}")
-        self._tls = _tls(cafile, cert, key) if parts.scheme == "mqtts" else None
+        self._tls = tls_context(cafile, cert, key) if parts.scheme == "mqtts" else None
         if not self._tls and (cafile or cert or key):
             raise InterfaceError("certificates need a broker's URL that starts with mqtts://")
         user = unquote(parts.username) if parts.username else None
@@ -99,16 +100,3 @@ async def _ping(writer: asyncio.StreamWriter) -> None:
     while True:
         await asyncio.sleep(KEEPALIVE / 3)
         writer.write(packets.PING)
-
-
-def _tls(cafile: Path | None, cert: Path | None, key: Path | None) -> ssl.SSLContext:
-    if key and not cert:
-        raise InterfaceError("a key needs its certificate")
-    try:
-        context = ssl.create_default_context(cafile=cafile)
-        if cert:
-            context.load_cert_chain(cert, key)
-    except OSError as error:
-        files = ", ".join(str(file) for file in (cafile, cert, key) if file)
-        raise InterfaceError(f"cannot use {files} for TLS: {error}") from None
-    return context

@@ -19,6 +19,8 @@ from pgbulla.gateway.paths import Endorsed
 from pgbulla.gateway.tables import Table, find_table, write_parts, write_progress, write_records
 from pgbulla.server import VERSION
 
+# In MiB. It is past the largest epoch of a device, with its terms and nodes.
+LEAST_PENDING_LIMIT = 32
 SET_ASIDE_ROWS = 10_000
 SET_ASIDE_BYTES = 4096
 # Of one batch, so that one noisy source does not push out every other's.
@@ -26,6 +28,7 @@ SET_ASIDE_PER_SOURCE = 20
 
 _CONNECTION_DEFAULTS: dict[str, Any] = {
     "connect_timeout": 10,
+    "target_session_attrs": "read-write",
     "keepalives_idle": 30,
     "tcp_user_timeout": 60_000,
     "fallback_application_name": "bulla gateway",
@@ -100,11 +103,13 @@ class Store:
         """Stores frames, by address, and accepts every epoch that they make whole."""
         outcome = Outcome()
         with self.connection.transaction():
-            if table := find_table(self.connection, uuid):
+            if (table := find_table(self.connection, uuid)) and table.granted:
                 outcome.table, outcome.intakes = table.name, self._start(table, batches)
                 self._keep_proofs(table, proofs)
                 self._ingest(table, outcome, batches)
         detail = "the roster has no such device" if table else "there is no such table"
+        if table and not table.granted:
+            detail = f'this gateway\'s role lacks bulla.grant_gateway on "{table.name}"'
         for address in batches.keys() - {intake.address for intake in outcome.intakes}:
             source = frames.name(address)
             outcome.rejected += (

@@ -10,18 +10,20 @@ from pgbulla.gateway.intake import Intake
 
 
 class Table(NamedTuple):
-    """`epoch_length` is known only if there is a budget."""
+    """`epoch_length` is known only if there is a budget. `granted` is whether to serve it."""
 
     uuid: bytes
     id: int
     name: str
     budget: int | None
     epoch_length: int
+    granted: bool
 
 
 def find_table(connection: Connection[Any], uuid: bytes) -> Table | None:
     row = connection.execute(
-        "SELECT id, name, budget, coalesce(epoch_length, 0) FROM bulla_data.tables WHERE uuid = %s",
+        "SELECT id, name, budget, coalesce(epoch_length, 0), bulla.may_write(id)"
+        " FROM bulla_data.tables WHERE uuid = %s",
         [UUID(bytes=uuid)],
     ).fetchone()
     return Table(uuid, *row) if row else None

@@ -12,6 +12,7 @@ from pgbulla.gateway import Link, MqttLink, SerialLink, serve
 from pgbulla.gateway.fog import exchange
 from pgbulla.gateway.paths import Hop
 from pgbulla.gateway.relay import forward
+from pgbulla.gateway.store import LEAST_PENDING_LIMIT
 from pgbulla.path.files import read_key, read_routes
 
 
@@ -45,7 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--pending-limit",
-        type=_number(1, 1 << 20),
+        type=_number(LEAST_PENDING_LIMIT, 1 << 20),
         default=64,
         metavar="MIB",
         help="the most that one device may have unsealed; default: %(default)s",

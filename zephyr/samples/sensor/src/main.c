@@ -67,7 +67,13 @@ int main(void)
     bulla_zephyr_clock(&config.clock);
     if (report("init", air_init(&station, &config)))
         return 0;
-    for (int64_t due = 0; report("poll", bulla_device_poll(&station)) != BULLA_STORAGE;) {
+    bulla_status last = BULLA_OK;
+
+    for (int64_t due = 0; last != BULLA_STORAGE;) {
+        const bulla_status status = bulla_device_poll(&station);
+
+        if (status != last)
+            last = report("poll", status);
         if (k_uptime_get() >= due) {
             const air_row row = measure();
 
