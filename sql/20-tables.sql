@@ -22,7 +22,9 @@ BEGIN
         name text NOT NULL UNIQUE,
         signing smallint NOT NULL DEFAULT 0,  -- as in a seal
         budget bigint,
-        epoch_length bigint                   -- in microseconds
+        epoch_length bigint,                  -- in microseconds
+        shards integer NOT NULL DEFAULT 0,    -- on a coordinator
+        is_shard boolean NOT NULL DEFAULT false
     );
     -- One row for each epoch with records, of the tables that have a budget.
     CREATE TABLE bulla_data.levels (
@@ -45,6 +47,7 @@ BEGIN
         name text COLLATE "C" NOT NULL,
         public_key bytea,  -- NULL once retired
         excluded_epochs int8multirange NOT NULL DEFAULT '{}',
+        shard integer,     -- on a coordinator
         PRIMARY KEY (table_id, device),
         UNIQUE (table_id, name)
     );
@@ -59,12 +62,13 @@ END $$;
 COMMENT ON FUNCTION bulla.setup IS 'creates the schema bulla_data, or attaches the one that is there';
 
 CREATE FUNCTION bulla.find_table(table_name text, OUT id integer, OUT uuid uuid, OUT owner bytea,
-                                 OUT records text, OUT seals text, OUT nodes text)
+                                 OUT records text, OUT seals text, OUT nodes text,
+                                 OUT shards integer, OUT is_shard boolean)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     SELECT t.id, t.uuid, t.owner, format('%I.%I', t.schema, t.name),
-           'bulla_data.seals_' || t.id, 'bulla_data.nodes_' || t.id
-    INTO id, uuid, owner, records, seals, nodes
+           'bulla_data.seals_' || t.id, 'bulla_data.nodes_' || t.id, t.shards, t.is_shard
+    INTO id, uuid, owner, records, seals, nodes, shards, is_shard
     FROM bulla_data.tables t WHERE t.name = table_name;
     IF NOT FOUND THEN
         RAISE undefined_table USING MESSAGE = format('"%s" is not a bulla table', table_name);
@@ -127,6 +131,7 @@ DECLARE
 BEGIN
     -- Readers lock the manifest before they take their snapshot.
     LOCK bulla_data.manifest;
+    PERFORM bulla.drop_shards(table_name);
     DELETE FROM bulla_data.tables WHERE id = t.id RETURNING schema INTO schema_name;
     EXECUTE format('DROP VIEW IF EXISTS %I.%I; DROP TABLE IF EXISTS %s, %s, %s',
                    schema_name, table_name || '_latest', t.records, t.seals, t.nodes);
@@ -136,8 +141,32 @@ COMMENT ON FUNCTION bulla.drop_table IS 'drops the relations of a table';
 CREATE FUNCTION bulla.enrol(table_name text, device integer, device_name text, public_key bytea)
 RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    INSERT INTO bulla_data.roster
+    INSERT INTO bulla_data.roster (table_id, device, name, public_key)
     VALUES ((bulla.find_table(table_name)).id, device, device_name, public_key)
     ON CONFLICT ON CONSTRAINT roster_pkey DO UPDATE SET public_key = excluded.public_key;
 END $$;
 COMMENT ON FUNCTION bulla.enrol IS 'sets the key that a device''s next seals need; NULL retires it';
+
+CREATE FUNCTION bulla.enrol_all(table_name text, devices integer[], names text[], keys bytea[])
+RETURNS void LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    t record := bulla.find_table(table_name);
+BEGIN
+    IF t.is_shard THEN
+        -- What an enrolment left here that the coordinator then failed to commit.
+        DELETE FROM bulla_data.roster r USING unnest(devices, names) AS given (device, name)
+        WHERE r.table_id = t.id AND r.device = given.device AND r.name <> given.name;
+        DELETE FROM bulla_data.roster r USING unnest(devices, names) AS given (device, name)
+        WHERE r.table_id = t.id AND r.name = given.name AND r.device <> given.device;
+    END IF;
+    PERFORM bulla.enrol(table_name, device, name, key)
+    FROM unnest(devices, names, keys) AS given (device, name, key);
+    IF t.shards > 0 THEN
+        UPDATE bulla_data.roster SET shard = bulla.place_device(table_name, name)
+        WHERE table_id = t.id AND device = ANY (devices) AND shard IS NULL;
+        PERFORM bulla.tell_shard(t.id, shard, 'enrol_all', jsonb_build_array(
+            table_name, array_agg(device), array_agg(name), array_agg(public_key)))
+        FROM bulla_data.roster WHERE table_id = t.id AND device = ANY (devices) GROUP BY shard;
+    END IF;
+END $$;
+COMMENT ON FUNCTION bulla.enrol_all IS 'bulla.enrol for many devices, here and on their shards';

@@ -1,6 +1,7 @@
 
 -- The provers only fetch. The driver checks all that they return, and asks again for any node that
--- it lacks. Every lookup here is by index, whatever the statistics say.
+-- it lacks. Every lookup here is by index, whatever the statistics say. On a coordinator, each
+-- hands its work to the shards.
 
 CREATE FUNCTION bulla.prove_heads(table_name text, devices text[] DEFAULT NULL)
 RETURNS TABLE (name text, device integer, epochs bigint, sealed_at timestamptz, seal bytea)
@@ -8,6 +9,19 @@ LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off AS $
 DECLARE
     t record := bulla.find_table(table_name);
 BEGIN
+    IF t.shards > 0 THEN
+        RETURN QUERY SELECT h.* FROM (
+            SELECT array_agg(shard) AS shards, array_agg(arguments) AS arguments FROM (
+                SELECT r.shard, jsonb_build_array(table_name, array_agg(r.name)) AS arguments
+                FROM bulla_data.roster r
+                WHERE r.table_id = t.id AND r.name = ANY (coalesce(devices, ARRAY(
+                    SELECT every.name FROM bulla_data.roster every WHERE every.table_id = t.id)))
+                GROUP BY r.shard) each) calls,
+            bulla.ask_shards(t.id, 'prove_heads', calls.shards, calls.arguments) answer,
+            json_to_recordset(answer)
+                AS h (name text, device integer, epochs bigint, sealed_at timestamptz, seal bytea);
+        RETURN;
+    END IF;
     RETURN QUERY EXECUTE format($sql$
         SELECT r.name, r.device, coalesce(s.epoch + 1, 0), s.sealed_at, s.seal
         FROM bulla_data.roster r
@@ -24,7 +38,16 @@ CREATE FUNCTION bulla.prove_nodes(table_name text, roots bigint[],
 RETURNS TABLE (id bigint, rows bigint, min_time timestamptz, max_time timestamptz, node bytea)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off
 SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+DECLARE
+    t record := bulla.find_table(table_name);
 BEGIN
+    IF t.shards > 0 THEN
+        RETURN QUERY SELECT n.* FROM bulla.scatter(table_name, 'prove_nodes', roots,
+                                                   jsonb_build_array(since, until, span)) answer,
+            json_to_recordset(answer)
+                AS n (id bigint, rows bigint, min_time timestamptz, max_time timestamptz, node bytea);
+        RETURN;
+    END IF;
     RETURN QUERY EXECUTE format($sql$
         WITH RECURSIVE walk AS (
             SELECT id, rows, min_time, max_time, node FROM %1$s WHERE id = ANY ($1)
@@ -38,7 +61,7 @@ BEGIN
               AND (w.min_time < $2 OR w.max_time > $3 OR w.max_time - w.min_time >= $4)
         )
         SELECT * FROM walk
-    $sql$, (bulla.find_table(table_name)).nodes) USING roots, since, until, span;
+    $sql$, t.nodes) USING roots, since, until, span;
 END $$;
 COMMENT ON FUNCTION bulla.prove_nodes IS
     'the roots and, below them, the children of each node in the window that an edge cuts or that '
@@ -48,10 +71,18 @@ CREATE FUNCTION bulla.prove_parts(table_name text, ids bigint[])
 RETURNS TABLE (id bigint, node bytea, summary bytea, filter bytea)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off
 SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+DECLARE
+    t record := bulla.find_table(table_name);
 BEGIN
+    IF t.shards > 0 THEN
+        RETURN QUERY SELECT n.* FROM bulla.scatter(table_name, 'prove_parts', ids) answer,
+            json_to_recordset(answer) AS n (id bigint, node bytea, summary bytea, filter bytea)
+        ORDER BY n.id;
+        RETURN;
+    END IF;
     RETURN QUERY EXECUTE format($sql$
         SELECT id, node, summary, filter FROM %s WHERE id = ANY ($1) ORDER BY id
-    $sql$, (bulla.find_table(table_name)).nodes) USING ids;
+    $sql$, t.nodes) USING ids;
 END $$;
 COMMENT ON FUNCTION bulla.prove_parts IS 'nodes with their encrypted summaries and filters, by id';
 
@@ -63,6 +94,11 @@ SET work_mem = '32MB' AS $$
 DECLARE
     t record := bulla.find_table(table_name);
 BEGIN
+    IF t.shards > 0 THEN
+        RETURN QUERY SELECT e.* FROM bulla.scatter(table_name, 'prove_epochs', leaves) answer,
+            json_to_recordset(answer) AS e (id bigint, seal bytea, pack bytea) ORDER BY e.id;
+        RETURN;
+    END IF;
     RETURN QUERY EXECUTE format($sql$
         SELECT n.id,
                (SELECT seal FROM %2$s
@@ -87,6 +123,13 @@ SET enable_seqscan = off AS $$
 DECLARE
     t record := bulla.find_table(table_name);
 BEGIN
+    IF t.shards > 0 THEN
+        RETURN QUERY SELECT b.*
+        FROM bulla.ask_shards(t.id, 'prove_bundles', ARRAY[bulla.shard_of(t.id, device)],
+                 ARRAY[jsonb_build_array(table_name, device, first_epoch, last_epoch)]) answer,
+             json_to_recordset(answer) AS b (epoch bigint, bundle bytea);
+        RETURN;
+    END IF;
     RETURN QUERY EXECUTE format($sql$
         SELECT s.epoch, s.seal || (
             SELECT coalesce(string_agg(node || summary || filter, '' ORDER BY id), '') FROM %2$s
@@ -153,8 +196,18 @@ GRANT SELECT ON bulla.freshness TO PUBLIC;
 CREATE FUNCTION bulla.count_records(table_name text)
 RETURNS TABLE (device text, records bigint, first_seq bigint, last_seq bigint)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    t record := bulla.find_table(table_name);
 BEGIN
+    IF t.shards > 0 THEN
+        RETURN QUERY SELECT c.*
+        FROM bulla.ask_shards(t.id, 'count_records', ARRAY(SELECT generate_series(0, t.shards - 1)),
+                 array_fill(jsonb_build_array(table_name), ARRAY[t.shards])) answer,
+             json_to_recordset(answer)
+                 AS c (device text, records bigint, first_seq bigint, last_seq bigint);
+        RETURN;
+    END IF;
     RETURN QUERY EXECUTE format('SELECT device, count(*), min(seq), max(seq) FROM %s GROUP BY 1',
-                                (bulla.find_table(table_name)).records);
+                                t.records);
 END $$;
 COMMENT ON FUNCTION bulla.count_records IS 'what is stored under each device name, sealed or not';

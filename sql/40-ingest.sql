@@ -26,6 +26,15 @@ BEGIN
         RAISE insufficient_privilege USING MESSAGE = format('device "%s" is %s', device_name,
             CASE WHEN FOUND THEN 'retired' ELSE 'not enrolled' END);
     END IF;
+    IF t.shards > 0 THEN
+        PERFORM bulla.tell_shard(t.id, bulla.shard_of(t.id, signer.device), 'accept',
+                                 jsonb_build_array(table_name, device_name, bundles));
+        RETURN (SELECT s.epoch + 1 FROM bulla.read_seal(bundles[cardinality(bundles)]) s);
+    ELSIF t.is_shard THEN
+        -- A coordinator that pins this device from an older snapshot must then fail.
+        UPDATE bulla_data.roster r SET table_id = r.table_id
+        WHERE r.table_id = t.id AND r.device = signer.device;
+    END IF;
     IF budgeted THEN
         bundles := bulla.note_levels(t.id, bundles);
     END IF;

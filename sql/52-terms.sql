@@ -11,8 +11,9 @@ BEGIN
                    format('bulla_term_%s_%s', t.id, number), t.records, term);
     IF scheme = 'ordered' THEN
         PERFORM bulla.order_create(format('order_%s_%s', t.id, number), t.records::regclass, term);
-        PERFORM bulla.extend_grants(table_name);
     END IF;
+    PERFORM bulla.spread_term(table_name, number, scheme);
+    PERFORM bulla.extend_grants(table_name);
 END $$;
 COMMENT ON FUNCTION bulla.add_term IS 'adds the column of a term, absent in every record';
 
@@ -21,6 +22,7 @@ LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     t record := bulla.find_table(table_name);
 BEGIN
+    PERFORM bulla.unspread_term(table_name, number);
     PERFORM bulla.order_drop(format('order_%s_%s', t.id, number), to_regclass(t.records));
     EXECUTE format('ALTER TABLE IF EXISTS %s DROP IF EXISTS %I', t.records, 'term_' || number);
 END $$;
@@ -32,7 +34,22 @@ CREATE FUNCTION bulla.prove_runs(table_name text, devices integer[], first_epoch
 RETURNS TABLE (device integer, starts bytea, seal bytea)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off
 SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+DECLARE
+    t record := bulla.find_table(table_name);
 BEGIN
+    IF t.shards > 0 THEN
+        RETURN QUERY SELECT r.device, r.starts, r.seal FROM (
+            SELECT array_agg(shard) AS shards, array_agg(arguments) AS arguments FROM (
+                SELECT shard, jsonb_build_array(table_name, array_agg(wanted.device),
+                                                array_agg(wanted.first)) AS arguments
+                FROM unnest(devices, first_epochs) AS wanted (device, first),
+                     bulla.shard_of(t.id, wanted.device) shard GROUP BY shard) each) calls,
+            bulla.ask_shards(t.id, 'prove_runs', calls.shards, calls.arguments) answer,
+            ROWS FROM (json_to_recordset(answer) AS (device integer, starts bytea, seal bytea))
+                WITH ORDINALITY r
+        ORDER BY r.device, r.ordinality;
+        RETURN;
+    END IF;
     RETURN QUERY EXECUTE format($sql$
         SELECT wanted.device, runs.starts,
                (SELECT seal FROM %1$s WHERE device = wanted.device AND epoch = runs.last)
@@ -48,7 +65,7 @@ BEGIN
             ) AS epochs) AS epochs GROUP BY run
         ) AS runs
         ORDER BY wanted.device, runs.last
-    $sql$, (bulla.find_table(table_name)).seals) USING devices, first_epochs;
+    $sql$, t.seals) USING devices, first_epochs;
 END $$;
 COMMENT ON FUNCTION bulla.prove_runs IS
     'for each run of epochs that one incarnation wrote: where its epochs start, and its last seal';

@@ -199,10 +199,15 @@ BEGIN
         FROM bulla_data.roster r
         LEFT JOIN LATERAL (SELECT * FROM bulla_data.pending
                            WHERE table_id = $1 AND device = r.device LIMIT 1) p ON true
-        LEFT JOIN LATERAL (SELECT * FROM %s WHERE device = r.device ORDER BY epoch DESC LIMIT 1) s
-            ON true
+        LEFT JOIN %s
         WHERE r.table_id = $1 AND r.device = ANY ($2)
-    $sql$, t.seals) USING t.id, devices;
+    $sql$, CASE t.shards WHEN 0 THEN format($sql$
+        LATERAL (SELECT * FROM %s WHERE device = r.device ORDER BY epoch DESC LIMIT 1) s ON true
+    $sql$, t.seals) ELSE $sql$
+        (SELECT device, epochs - 1 AS epoch, seal FROM bulla.prove_heads($3, ARRAY(
+            SELECT name FROM bulla_data.roster WHERE table_id = $1 AND device = ANY ($2)))
+        ) s ON s.device = r.device
+    $sql$ END) USING t.id, devices, table_name;
 END $$;
 COMMENT ON FUNCTION bulla.pending_state IS
     'keeps other gateways from a table until the transaction ends, and says how far devices are: '

@@ -25,6 +25,13 @@ SET enable_seqscan = off AS $$
 DECLARE
     t record := bulla.find_table(table_name);
 BEGIN
+    IF t.shards > 0 THEN
+        RETURN QUERY SELECT e.* FROM bulla.scatter(table_name, 'prove_sample', leaves,
+                                                   jsonb_build_array(percent, seed, round)) answer,
+            json_to_recordset(answer) AS e (id bigint, seal bytea, pack bytea, proof bytea)
+        ORDER BY e.id;
+        RETURN;
+    END IF;
     -- A few leaves at a time, since whole epochs are far larger than what is returned of them.
     FOR place IN 1 .. cardinality(leaves) BY 64 LOOP
         RETURN QUERY

@@ -49,6 +49,9 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     t record := bulla.find_table(table_name);
 BEGIN
+    IF t.shards > 0 THEN
+        RAISE feature_not_supported USING MESSAGE = 'a distributed table cannot require paths';
+    END IF;
     PERFORM bulla.path_setup();
     INSERT INTO bulla_data.paths SELECT t.id, unnest(devices), path
     ON CONFLICT ON CONSTRAINT paths_pkey DO UPDATE SET path = excluded.path;

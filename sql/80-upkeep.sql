@@ -22,7 +22,8 @@ BEGIN
     END IF;
     FOR t IN SELECT f.*, k.name FROM bulla_data.tables k, bulla.find_table(k.name) f LOOP
         PERFORM bulla.create_latest(t.name);
-        FOR term IN SELECT * FROM bulla.device_terms(t.name) WHERE dictionary IS NOT NULL LOOP
+        FOR term IN SELECT * FROM bulla.device_terms(t.name)
+                    WHERE dictionary IS NOT NULL AND t.shards = 0 LOOP
             PERFORM bulla.order_watch(term.dictionary, t.records::regclass, term.column_name);
             -- A gateway that kept running may have written while there was no trigger.
             EXECUTE format('INSERT INTO bulla_data.%1$s_pending SELECT %2$I FROM %3$s

@@ -28,6 +28,8 @@ BEGIN
         PERFORM bulla.copy_grants(records, relations, 'SELECT', 'SELECT');
         PERFORM bulla.copy_grants(records, relations, 'INSERT', 'INSERT, UPDATE, DELETE');
     END LOOP;
+    PERFORM bulla.copy_grants(records, format('bulla_data.door_%s_%s', t.id, shard), use, use)
+    FROM generate_series(0, t.shards - 1) shard, unnest('{SELECT, INSERT}'::text[]) use;
 END $$;
 COMMENT ON FUNCTION bulla.extend_grants IS
     'lets the roles that read or write a table''s records use the relations that go with them';

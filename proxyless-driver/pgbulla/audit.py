@@ -25,6 +25,7 @@ from pgbulla.manifest import Device, Manifest, Table
 from pgbulla.read.history import History
 from pgbulla.read.session import Session, Snapshot
 from pgbulla.server.exclusions import count_lingering
+from pgbulla.server.proofs import open_shards
 from pgbulla.verify import failure
 from pgbulla.verify.heads import Head, fetch_cuts, peaks_at
 from pgbulla.verify.paths import path_failures
@@ -57,6 +58,7 @@ def audit(
     session.manifest = Manifest(session.manifest.owner)
     session.heads.clear()
     with session.snapshot() as snapshot:
+        open_shards(session.server, names or list(snapshot.manifest.tables))
         for table in map(snapshot.table, names or snapshot.manifest.tables):
             report.tables += 1
             try:

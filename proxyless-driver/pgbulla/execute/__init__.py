@@ -8,7 +8,7 @@ from datetime import timedelta
 import psycopg
 import pyarrow as pa
 
-from pgbulla.errors import NotSupportedError, ProgrammingError
+from pgbulla.errors import NotSupportedError, ProgrammingError, VerificationError
 from pgbulla.evaluate import Evaluator, default_time_zone
 from pgbulla.execute.definitions import interval
 from pgbulla.execute.plans import DirectScan, Summaries, VerifiedScan, choose_plans
@@ -93,6 +93,27 @@ class Executor:
         after: Mapping[int, int] | None = None,
     ) -> Iterator[Ready]:
         """`direct` allows Ready.direct. `dry` reads no more than it takes to size the proof."""
+        with ExitStack() as stack:
+            while True:
+                try:
+                    attempt = self._ready(statement, params, demands, direct, dry, after)
+                    ready = stack.enter_context(attempt)
+                    break
+                except VerificationError:
+                    if not self.session.overtaken():
+                        raise
+            yield ready
+
+    @contextmanager
+    def _ready(
+        self,
+        statement: Statement,
+        params: Params,
+        demands: Demands,
+        direct: bool,
+        dry: bool,
+        after: Mapping[int, int] | None,
+    ) -> Iterator[Ready]:
         with ExitStack() as stack:
             with self.session.snapshot() as snapshot:
                 evaluator, manifest = self.evaluator, snapshot.manifest

@@ -67,8 +67,11 @@ class Placer:
         intakes = [i for i in intakes if i.public_key and (i.ordered or i.address in self._holders)]
         if not intakes:
             return
-        query = "SELECT term, dictionary FROM bulla.device_terms(%s) WHERE dictionary IS NOT NULL"
-        dictionaries = dict(connection.execute(query, [table]).fetchall())
+        query = (
+            "SELECT term, dictionary FROM bulla.device_terms(%s), bulla.find_table(%s)"
+            " WHERE dictionary IS NOT NULL AND NOT is_shard"
+        )
+        dictionaries = dict(connection.execute(query, [table, table]).fetchall())
         for intake in intakes:
             address = intake.address
             held = self._holders.get(address, set()) | intake.ordered

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Self
@@ -17,7 +17,7 @@ from pgbulla.manifest import Device, Manifest, Pin, Table
 from pgbulla.read.history import History, Window
 from pgbulla.read.rounds import Rounds
 from pgbulla.server import READING, NotSetUp, Server
-from pgbulla.server.proofs import Prover, manifest_entries
+from pgbulla.server.proofs import Prover, has_shards, manifest_entries
 from pgbulla.verify import heads as verify_heads
 from pgbulla.verify.heads import Head
 from pgbulla.verify.manifest import ManifestPin, check_pin, extend
@@ -32,6 +32,7 @@ class Session:
         self.server, self.keyring, self.pinned = server, keyring, pinned
         self.manifest = Manifest(keyring.owner_key)
         self.heads: dict[UUID, dict[int, Head]] = {}
+        self._viewed: Manifest | None = None
         self.endorsed: dict[tuple[UUID, int], bytes] = {}
 
     @classmethod
@@ -91,13 +92,25 @@ class Session:
             self.adopt(manifest, pin)
         if rivals := seen.rivals.get(manifest.database):
             self.keyring.pins.settle(manifest.database, rivals)
-        self.manifest = manifest
+        self.manifest = self._viewed = manifest
         return Snapshot(self, manifest, seen)
 
     def adopt(self, manifest: Manifest, extended: ManifestPin | None) -> None:
         """Takes and pins a committed manifest."""
         self.manifest = manifest
         self.keyring.pins.move_manifest(self.server.address, extended, ManifestPin.of(manifest))
+
+    def overtaken(self) -> bool:
+        """Whether the last snapshot's manifest may have been older than a shard's seals.
+
+        A shard takes its snapshot later than the coordinator. Only a signed entry shows this.
+        """
+        viewed, self._viewed = self._viewed, None
+        with suppress(psycopg.Error):
+            if viewed and self.pinned and has_shards(self.server):
+                later = manifest_entries(self.server, len(viewed.hashes))
+                return extend(viewed, later) is not viewed
+        return False
 
     def check_lag(self, shown: int, pinned: int, what: str, *where: Any) -> None:
         """Lag cannot be told from a rollback, so a standby's word changes only the error's kind."""

@@ -23,6 +23,7 @@ from pgbulla.read.session import Session
 from pgbulla.schema import Column
 from pgbulla.server.exclusions import not_lingering
 from pgbulla.server.search import MOST_BYTES, Search, Sql, TokenSet
+from pgbulla.server.shards import ShardSearch
 from pgbulla.server.terms import Dictionary, TermStore
 from pgbulla.terms import Term, sortable
 from pgbulla.terms.filters import Filter, Within, conjuncts, passes, tests, widened
@@ -67,7 +68,7 @@ class Join(NamedTuple):
 
 def _search(session: Session, store: TermStore) -> Search:
     keys = TermKeys(session.keyring, store.table)
-    return Search(
+    return (ShardSearch if store.distributed else Search)(
         store,
         cache(
             lambda term, values: tokens_within(keys.tokens(term), Dictionary(store, term), values)

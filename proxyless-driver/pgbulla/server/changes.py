@@ -65,10 +65,7 @@ def drop_table(server: Server, table: Table) -> None:
 
 
 def enrol(server: Server, table: Table, devices: Sequence[Device]) -> None:
-    query = (
-        "SELECT bulla.enrol(%s, device, name, key)"
-        " FROM unnest(%s::integer[], %s::text[], %s::bytea[]) AS given(device, name, key)"
-    )
+    query = "SELECT bulla.enrol_all(%s, %s::integer[], %s::text[], %s::bytea[])"
     fields = zip(*[(d.number, d.name, d.signers[-1][1]) for d in devices], strict=True)
     server.rows(query, [table.name, *map(list, fields)])
 
@@ -80,6 +77,22 @@ def lock_devices(server: Server, table: str, names: Sequence[str]) -> None:
 def records_relation(server: Server, table: Table) -> sql.Identifier:
     [(schema,)] = server.rows("SELECT schema FROM bulla_data.tables WHERE id = %s", [table.id])
     return sql.Identifier(schema, table.name)
+
+
+def is_distributed(server: Server, table: Table) -> bool:
+    query = "SELECT 1 FROM bulla_data.tables WHERE id = %s AND shards > 0"
+    return bool(server.rows(query, [table.id]))
+
+
+def send_records(
+    server: Server, relation: sql.Identifier, data: memoryview, extras: Sequence[str] = ()
+) -> None:
+    """copy_records() for shards: postgres_fdw sends a COPY row by row, and an INSERT in batches."""
+    staged = sql.Identifier("pg_temp", "bulla_staged")
+    server.connection.execute(sql.SQL("CREATE TABLE {} (LIKE {})").format(staged, relation))
+    copy_records(server, staged, data, extras)
+    moving = sql.SQL("INSERT INTO {0} TABLE {1}; DROP TABLE {1}").format(relation, staged)
+    server.connection.execute(moving)
 
 
 def copy_records(

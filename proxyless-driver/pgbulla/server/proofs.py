@@ -23,6 +23,19 @@ def manifest_entries(server: Server, first: int) -> list[bytes]:
     return [entry for (entry,) in _shaped(server.rows(query, [first]), (bytes,))]
 
 
+def has_shards(server: Server) -> bool:
+    return bool(server.rows("SELECT 1 FROM bulla_data.tables WHERE shards > 0 LIMIT 1"))
+
+
+def open_shards(server: Server, names: Sequence[str]) -> None:
+    """Has the shards of these tables take their snapshots now, and not at their first use."""
+    query = (
+        "SELECT count(*) FROM bulla_data.tables t, LATERAL bulla.prove_heads(t.name)"
+        " WHERE t.shards > 0 AND t.name = ANY (%s)"
+    )
+    server.rows(query, [list(names)])
+
+
 class Prover:
     """`proof_bytes` counts all that came back but the records."""
 

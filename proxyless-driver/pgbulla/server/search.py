@@ -76,9 +76,12 @@ class Search:
             return Sql(f"{term.name} {test} (%b::bytea[])", (tokens.listed,))
         dictionary = Dictionary(self._store, term)
         where = Sql.join(" OR ", [Sql(dictionary.between(*pair)) for pair in tokens.bounds])
-        template = f"{term.name} IN (SELECT token FROM {dictionary.relation} WHERE {{}}{{}})"
+        template = f"SELECT token FROM {dictionary.relation} WHERE {{}}{{}}"
         more = Sql(" UNION ALL SELECT unnest(%b::bytea[])", (tokens.listed,))
-        return Sql.format(template, where, more if tokens.listed else Sql(""))
+        return self._in(term, Sql.format(template, where, more if tokens.listed else Sql("")))
+
+    def _in(self, term: Term, tokens: Sql) -> Sql:
+        return Sql.format(f"{term.name} IN ({{}})", tokens)
 
     def lacking(self, terms: Sequence[Term]) -> Sql:
         return Sql.join(" OR ", [Sql(f"{term.name} IS NULL") for term in terms], "false")
@@ -137,32 +140,37 @@ class Search:
         self, where: Sql, keys: Sequence[GroupKey], top: Top, null: bytes | None
     ) -> list[tuple[str, int]]:
         """Of each group, a record with its extreme placed value, and one for each unplaced one."""
-        labels = [f"key_{i}" for i in range(len(keys))]
+        labels = labels_of(keys)
         timed = top.column == self._table.schema.time
         value = Sql('"time"' if timed else self.term(top.column).name)
-        groups = self._grouped(Sql("min(ctid)"), [*map(self._key, keys), value], where, True)
+        groups = self._one_of_each([*map(self._key, keys), value], where)
         rank, source = "value", "groups"
         if not timed:
             relation = Dictionary(self._store, self.term(top.column)).relation
             rank, source = "code", f"groups LEFT JOIN {relation} ON token = value"
         template = (
             f"WITH groups ({', '.join([*labels, 'value', 'place'])}) AS ({{}})"
-            " SELECT device, seq FROM {} WHERE ctid = ANY (ARRAY(SELECT place FROM ("
+            " SELECT place FROM ("
             f" SELECT place, {rank} IS NULL AS unplaced, row_number() OVER ("
             f" PARTITION BY {', '.join(labels) or '1'} ORDER BY {rank} {_direction(top)}"
-            f" NULLS LAST) FROM {source} WHERE {{}}) AS ranked WHERE row_number = 1 OR unplaced))"
+            f" NULLS LAST) FROM {source} WHERE {{}}) AS ranked WHERE row_number = 1 OR unplaced"
         )
         wanted = Sql("true") if timed else Sql("value <> %s", (null,))
-        return self._ask(Sql.format(template, groups, self._records, wanted), str, int)
+        return self._ask(self._located(Sql.format(template, groups, wanted)), str, int)
 
     def samples(self, where: Sql, keys: Sequence[GroupKey], most: int) -> list[tuple[str, int]]:
         """One record of each group."""
-        groups = self._grouped(Sql("min(ctid) AS place"), list(map(self._key, keys)), where, True)
-        template = (
-            "SELECT device, seq FROM {} WHERE ctid = ANY"
-            f" (ARRAY(SELECT place FROM ({{}}) AS groups LIMIT {most}))"
-        )
-        return self._ask(Sql.format(template, self._records, groups), str, int)
+        groups = self._one_of_each(list(map(self._key, keys)), where)
+        places = Sql.format(f"SELECT place FROM ({{}}) AS groups LIMIT {most}", groups)
+        return self._ask(self._located(places), str, int)
+
+    def _one_of_each(self, keys: Sequence[Sql], where: Sql) -> Sql:
+        """Each group's keys, and the place of one of its records."""
+        return self._grouped(Sql("min(ctid) AS place"), keys, where, True)
+
+    def _located(self, places: Sql) -> Sql:
+        template = "SELECT device, seq FROM {} WHERE ctid = ANY (ARRAY({}))"
+        return Sql.format(template, self._records, places)
 
     def sums(
         self,
@@ -172,13 +180,18 @@ class Search:
         most: int,
     ) -> list[tuple[bytes | None, ...]]:
         """For each group, the aggregate of each (term, Paillier modulus). None is the row set."""
-        calls = [_aggregate(term, modulus) for term, modulus in sums]
-        groups = self._grouped(Sql.join(", ", calls), list(map(self._key, keys)), where, False)
+        groups = self._sums(sums, list(map(self._key, keys)), where)
         template = f"WITH groups AS MATERIALIZED ({{}}) SELECT * FROM groups LIMIT {most}"
         return self._ask(Sql.format(template, groups), *[NULLABLE_BYTES] * len(sums))
 
+    def _sums(
+        self, sums: Sequence[tuple[Term | None, bytes]], keys: Sequence[Sql], where: Sql
+    ) -> Sql:
+        calls = [aggregate(term, modulus) for term, modulus in sums]
+        return self._grouped(Sql.join(", ", calls), keys, where, False)
+
     def _grouped(self, calls: Sql, keys: Sequence[Sql], where: Sql, labelled: bool) -> Sql:
-        labels = [f"key_{i}" for i in range(len(keys))]
+        labels = labels_of(keys)
         named = [Sql.format(f", {{}} AS {n}", key) for n, key in zip(labels, keys, strict=True)]
         template = (
             f"SELECT {''.join(f'{label}, ' for label in labels if labelled)}{{}}"
@@ -223,7 +236,11 @@ def _times(first_key: Key, end_key: Key) -> Sql:
     return Sql.join(" AND ", tests, "true")
 
 
-def _aggregate(term: Term | None, modulus: bytes) -> Sql:
+def labels_of(keys: Sequence[object]) -> list[str]:
+    return [f"key_{i}" for i in range(len(keys))]
+
+
+def aggregate(term: Term | None, modulus: bytes) -> Sql:
     if not term:
         return Sql("bulla.row_set(device, seq)")
     if term.scheme == "padded":

@@ -14,7 +14,7 @@ from pgbulla.core.rows import COPY_HEADER, COPY_TRAILER, binary_copy
 from pgbulla.errors import AlteredError, MissingError
 from pgbulla.manifest import Table
 from pgbulla.server import Server
-from pgbulla.server.changes import records_relation
+from pgbulla.server.changes import is_distributed, records_relation
 from pgbulla.terms import Term
 
 NULLABLE_BYTES = (bytes, type(None))
@@ -51,6 +51,10 @@ class TermStore:
     def records(self) -> str:
         return _template(records_relation(self.server, self.table))
 
+    @cached_property
+    def distributed(self) -> bool:
+        return is_distributed(self.server, self.table)
+
     def ask(self, query: str, params: Sequence[Any], *types: Any) -> list[Any]:
         with blamed(self.table):
             rows = self.server.rows(query if params else query.replace("%%", "%"), params)
@@ -66,14 +70,14 @@ class TermStore:
         ordered = [term for term in terms if term.scheme == "ordered"]
         tests = [f", EXISTS (TABLE {Dictionary(self, term).relation}_pending)" for term in ordered]
         query = (
-            "SELECT schema, set_config('jit', 'off', true), set_config('work_mem',"
+            "SELECT schema, shards > 0, set_config('jit', 'off', true), set_config('work_mem',"
             " greatest(pg_size_bytes(current_setting('work_mem')), 64 << 20) || 'B', true)"
             f"{''.join(tests)} FROM bulla_data.tables WHERE id = %s"
         )
-        found = self.ask(query, [self.table.id], str, str, str, *[bool] * len(ordered))
+        found = self.ask(query, [self.table.id], str, bool, str, str, *[bool] * len(ordered))
         if len(found) != 1:
             raise MissingError("the server does not list the table", self.table.name)
-        [(schema, _, _, *pending)] = found
+        [(schema, self.distributed, _, _, *pending)] = found
         self.records = _template(Identifier(schema, self.table.name))
         self.all_placed = {term for term, some in zip(ordered, pending, strict=True) if not some}
 
