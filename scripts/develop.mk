@@ -51,3 +51,5 @@ dist:
 
 wheel: setup
 	$(BIN)/pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir dist .
+
+include scripts/fuzz.mk

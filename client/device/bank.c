@@ -177,6 +177,8 @@ static bulla_status read_items(bulla_journal *journal)
 /* A note that is torn or has decayed still counts as a tick. */
 static bulla_status read_notes(bulla_journal *journal, state *note)
 {
+    if (note->items_size > bank_size(journal) - NOTE_SIZE)
+        return BULLA_DAMAGED;
     journal->ticks = note->ticks;
     journal->bank_items = note->items_size;
     journal->bank_used = NOTE_SIZE + note->items_size;
@@ -194,7 +196,10 @@ static bulla_status read_notes(bulla_journal *journal, state *note)
     journal->acknowledged = note->acknowledged;
     journal->checkpoint = note->checkpoint;
     journal->tail = note->tail;
-    return BULLA_OK;
+    return within_block(journal, note->checkpoint.offset) &&
+                   within_block(journal, note->tail.offset)
+               ? BULLA_OK
+               : BULLA_DAMAGED;
 }
 
 static bulla_status divide_storage(bulla_journal *journal)

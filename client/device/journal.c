@@ -22,7 +22,7 @@ static bulla_status block_end(uint32_t *end, const bulla_journal *journal, uint3
 
     TRY(bulla_note_read(&note, journal, block_start(journal, block + 1), journal->salt));
     *end = note.previous_end;
-    return note.block == block + 1 ? BULLA_OK : BULLA_DAMAGED;
+    return note.block == block + 1 && within_block(journal, *end) ? BULLA_OK : BULLA_DAMAGED;
 }
 
 bulla_status bulla_journal_next(journal_item *item, const bulla_journal *journal,

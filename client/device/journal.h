@@ -55,6 +55,12 @@ static inline uint32_t journal_entry_size(const bulla_journal *journal, uint32_t
     return journal->leaf_size - (height > journal->filter_height ? journal->filter_size : 0);
 }
 
+/* A CRC does not make a stored offset safe to follow. */
+static inline bool within_block(const bulla_journal *journal, uint32_t offset)
+{
+    return offset >= NOTE_SIZE && offset <= journal->storage.block_size;
+}
+
 static inline bool position_before(bulla_position a, bulla_position b)
 {
     return a.block != b.block ? a.block < b.block : a.offset < b.offset;

@@ -12,7 +12,6 @@ from pgbulla.manifest import SIGNINGS, Change, Device, Manifest, Table, filter_s
 from pgbulla.read.session import Session, Snapshot
 from pgbulla.schema import MAX_DEVICE_BYTES, MAX_NAME_BYTES, Column, Schema, Type
 from pgbulla.server import WRITING, NotSetUp, changes
-from pgbulla.server.proofs import manifest_entries
 from pgbulla.server.terms import TermStore
 from pgbulla.terms import declare
 from pgbulla.verify.manifest import ManifestPin, extend
@@ -67,7 +66,7 @@ def init(session: Session, start_over: bool = False) -> bool:
     empty, seen = Manifest(session.manifest.owner), session.seen()
     with session.server.transaction(WRITING, _ONE_AT_A_TIME):
         if start_over:
-            found = extend(empty, manifest_entries(session.server, 0))
+            found = session.extended(empty)
             tables = list(found.tables.values())
             session.keyring.pins.forget(session.server.address, found.database, tables)
             session.manifest, seen = empty, session.seen()

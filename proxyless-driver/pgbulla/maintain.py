@@ -16,6 +16,7 @@ from pgbulla.manifest import Device, Table
 from pgbulla.read.history import ALL_TIME, History
 from pgbulla.read.session import Session
 from pgbulla.server import WRITING
+from pgbulla.server.replies import ROW_OVERHEAD, expecting
 from pgbulla.server.terms import Dictionary, TermStore
 from pgbulla.terms import Term, describe
 from pgbulla.terms.ranges import key_of
@@ -70,7 +71,8 @@ def maintain(
         terms = store.lacking(head.device.name)
         if not terms:
             continue
-        gaps = np.array(store.gaps(head.device.name, terms, 256), np.int64).reshape(-1, 2)
+        with expecting(head.rows // 256 * ROW_OVERHEAD):
+            gaps = np.array(store.gaps(head.device.name, terms, 256), np.int64).reshape(-1, 2)
 
         def has_gap(nodes: Nodes, gaps: np.ndarray = gaps) -> Mask:
             begun = np.searchsorted(gaps[:, 0], nodes["first_seq"] + nodes["rows"])

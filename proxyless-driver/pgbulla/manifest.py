@@ -23,6 +23,7 @@ from pgbulla.terms import Term
 
 VERSION = 1
 HEADER = struct.Struct("<B32sI32s")  # version, owner, serial, previous entry's hash
+MAX_ENTRY = 64 << 20
 FILTER_ERROR_RATE = 0.01
 SIGNINGS = {"dtc": 0, "gsc": GSC}
 Change: TypeAlias = dict[str, Any]
@@ -150,6 +151,11 @@ class Manifest:
 
     def entry(self, changes: Sequence[Change], key: SigningKey) -> bytes:
         body = self.header() + json.dumps(changes, separators=(",", ":")).encode()
+        if len(body) + 64 > MAX_ENTRY:
+            raise NotSupportedError(
+                f"one change to the manifest has at most {MAX_ENTRY >> 20} MiB:"
+                " enrol fewer devices at a time"
+            )
         return body + key.sign(manifest_hash(body))
 
     def after(self, changes: Iterable[Change], hashes: Sequence[bytes]) -> "Manifest":

@@ -48,6 +48,15 @@ class Layout:
             lib.bulla_summary_size(self._columns, i) for i in range(len(self.slots) + 1)
         ]
         self.summary_size: int = self._starts[-1]
+        fixed = (len(self.slots) + 7) // 8 + sum(size for _, size in self.slots)
+        varies = any(kind == lib.BULLA_VARIABLE for kind, _ in self.slots)
+        self.largest_payload: int = lib.BULLA_MAX_PAYLOAD if varies else fixed + lib.BULLA_TAG_SIZE
+
+    def largest_epochs(self, epochs: int, rows: int) -> int:
+        """The most bytes that so many epochs have: seals, packs, and a hash a record as proof."""
+        payloads = min(rows * self.largest_payload, epochs * lib.BULLA_MAX_EPOCH_BYTES)
+        headers = rows * (lib.BULLA_PACK_HEADER + lib.BULLA_HASH_SIZE)
+        return int(epochs * lib.BULLA_SEAL_SIZE + headers + payloads)
 
     def totals(self, summary: bytes, index: int) -> Totals:
         at, end = self._starts[index : index + 2]

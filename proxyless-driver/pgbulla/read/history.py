@@ -18,6 +18,7 @@ from pgbulla.manifest import Table
 from pgbulla.read.rounds import Rounds
 from pgbulla.schema import MAX_TIME, MIN_TIME, Column
 from pgbulla.server.proofs import Prover
+from pgbulla.server.replies import ROW_OVERHEAD, expecting
 from pgbulla.verdict import Sampled
 from pgbulla.verify.contents import check_entries, check_parts, check_rows
 from pgbulla.verify.heads import Head, peaks_of, roots_of
@@ -166,14 +167,19 @@ class History:
             end = np.searchsorted(ends, (ends[start - 1] if start else 0) + rows)
             return leaves[start : end + 1]
 
+        def fetch(some: Nodes) -> list[Any]:
+            most = self.table.layout.largest_epochs(len(some), int(some["rows"].sum()))
+            with expecting(most + len(some) * ROW_OVERHEAD):
+                ids = some["id"]
+                return self.prover.sample(ids, sample) if sample else self.prover.epochs(ids)
+
         batch, done = batch_from(0, _FIRST_BATCH_ROWS), 0
-        fetch = partial(self.prover.sample, sample=sample) if sample else self.prover.epochs
-        sent = fetch(batch["id"]) if len(batch) else []
+        sent = fetch(batch) if len(batch) else []
         with ThreadPoolExecutor(1) as pool:
             while (done := done + len(batch)) < len(leaves):
                 rows, size = int((batch["rows"] + 8).sum()), sum(len(e[2] or b"") for e in sent)
                 ahead = batch_from(done, min(4 * rows, rows * _BATCH_BYTES // (size + 1)))
-                coming = pool.submit(fetch, ahead["id"])
+                coming = pool.submit(fetch, ahead)
                 yield batch, sent
                 batch, sent = ahead, coming.result()
         yield batch, sent

@@ -17,7 +17,7 @@ from pgbulla.manifest import Device, Manifest, Pin, Table
 from pgbulla.read.history import History, Window
 from pgbulla.read.rounds import Rounds
 from pgbulla.server import READING, NotSetUp, Server
-from pgbulla.server.proofs import Prover, has_shards, manifest_entries
+from pgbulla.server.proofs import PAGE_BYTES, Prover, has_shards, manifest_entries
 from pgbulla.verify import heads as verify_heads
 from pgbulla.verify.heads import Head
 from pgbulla.verify.manifest import ManifestPin, check_pin, extend
@@ -71,6 +71,13 @@ class Session:
     def entries(self, first: int) -> list[bytes]:
         return manifest_entries(self.server, first)
 
+    def extended(self, manifest: Manifest) -> Manifest:
+        """Checks each page of further entries before it asks for the next."""
+        while True:
+            manifest = extend(manifest, page := self.entries(len(manifest.hashes)))
+            if sum(map(len, page)) < PAGE_BYTES:
+                return manifest
+
     def prover(self, table: Table) -> Prover:
         return Prover(self.server, table)
 
@@ -80,7 +87,7 @@ class Session:
     def view(self, seen: Seen) -> "Snapshot":
         """Brings the manifest up to date, inside a transaction that started after `seen`."""
         self.keyring.require_keys()
-        manifest = extend(self.manifest, self.entries(len(self.manifest.hashes)))
+        manifest = self.extended(self.manifest)
         self._check_pins(manifest, seen)
         if not manifest.hashes:
             raise NotSetUp("this database has no manifest: run bulla init")

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pyarrow as pa
 
+from pgbulla.core.history import SEAL_SIZE
 from pgbulla.core.rows import Rows
 from pgbulla.core.terms import Group, Total, same_row_sets
 from pgbulla.errors import AlteredError, MissingError
@@ -22,6 +23,7 @@ from pgbulla.read.sealed import as_sealed
 from pgbulla.read.session import Session
 from pgbulla.schema import Column
 from pgbulla.server.exclusions import not_lingering
+from pgbulla.server.replies import ROW_OVERHEAD, expecting
 from pgbulla.server.search import MOST_BYTES, Search, Sql, TokenSet
 from pgbulla.server.shards import ShardSearch
 from pgbulla.server.terms import Dictionary, TermStore
@@ -91,6 +93,7 @@ class TermReader:
         self._store = TermStore(session.server, self.table)
         used = [*terms_used(self.table.terms, request), *(join.term for join in joins)]
         self._store.prepare(used)
+        self._store.sealed = sum(head.rows for head in history.heads)
         self._keys = TermKeys(session.keyring, self.table)
         self._search = _search(session, self._store)
         self._tested = list({test.column for test in tests(request.filter)})
@@ -288,7 +291,9 @@ def _writers_of(session: Session, history: History, store: TermStore) -> dict[in
         if known.pin != head.pin:
             behind.append((head, known if known.pin.epochs < head.pin.epochs else _NO_WRITERS))
     if behind:
-        sent = store.runs({head.device.number: known.pin.epochs for head, known in behind})
+        epochs = sum(head.pin.epochs - known.pin.epochs for head, known in behind)
+        with expecting(epochs * (SEAL_SIZE + ROW_OVERHEAD)):
+            sent = store.runs({head.device.number: known.pin.epochs for head, known in behind})
         history.prover.proof_bytes += sum(len(starts) + len(seal) for _, starts, seal in sent)
         proved |= check_runs(history.table, behind, sent, history.walk())
     return {head.device.number: proved[head.device.number] for head in history.heads}

@@ -8,6 +8,7 @@ from typing import Any, Self
 import psycopg
 
 from pgbulla.errors import OperationalError
+from pgbulla.server.replies import BoundedConnection
 
 VERSION = "0.1.0"
 # A writer pins what it has committed, and a device erases it, so a commit must be on disk.
@@ -26,7 +27,9 @@ class Server:
         """Prepares no statement, since a pooler may give each transaction another backend."""
         dsn = os.environ.get("BULLA_DSN", "") if dsn is None else dsn
         options = {"client_encoding": "UTF8", "fallback_application_name": "bulla"} | options
-        return cls(psycopg.connect(dsn, autocommit=True, prepare_threshold=None, **options))
+        return cls(
+            BoundedConnection.connect(dsn, autocommit=True, prepare_threshold=None, **options)
+        )
 
     @property
     def address(self) -> str:

@@ -2,25 +2,35 @@
 
 import secrets
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from datetime import timedelta
 from typing import Any
 
 import psycopg
 
-from pgbulla.core.history import Integers, Mask
+from pgbulla.core.history import NODE_SIZE, SEAL_SIZE, Integers, Mask
 from pgbulla.core.sample import Sample
 from pgbulla.errors import AlteredError, MissingError
-from pgbulla.manifest import Table
-from pgbulla.schema import MAX_TIME, MIN_TIME
+from pgbulla.manifest import MAX_ENTRY, Table
+from pgbulla.schema import MAX_DEVICE_BYTES, MAX_TIME, MIN_TIME
 from pgbulla.server import Server
+from pgbulla.server.replies import ROW_OVERHEAD, expecting
 from pgbulla.verdict import to_datetime
 
+PAGE_BYTES = 8 << 20
+_PATH_PROOF_SIZE = 106
 _BYTES = (bytes, type(None))
 
 
 def manifest_entries(server: Server, first: int) -> list[bytes]:
-    query = "SELECT entry FROM bulla_data.manifest WHERE serial >= %s ORDER BY serial"
-    return [entry for (entry,) in _shaped(server.rows(query, [first]), (bytes,))]
+    """A page of them. If it has PAGE_BYTES or more, there may be another."""
+    query = (
+        "SELECT entry FROM (SELECT *, sum(length(entry)) OVER (ORDER BY serial) AS bytes"
+        " FROM bulla_data.manifest WHERE serial >= %s) AS entries"
+        " WHERE bytes - length(entry) < %s ORDER BY serial"
+    )
+    with expecting(PAGE_BYTES + MAX_ENTRY):
+        return [entry for (entry,) in _shaped(server.rows(query, [first, PAGE_BYTES]), (bytes,))]
 
 
 def has_shards(server: Server) -> bool:
@@ -46,7 +56,8 @@ class Prover:
 
     def heads(self, names: Sequence[str] | None) -> dict[int, bytes | None]:
         query = "SELECT device, seal FROM bulla.prove_heads(%s, %s::text[])"
-        seals = dict(self._ask(query, [names], (int, _BYTES)))
+        with expecting(len(names or self._table.roster) * (SEAL_SIZE + ROW_OVERHEAD)):
+            seals = dict(self._ask(query, [names], (int, _BYTES)))
         self.proof_bytes += sum(len(seal) for seal in seals.values() if seal)
         return seals
 
@@ -58,14 +69,18 @@ class Prover:
             return b"".join(self._ahead[id][0] for id in ids.tolist())
         query = "SELECT string_agg(node, '') FROM bulla.prove_nodes(%s, %s::bigint[], %s, %s, %s)"
         length = None if span is None else timedelta(microseconds=span)
-        return self._joined(query, [_array(ids), *map(to_datetime, window), length])
+        # Without a hint, the ids may come from a seal that is not checked yet.
+        hinted = span is not None or window != (MIN_TIME, MAX_TIME)
+        with expecting(NODE_SIZE * (int((2 << (ids & 63)).sum()) if hinted else len(ids))):
+            return self._joined(query, [_array(ids), *map(to_datetime, window), length])
 
     def parts(self, ids: Integers, part: str) -> bytes:
         """The "summary" or "filter" of each node, end to end in the order of their ids."""
         if part == "filter" and self._has_ahead(ids):
             return b"".join(self._ahead[id][1] for id in ids.tolist())
         query = f"SELECT {part} FROM bulla.prove_parts(%s, %s::bigint[])"
-        return self._joined(query, [_array(ids)])
+        with self._expecting_entries(len(ids)):
+            return self._joined(query, [_array(ids)])
 
     def chosen(self, ids: Integers, part: str) -> Mask | None:
         """Which of these nodes' parts a saved proof uses. A server has them all."""
@@ -75,7 +90,9 @@ class Prover:
         """Unless the needed nodes and their filters are here, gets the likely ones in one trip."""
         if not self._has_ahead(needed):
             query = "SELECT id, node, filter FROM bulla.prove_parts(%s, %s::bigint[])"
-            for id, node, filter in self._ask(query, [_array(likely)], (int, bytes, bytes)):
+            with self._expecting_entries(len(likely)):
+                found = self._ask(query, [_array(likely)], (int, bytes, bytes))
+            for id, node, filter in found:
                 self._ahead[id] = node, filter
                 self.proof_bytes += len(node) + len(filter)
 
@@ -84,7 +101,8 @@ class Prover:
 
     def entry_parts(self, ids: Integers) -> dict[int, bytes]:
         query = "SELECT id, summary || filter FROM bulla.prove_parts(%s, %s::bigint[])"
-        return dict(self._ask(query, [_array(ids)], (int, bytes)))
+        with self._expecting_entries(len(ids)):
+            return dict(self._ask(query, [_array(ids)], (int, bytes)))
 
     def epochs(self, leaves: Integers) -> list[tuple[int, bytes | None, bytes | None]]:
         query = "SELECT id, seal, pack FROM bulla.prove_epochs(%s, %s::bigint[])"
@@ -115,19 +133,27 @@ class Prover:
 
     def bundles(self, device: int, first: int, last: int) -> dict[int, bytes]:
         query = "SELECT epoch, bundle FROM bulla.prove_bundles(%s, %s::integer, %s, %s)"
-        return dict(self._ask(query, [device, first, last], (int, bytes)))
+        # On average an epoch has a seal and two entries, and a run of them at most 32 more.
+        with self._expecting_entries(4 * (last - first + 1) + 32):
+            return dict(self._ask(query, [device, first, last], (int, bytes)))
 
     def paths(self, epochs: Sequence[tuple[int, int]]) -> dict[tuple[int, int], bytes]:
         """The path proof of each (device, epoch)."""
         query = "SELECT * FROM bulla.prove_paths(%s, %s::integer[], %s::bigint[])"
-        rows = self._ask(query, [*map(list, zip(*epochs, strict=True))], (int, int, bytes))
+        with expecting(len(epochs) * (_PATH_PROOF_SIZE + ROW_OVERHEAD)):
+            rows = self._ask(query, [*map(list, zip(*epochs, strict=True))], (int, int, bytes))
         self.proof_bytes += sum(len(proof) for _, _, proof in rows)
         return {(device, epoch): proof for device, epoch, proof in rows}
 
     def extents(self) -> list[tuple[str, int, int, int]]:
         """For each device name among the stored rows: their count, and least and greatest seq."""
         query = "SELECT device, records, first_seq, last_seq FROM bulla.count_records(%s)"
-        return self._ask(query, [], (str, int, int, int))
+        with expecting(len(self._table.roster) * (MAX_DEVICE_BYTES + 2 * ROW_OVERHEAD)):
+            return self._ask(query, [], (str, int, int, int))
+
+    def _expecting_entries(self, count: int) -> AbstractContextManager[None]:
+        parts = self._table.layout.summary_size + self._table.layout.filter_size
+        return expecting(count * (NODE_SIZE + parts + ROW_OVERHEAD))
 
     def _joined(self, query: str, params: Sequence[Any]) -> bytes:
         data = b"".join(part or b"" for (part,) in self._ask(query, params, (_BYTES,)))

@@ -212,7 +212,8 @@ class Search:
         return Sql.format("({})", self.condition(key))
 
     def _ask(self, query: Sql, *types: Any) -> list[Any]:
-        return self._store.ask(query.text, query.params, *types)
+        with self._store.expecting(self._store.sealed):
+            return self._store.ask(query.text, query.params, *types)
 
 
 def _bounded(records: str, most: int) -> str:

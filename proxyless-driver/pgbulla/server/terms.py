@@ -1,7 +1,7 @@
 """Keeping terms and dictionaries on the server."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -15,9 +15,14 @@ from pgbulla.errors import AlteredError, MissingError
 from pgbulla.manifest import Table
 from pgbulla.server import Server
 from pgbulla.server.changes import is_distributed, records_relation
+from pgbulla.server.replies import expecting
 from pgbulla.terms import Term
 
 NULLABLE_BYTES = (bytes, type(None))
+# Of a search's reply, and of a list of tokens, whose number nobody signs.
+_MOST_REPLY = 1 << 30
+# A token or a Paillier sum, with its part of a row set.
+_LARGEST_TERM = 1300
 
 
 @contextmanager
@@ -46,6 +51,7 @@ class TermStore:
     def __init__(self, server: Server, table: Table) -> None:
         self.server, self.table = server, table
         self.all_placed: set[Term] = set()
+        self.sealed = 0  # how many records a search may find, by checked seals
 
     @cached_property
     def records(self) -> str:
@@ -61,6 +67,11 @@ class TermStore:
         if not all(len(row) == len(types) and all(map(isinstance, row, types)) for row in rows):
             raise AlteredError("the server's answer is not of the shape asked for", self.table.name)
         return rows
+
+    def expecting(self, records: int) -> AbstractContextManager[None]:
+        """For a reply with these records, or with their terms, or with a group for each."""
+        each = self.table.layout.largest_payload + (len(self.table.terms) + 1) * _LARGEST_TERM
+        return expecting(min(records * each, _MOST_REPLY))
 
     def prepare(self, terms: Sequence[Term]) -> None:
         """Does in one trip what a query on these terms needs first, inside its snapshot.
@@ -129,7 +140,9 @@ class TermStore:
         )
         params = [device, first, first + count]
         arrays = []
-        for row in self.ask(query, params, *[bytes] * (2 * len(terms))):
+        with self.expecting(count):
+            rows = self.ask(query, params, *[bytes] * (2 * len(terms)))
+        for row in rows:
             for packed, data in zip(row[::2], row[1::2], strict=True):
                 sizes = np.frombuffer(packed, ">i4", len(packed) // 4)
                 ends = np.append(0, np.maximum(sizes, 0).cumsum(dtype=np.int64))
@@ -171,13 +184,13 @@ class Dictionary:
         self._ask("SELECT bulla.order_lock(%s)", [self._name], object)
 
     def pending(self) -> list[bytes]:
-        return self._tokens(f"SELECT DISTINCT token FROM {self.relation}_pending")
+        return self._all(f"SELECT DISTINCT token FROM {self.relation}_pending")
 
     def unplaced(self) -> list[bytes]:
         """A token can be pending still, if it was written while someone else placed it."""
         if self._all_placed:
             return []
-        return self._tokens(
+        return self._all(
             f"SELECT DISTINCT token FROM {self.relation}_pending AS pending"
             f" WHERE NOT EXISTS (SELECT FROM {self.relation} WHERE token = pending.token)"
         )
@@ -190,7 +203,7 @@ class Dictionary:
     ) -> list[bytes]:
         """In rising order, those strictly between two placed tokens. None is no bound."""
         query = f"SELECT token FROM {self.relation} WHERE {self.between(low, high)} ORDER BY code"
-        return self._tokens(f"{query} LIMIT %s", limit)
+        return self._all(query) if limit is None else self._tokens(f"{query} LIMIT %s", limit)
 
     def between(self, low: bytes | None, high: bytes | None) -> str:
         """With the codes as constants, by which the server's planner can size the range."""
@@ -216,6 +229,10 @@ class Dictionary:
     def rebuild(self, tokens: list[bytes]) -> None:
         self._ask("SELECT bulla.order_rebuild(%s, %b::bytea[])", [self._name, tokens], object)
         self._ask(f"ANALYZE {self.relation}, {self.relation}_pending", [])
+
+    def _all(self, query: str) -> list[bytes]:
+        with expecting(_MOST_REPLY):
+            return self._tokens(query)
 
     def _tokens(self, query: str, *params: Any) -> list[bytes]:
         return [token for (token,) in self._ask(query, params, bytes)]

@@ -4,9 +4,12 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pgbulla.core import lib
 from pgbulla.core.crypto import is_signed, manifest_hash
-from pgbulla.errors import AlteredError, MissingError, RolledBackError, WrongKeyError
+from pgbulla.errors import AlteredError, DataError, MissingError, RolledBackError, WrongKeyError
 from pgbulla.manifest import HEADER, VERSION, Manifest
+
+_MALFORMED = ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError
 
 
 class ManifestPin(NamedTuple):
@@ -21,7 +24,7 @@ class ManifestPin(NamedTuple):
 
 def extend(manifest: Manifest, entries: Sequence[bytes]) -> Manifest:
     """The manifest after further entries, each signed by its owner and chained to the last."""
-    hashes, changes = list(manifest.hashes), []
+    hashes, bodies = list(manifest.hashes), []
     for entry in entries:
         serial, body = len(hashes), entry[:-64]
         if len(body) < HEADER.size:
@@ -38,8 +41,20 @@ def extend(manifest: Manifest, entries: Sequence[bytes]) -> Manifest:
         if number != serial or previous != (hashes[-1] if hashes else bytes(32)):
             raise AlteredError(f"entry {serial} of the manifest does not continue the chain")
         hashes.append(digest)
-        changes += json.loads(body[HEADER.size :])
-    return manifest.after(changes, hashes[len(manifest.hashes) :]) if entries else manifest
+        bodies.append(body[HEADER.size :])
+    return _applied(manifest, bodies, hashes[len(manifest.hashes) :]) if entries else manifest
+
+
+def _applied(manifest: Manifest, bodies: Sequence[bytes], hashes: Sequence[bytes]) -> Manifest:
+    """The owner signed these, so a fault in them is not the server's."""
+    try:
+        manifest = manifest.after([one for body in bodies for one in json.loads(body)], hashes)
+        for table in manifest.tables.values():
+            if table.layout.filter_size > lib.BULLA_MAX_PART:
+                raise ValueError("a filter is too large")
+    except _MALFORMED as error:
+        raise DataError(f"the manifest is signed, but malformed: {error!r:.200}") from None
+    return manifest
 
 
 def check_pin(manifest: Manifest, pin: ManifestPin) -> None:
