@@ -103,13 +103,13 @@ def _loads_of(snapshot: Snapshot, table: Table) -> list[Load]:
     files = _files(session, table, {*map(load_id, by_load), *(e.load for e in table.exclusions)})
     for gone in table.exclusions:
         if gone.load:
-            counts, named = (gone.devices, gone.records), files.get(gone.load, ((), 0))
+            counts, named = (gone.devices, gone.records), files.get(gone.load, ([], 0))
             found.append(Load(gone.load, table.name, None, *counts, gone.times, *named, gone))
     for incarnation, nodes in by_load.items():
         id, at = load_id(incarnation), _sealed_at(table, nodes[0], seals)
         counts = len(np.unique(nodes["device"])), int(nodes["rows"].sum())
         times = int(nodes["min_time"].min()), int(nodes["max_time"].max())
-        found.append(Load(id, table.name, at, *counts, times, *files.get(id, ((), 0))))
+        found.append(Load(id, table.name, at, *counts, times, *files.get(id, ([], 0))))
     return found
 
 

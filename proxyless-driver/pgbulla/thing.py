@@ -15,9 +15,9 @@ from pgbulla import documents
 from pgbulla.core import CoreError, fog
 from pgbulla.core.thing import Machine, Message, clock, link_name
 from pgbulla.device.links import MqttLink, SerialLink
-from pgbulla.device.runtime import File
 from pgbulla.errors import DataError, InterfaceError, NotGrantedError, OperationalError
 from pgbulla.fog.policy import TOPIC_RULE
+from pgbulla.tls import File
 
 __all__ = ["Message", "Thing"]
 

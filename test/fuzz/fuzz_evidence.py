@@ -54,7 +54,8 @@ def parse(data):
     # The question, the manifest, the newest seals and a sample's seed leave room for one answer.
     stored, answer = json.loads(data), out.buffer.getvalue()
     chosen = {k: v for k, v in stored["items"].items() if k.endswith(("entry", "head", "seed"))}
-    assert answers.get(key := json.dumps(stored | {"items": chosen}), answer) == answer
+    key = json.dumps(stored | {"items": chosen})
+    assert answers.get(key, answer) == answer
     if data in seeds:
         answers[key] = answer
     return True

@@ -131,7 +131,8 @@ def _history(snapshot: Snapshot, table: Table, device: Device) -> bytes:
 
 
 def _terms(keyring: Keyring, table: Table, number: int, column_keys: bool) -> dict[str, bytes]:
-    specs, combs = [], []
+    specs: list[bytes] = []
+    combs: list[bytes] = []
     for term, key, width, _ in device_terms(keyring, table):
         if term.scheme == "elgamal":
             combs += core.comb(key[:32]), core.comb(key[32:])

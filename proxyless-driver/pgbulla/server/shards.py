@@ -6,7 +6,7 @@ An aggregate goes there only if it is grouped by device, and a subquery only as 
 import json
 from collections.abc import Sequence
 
-from pgbulla.server.search import Search, Sql, TokenSet, aggregate, labels_of
+from pgbulla.server.search import Search, Sql, aggregate, labels_of
 from pgbulla.server.terms import Dictionary
 from pgbulla.terms import Term
 from pgbulla.terms.requests import GroupKey, Top, Truncated

@@ -7,7 +7,6 @@ import argparse
 import os
 import shlex
 import signal
-import subprocess
 import sys
 import tarfile
 import tempfile
