@@ -1,9 +1,13 @@
+import signal
 from pathlib import Path
 
 import pytest
 
 from support.servers import temporary_database, temporary_server
 from support.world import temporary_world
+
+# A background job starts with SIGINT ignored, which the commands under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(tryfirst=True)

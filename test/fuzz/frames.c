@@ -301,7 +301,7 @@ static void seed_wide_blob(uint8_t signing)
     const bulla_term_spec terms[] = {
         {.id = 1, .scheme = BULLA_SCHEME_PADDED},
         {.id = 2, .scheme = BULLA_SCHEME_EQUALITY, .column = 1, .form = BULLA_FORM_BYTES},
-        {3, BULLA_SCHEME_ORDERED, 2, BULLA_FORM_FLOAT, 8, {0}, {0}}};
+        {3, BULLA_SCHEME_ORDERED, 2, BULLA_FORM_FLOAT, 8, {0}}};
     uint8_t bytes[4096], history[2048], text[] = "\xc3\xbc \xe2\x82\xac \xf0\x9f\x8c\xa7 and more";
     uint8_t *end = put_bytes(history, world.seals[world.chain.epochs - 1].bytes, BULLA_SEAL_SIZE);
     bulla_identity identity = world.identity;
