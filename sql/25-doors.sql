@@ -46,7 +46,7 @@ BEGIN
     IF here <> bulla.whereabouts() THEN
         RAISE fdw_error USING MESSAGE = 'the foreign server of a shard needs the option extensions ''bulla''';
     END IF;
-    RETURN bulla.run_call(call, '^(prove_.*|count_records)$');
+    RETURN bulla.run_call(call, '^(prove_.*|count_records|lingering|sizes)$');
 END $$;
 COMMENT ON FUNCTION bulla.answer_step IS 'transition function of bulla.answer';
 
@@ -59,7 +59,7 @@ BEGIN
     IF current_setting('synchronous_commit') = 'off' THEN
         SET LOCAL synchronous_commit = on;
     END IF;
-    PERFORM bulla.run_call(NEW.call, '^(accept|add_term|enrol_all|shard_.*)$');
+    PERFORM bulla.run_call(NEW.call, '^(accept|add_term|delete_epochs|enrol_all|shard_.*)$');
     RETURN NEW;
 END $$;
 COMMENT ON FUNCTION bulla.obey IS 'trigger that runs the calls that are inserted into the door';

@@ -35,8 +35,37 @@ END $$;
 COMMENT ON FUNCTION bulla.hold_rounds IS
     'sets the least rounds of the periods that excluded epochs had helped to thin';
 
+-- A shard commits before its coordinator, so it hears of an exclusion only now that it is signed.
 CREATE FUNCTION bulla.delete_excluded(table_name text, devices integer[], firsts bigint[],
                                       ends bigint[], first_seqs bigint[], end_seqs bigint[])
+RETURNS void LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+DECLARE
+    t record := bulla.find_table(table_name);
+    part record;
+BEGIN
+    FOR part IN
+        SELECT r.shard, array_agg(g.device) AS devices, array_agg(g.first) AS firsts,
+               array_agg(g."end") AS ends, array_agg(g.first_seq) AS first_seqs,
+               array_agg(g.end_seq) AS end_seqs
+        FROM unnest(devices, firsts, ends, first_seqs, end_seqs)
+             AS g(device, first, "end", first_seq, end_seq)
+        JOIN bulla_data.roster r ON r.table_id = t.id AND r.device = g.device
+        WHERE r.excluded_epochs @> int8range(g.first, g."end") GROUP BY 1 ORDER BY 1
+    LOOP
+        IF t.shards > 0 THEN
+            PERFORM bulla.tell_shard(t.id, part.shard, 'delete_epochs', jsonb_build_array(
+                table_name, part.devices, part.firsts, part.ends, part.first_seqs, part.end_seqs));
+        ELSE
+            PERFORM bulla.delete_epochs(table_name, part.devices, part.firsts, part.ends,
+                                        part.first_seqs, part.end_seqs);
+        END IF;
+    END LOOP;
+END $$;
+COMMENT ON FUNCTION bulla.delete_excluded IS
+    'bulla.delete_epochs, here or on the shards, for those ranges that bulla.exclude has noted';
+
+CREATE FUNCTION bulla.delete_epochs(table_name text, devices integer[], firsts bigint[],
+                                    ends bigint[], first_seqs bigint[], end_seqs bigint[])
 RETURNS void LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     t record := bulla.find_table(table_name);
@@ -53,7 +82,7 @@ BEGIN
         FROM unnest(devices, firsts, ends, first_seqs, end_seqs)
              AS g(device, first, "end", first_seq, end_seq)
         JOIN bulla_data.roster r ON r.table_id = t.id AND r.device = g.device
-        WHERE r.excluded_epochs @> int8range(g.first, g."end") ORDER BY g.device, g.first
+        ORDER BY g.device, g.first
     LOOP
         EXECUTE format('DELETE FROM %s WHERE device = $1 AND seq >= $2 AND seq < $3', t.records)
         USING gap.name, gap.first_seq, gap.end_seq;
@@ -74,9 +103,8 @@ BEGIN
         USING gap.device, gap.first, upto;
     END LOOP;
 END $$;
-COMMENT ON FUNCTION bulla.delete_excluded IS
-    'deletes the records of ranges that bulla.exclude has noted, and all else of them that no proof '
-    'needs';
+COMMENT ON FUNCTION bulla.delete_epochs IS
+    'deletes the records of ranges of epochs, and all else of them that no proof needs';
 
 CREATE FUNCTION bulla.lingering(table_name text, devices integer[], first_seqs bigint[],
                                 end_seqs bigint[])
@@ -86,6 +114,17 @@ SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 DECLARE
     t record := bulla.find_table(table_name);
 BEGIN
+    IF t.shards > 0 THEN
+        RETURN QUERY SELECT l.* FROM (
+            SELECT array_agg(shard) AS shards, array_agg(arguments) AS arguments FROM (
+                SELECT shard, jsonb_build_array(table_name, array_agg(gap.device),
+                                                array_agg(gap.first), array_agg(gap."end")) AS arguments
+                FROM unnest(devices, first_seqs, end_seqs) AS gap(device, first, "end"),
+                     bulla.shard_of(t.id, gap.device) shard GROUP BY shard) each) calls,
+            bulla.ask_shards(t.id, 'lingering', calls.shards, calls.arguments) answer,
+            json_to_recordset(answer) AS l (name text, first_seq bigint, end_seq bigint);
+        RETURN;
+    END IF;
     RETURN QUERY EXECUTE format($sql$
         SELECT r.name, gap.first_seq, gap.end_seq
         FROM unnest($2, $3, $4) AS gap(device, first_seq, end_seq)
@@ -100,11 +139,18 @@ CREATE FUNCTION bulla.prove_seals(table_name text, leaves bigint[])
 RETURNS TABLE (id bigint, seal bytea)
 LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp SET jit = off
 SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+DECLARE
+    t record := bulla.find_table(table_name);
 BEGIN
+    IF t.shards > 0 THEN
+        RETURN QUERY SELECT s.* FROM bulla.scatter(table_name, 'prove_seals', leaves) answer,
+            json_to_recordset(answer) AS s (id bigint, seal bytea);
+        RETURN;
+    END IF;
     RETURN QUERY EXECUTE format($sql$
         SELECT leaf, s.seal FROM unnest($1) leaf, LATERAL (
             SELECT seal FROM %s WHERE device = leaf >> 38 AND epoch = (leaf >> 6) & 4294967295
             OFFSET 0) s
-    $sql$, (bulla.find_table(table_name)).seals) USING leaves;
+    $sql$, t.seals) USING leaves;
 END $$;
 COMMENT ON FUNCTION bulla.prove_seals IS 'the seal of each leaf';

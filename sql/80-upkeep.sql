@@ -63,3 +63,23 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION bulla.check_database IS
     'like check_version, and raises unless the tables are attached and in this release''s format';
+
+-- A table's other relations in bulla_data are named KIND_ID, or KIND_ID_TERM.
+CREATE FUNCTION bulla.sizes(table_name text, OUT records bigint, OUT others bigint)
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    t record := bulla.find_table(table_name);
+BEGIN
+    SELECT pg_total_relation_size(t.records), coalesce(sum(pg_total_relation_size(oid)), 0)
+    INTO records, others FROM pg_class
+    WHERE relnamespace = 'bulla_data'::regnamespace AND relkind = 'r'
+      AND relname ~ format('^[a-z_]+_%s(_[0-9]+)?$', t.id);
+    IF t.shards > 0 THEN
+        SELECT sum(s.records), sizes.others + sum(s.others) INTO records, others
+        FROM bulla.ask_shards(t.id, 'sizes', ARRAY(SELECT generate_series(0, t.shards - 1)),
+                 array_fill(jsonb_build_array(table_name), ARRAY[t.shards])) answer,
+             json_to_recordset(answer) AS s (records bigint, others bigint);
+    END IF;
+END $$;
+COMMENT ON FUNCTION bulla.sizes IS
+    'the bytes on disk, shards included, of records with terms, and of seals, nodes and dictionaries';

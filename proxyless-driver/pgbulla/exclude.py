@@ -22,6 +22,7 @@ from pgbulla.read.history import ALL_TIME, History, Window
 from pgbulla.read.session import Session
 from pgbulla.server import WRITING, changes
 from pgbulla.server import exclusions as server
+from pgbulla.server.status import sizes
 from pgbulla.verify.exclusions import EpochRanges
 from pgbulla.verify.rounds import periods_of
 
@@ -95,11 +96,11 @@ def prune(
         outcome = _declare(amendment, table, old, "pruned", reason, dry_run)
         outcome.straddling = int(straddles(nodes).sum())
     if not dry_run:
-        size = server.size(session.server, table)
+        size = sum(sizes(session.server, table))
         _deleted(session, outcome)
         if rewrite and outcome.table.exclusions:
             server.rewrite(session.server, table)
-            outcome.sizes = size, server.size(session.server, table)
+            outcome.sizes = size, sum(sizes(session.server, table))
     return outcome
 
 
@@ -226,6 +227,9 @@ def _least_rounds(fleet: History, nodes: Nodes) -> list[tuple[int, int]]:
 def _deleted(session: Session, outcome: Outcome) -> Outcome:
     """Also deletes whatever earlier exclusions of the table have left."""
     devices = [device for device in outcome.table.roster if device.gaps]
+    if devices and changes.is_distributed(session.server, outcome.table):
+        # A query that has not seen the exclusion may have yet to take its snapshot of a shard.
+        server.outwait_readers(session.server)
     for start in range(0, len(devices), _DEVICES_AT_ONCE):
         with session.snapshot(WRITING) as snapshot:
             if snapshot.table(outcome.table.name).uuid != outcome.table.uuid:

@@ -79,9 +79,15 @@ def records_relation(server: Server, table: Table) -> sql.Identifier:
     return sql.Identifier(schema, table.name)
 
 
+def shard_count(server: Server, table: Table) -> int:
+    match server.rows("SELECT shards FROM bulla_data.tables WHERE id = %s", [table.id]):
+        case [(int(shards),)]:
+            return shards
+    return 0
+
+
 def is_distributed(server: Server, table: Table) -> bool:
-    query = "SELECT 1 FROM bulla_data.tables WHERE id = %s AND shards > 0"
-    return bool(server.rows(query, [table.id]))
+    return shard_count(server, table) > 0
 
 
 def send_records(

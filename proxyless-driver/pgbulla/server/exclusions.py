@@ -1,6 +1,8 @@
 """Telling the server what is excluded, having it deleted, and keeping notes on loads."""
 
+import time
 from collections.abc import Iterable, Sequence
+from itertools import product
 from typing import Any
 
 import psycopg
@@ -10,9 +12,11 @@ from pgbulla.errors import OperationalError
 from pgbulla.exclusions import Gap
 from pgbulla.manifest import Device, Table
 from pgbulla.server import WRITING, Server
-from pgbulla.server.changes import records_relation
+from pgbulla.server.changes import records_relation, shard_count
 from pgbulla.server.search import Sql
 from pgbulla.server.terms import TermStore
+
+_POLL_SECONDS = 0.05
 
 
 def _gaps(devices: Iterable[Device]) -> list[list[int]]:
@@ -28,6 +32,18 @@ def register(server: Server, table: Table, devices: Sequence[Device]) -> None:
         floors = table.least_rounds
         query = "SELECT bulla.hold_rounds(%s, %b::bigint[], %b::integer[])"
         server.rows(query, [table.name, list(floors), list(floors.values())])
+
+
+def outwait_readers(server: Server) -> None:
+    """Returns once the transactions that hold the manifest now have ended. It holds up none."""
+    query = (
+        "SELECT virtualtransaction FROM pg_catalog.pg_locks l, pg_catalog.pg_database d"
+        " WHERE (d.datname, l.database) = (current_database(), d.oid) AND granted"
+        " AND relation = 'bulla_data.manifest'::regclass"
+    )
+    running = set(server.rows(query))
+    while running := running.intersection(server.rows(query)):
+        time.sleep(_POLL_SECONDS)
 
 
 def delete(server: Server, table: Table, devices: Sequence[Device]) -> None:
@@ -68,17 +84,19 @@ def _relations(server: Server, table: Table) -> list[sql.Identifier]:
     return [records_relation(server, table), *proofs]
 
 
-def size(server: Server, table: Table) -> int:
-    names = [relation.as_string() for relation in _relations(server, table)]
-    query = "SELECT sum(pg_total_relation_size(name))::bigint FROM unnest(%s::regclass[]) name"
-    return sum(size for (size,) in TermStore(server, table).ask(query, [names], int))
-
-
 def rewrite(server: Server, table: Table) -> None:
     """One relation at a time, so that no reader or writer can deadlock with it."""
     # Deleted rows would be copied for any query older than their deletion, so those end first.
     with server.transaction(WRITING, "ACCESS EXCLUSIVE"):
         pass
+    if shards := shard_count(server, table):
+        for shard, kind in product(range(shards), ("records", "seals", "nodes")):
+            server.rows("SELECT bulla.rewrite_shard(%s, %s::integer, %s)", [table.name, shard, kind])
+    else:
+        _vacuum(server, table)
+
+
+def _vacuum(server: Server, table: Table) -> None:
     warnings: list[str] = []
 
     def notice(diagnostic: psycopg.errors.Diagnostic) -> None:

@@ -50,6 +50,10 @@ class Head:
     def kept_rows(self) -> int:
         return self.rows - sum(gap.records for gap in self.device.gaps)
 
+    @property
+    def kept_epochs(self) -> int:
+        return self.pin.epochs - sum(gap.end - gap.first for gap in self.device.gaps)
+
 
 def peaks_of(heads: Sequence[Head]) -> Nodes:
     return np.frombuffer(b"".join(head.peaks for head in heads), NODE)

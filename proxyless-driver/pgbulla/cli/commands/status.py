@@ -1,6 +1,7 @@
 """Show the tables, their sizes and terms, and how fresh each device is.
 
 Everything but the sizes is checked against signatures. bulla audit checks the records themselves.
+What an exclusion took out is not counted.
 """
 
 import argparse
@@ -21,7 +22,7 @@ from pgbulla.manifest import Table
 from pgbulla.read.session import Snapshot
 from pgbulla.server.status import sizes
 from pgbulla.verdict import counted, to_datetime
-from pgbulla.verify.heads import Head, check_fresh, peaks_of
+from pgbulla.verify.heads import Head, check_fresh, roots_of
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -74,8 +75,8 @@ def _report(
     return {
         "table": table.name,
         "checked": {
-            "records": sum(head.rows for head in heads),
-            "epochs": sum(head.pin.epochs for head in heads),
+            "records": sum(head.kept_rows for head in heads),
+            "epochs": sum(head.kept_epochs for head in heads),
             "budget": table.budget,
             "terms": [
                 {"scheme": t.scheme, "columns": [c.name for c in t.columns], "reveals": t.reveals}
@@ -88,12 +89,12 @@ def _report(
 
 
 def _device(head: Head, now: int) -> dict[str, Any]:
-    peaks, sealed = peaks_of([head]), head.sealed_at
-    times = peaks["max_time"][peaks["rows"] > 0]
+    roots, sealed = roots_of([head]), head.sealed_at
+    times = roots["max_time"][roots["rows"] > 0]
     return {
         "name": head.device.name,
-        "records": head.rows,
-        "epochs": head.pin.epochs,
+        "records": head.kept_rows,
+        "epochs": head.kept_epochs,
         "newest_record": to_datetime(int(times.max())) if len(times) else None,
         "sealed_at": None if sealed is None else to_datetime(sealed),
         "age_seconds": None if sealed is None else int((now - sealed) / 1e6),
