@@ -79,7 +79,7 @@ static bulla_status hear_key(bulla_thing *thing, const bulla_frame *frame)
     const bulla_permit *permit = &thing->permits[0], *peer = &thing->permits[1];
     uint8_t hash[BULLA_HASH_SIZE], base[BULLA_POINT_SIZE], key[BULLA_KEY_SIZE];
     uint8_t commitment[BULLA_COMMITMENT_SIZE];
-    bulla_sender sender = {.address = permit->address};
+    bulla_sender sender = {.generation = permit->generation};
     bulla_fog_epoch epoch;
 
     if (frame->size != sizeof epoch + BULLA_POINT_SIZE)
@@ -89,7 +89,9 @@ static bulla_status hear_key(bulla_thing *thing, const bulla_frame *frame)
     memcpy(&epoch, frame->body, sizeof epoch);
     memcpy(sender.owner, peer->role ? peer->public_key : thing->hello.request.owner,
            sizeof sender.owner);
-    bulla_status status = bulla_fog_epoch_check(hash, &epoch, &sender, permit->public_key);
+    memcpy(sender.name, permit->name, sizeof sender.name);
+    memcpy(sender.public_key, permit->public_key, sizeof sender.public_key);
+    bulla_status status = bulla_fog_epoch_check(hash, &epoch, &sender);
 
     if (status || !permitted(thing, epoch.topic))
         return status ? status : BULLA_FOREIGN;

@@ -11,9 +11,9 @@ _Static_assert(BULLA_FOG_OVERHEAD == BULLA_FRAME_OVERHEAD + sizeof(bulla_envelop
 
 static bulla_sender sender_of(const bulla_thing *thing)
 {
-    bulla_sender sender = {.address = thing->hello.request.address};
+    bulla_sender sender;
 
-    memcpy(sender.owner, thing->hello.request.owner, sizeof sender.owner);
+    bulla_request_sender(&sender, &thing->hello.request);
     return sender;
 }
 
@@ -122,6 +122,21 @@ static size_t close_message(bulla_thing *thing, const bulla_outlet *outlet, int6
     return size + BULLA_SIGNATURE_SIZE;
 }
 
+/*
+ * The time is the nonce, so under one key it rises even if the clock does not and the sending
+ * fails. Subscribers would refuse a time that is far ahead, so there every key ends instead.
+ */
+static int64_t next_time(bulla_thing *thing, int64_t now)
+{
+    if (thing->sent_at > now + thing->config.window_seconds * SECOND) {
+        for (size_t i = 0; i < thing->config.outlet_count; i++)
+            thing->config.outlets[i].count = thing->config.epoch_messages;
+    } else if (thing->sent_at >= now) {
+        return ++thing->sent_at;
+    }
+    return thing->sent_at = now;
+}
+
 bulla_status bulla_thing_publish(bulla_thing *thing, const char *topic, const uint8_t *bytes,
                                  size_t size)
 {
@@ -136,8 +151,7 @@ bulla_status bulla_thing_publish(bulla_thing *thing, const char *topic, const ui
 
     if (status || thing->state != BULLA_THING_DELEGATED)
         return status ? status : BULLA_NO_KEY;
-    /* The time is the nonce, so it rises even if the clock does not and the sending fails. */
-    const int64_t time = thing->sent_at = now > thing->sent_at ? now : thing->sent_at + 1;
+    const int64_t time = next_time(thing, now);
 
     if (!outlet->open || outlet->count >= thing->config.epoch_messages ||
         elapsed(outlet->epoch.time, time, BULLA_FOG_EPOCH_SECONDS))

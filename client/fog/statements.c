@@ -9,9 +9,9 @@
 
 _Static_assert(sizeof(bulla_credential) == 164 && sizeof(bulla_request) == 212 &&
                    sizeof(bulla_hello) == 236 && sizeof(bulla_welcome) == 36 &&
-                   sizeof(bulla_permit) == 224 && sizeof(bulla_fog_epoch) == 200 &&
+                   sizeof(bulla_permit) == 208 && sizeof(bulla_fog_epoch) == 200 &&
                    sizeof(bulla_envelope) == 32 && sizeof(bulla_want) == 24 &&
-                   sizeof(bulla_receipt) == 32 && sizeof(bulla_sender) == 52,
+                   sizeof(bulla_receipt) == 32 && sizeof(bulla_sender) == 100,
                "wire formats have no padding");
 
 bulla_status bulla_credential_parse(bulla_credential *credential, const uint8_t *bytes, size_t size)
@@ -44,6 +44,14 @@ void bulla_request_close(bulla_request *request, const uint8_t scalar[BULLA_SCAL
     sodium_memzero(key, sizeof key);
 }
 
+void bulla_request_sender(bulla_sender *sender, const bulla_request *request)
+{
+    sender->generation = request->generation;
+    memcpy(sender->owner, request->owner, sizeof sender->owner);
+    memcpy(sender->name, request->name, sizeof sender->name);
+    memcpy(sender->public_key, request->public_key, sizeof sender->public_key);
+}
+
 bulla_status bulla_request_open(uint8_t scalar[BULLA_SCALAR_SIZE], const bulla_request *request,
                                 const uint8_t shared[BULLA_KEY_SIZE])
 {
@@ -71,6 +79,20 @@ void bulla_permit_hash(uint8_t hash[BULLA_HASH_SIZE], const bulla_permit *permit
                  offsetof(bulla_permit, signature));
 }
 
+/* A peer chooses its things' names, and subscribers print them. */
+static bool name_valid(const char name[BULLA_FOG_NAME_SIZE])
+{
+    for (size_t i = 0; i < BULLA_FOG_NAME_SIZE; i++) {
+        const char c = name[i];
+        const bool word =
+            (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_';
+
+        if (!word && !(i && (c == '.' || c == '-')))
+            return i && !c;
+    }
+    return false;
+}
+
 bulla_status bulla_permit_check(const bulla_permit *permit, bulla_role role,
                                 const uint8_t owner[BULLA_PUBLIC_KEY_SIZE])
 {
@@ -78,7 +100,7 @@ bulla_status bulla_permit_check(const bulla_permit *permit, bulla_role role,
 
     if (permit->version != BULLA_FOG_VERSION)
         return BULLA_UNSUPPORTED;
-    if (permit->role != role || permit->name[BULLA_FOG_NAME_SIZE - 1] ||
+    if (permit->role != role || !name_valid(permit->name) ||
         !bulla_fog_topic_valid(permit->filter, true))
         return BULLA_MALFORMED;
     bulla_permit_hash(hash, permit, owner);
@@ -99,22 +121,22 @@ void bulla_fog_epoch_base(uint8_t base[BULLA_POINT_SIZE], const bulla_fog_epoch 
 void bulla_fog_epoch_hash(uint8_t hash[BULLA_HASH_SIZE], const bulla_fog_epoch *epoch,
                           const bulla_sender *sender)
 {
-    uint8_t text[sizeof sender->address + offsetof(bulla_fog_epoch, signature)];
+    uint8_t text[sizeof *sender + offsetof(bulla_fog_epoch, signature)];
 
-    put_bytes(put_bytes(text, &sender->address, sizeof sender->address), epoch,
-              offsetof(bulla_fog_epoch, signature));
-    bulla_derive(hash, sender->owner, "fog epoch", text, sizeof text);
+    put_bytes(put_bytes(text, sender, sizeof *sender), epoch, sizeof text - sizeof *sender);
+    bulla_derive(hash, sender->owner, "fog epoch", text + sizeof sender->owner,
+                 sizeof text - sizeof sender->owner);
 }
 
 bulla_status bulla_fog_epoch_check(uint8_t hash[BULLA_HASH_SIZE], const bulla_fog_epoch *epoch,
-                                   const bulla_sender *sender,
-                                   const uint8_t public_key[BULLA_PUBLIC_KEY_SIZE])
+                                   const bulla_sender *sender)
 {
     if (!bulla_fog_topic_valid(epoch->topic, false) || !bulla_time_valid(epoch->time) ||
         !crypto_core_ristretto255_is_valid_point(epoch->wrapped))
         return BULLA_MALFORMED;
     bulla_fog_epoch_hash(hash, epoch, sender);
-    return crypto_sign_ed25519_verify_detached(epoch->signature, hash, BULLA_HASH_SIZE, public_key)
+    return crypto_sign_ed25519_verify_detached(epoch->signature, hash, BULLA_HASH_SIZE,
+                                               sender->public_key)
                ? BULLA_BAD_SIGNATURE
                : BULLA_OK;
 }

@@ -6,6 +6,8 @@
 
 #define LONGEST_RETRY_SECONDS 8
 #define HEARTBEAT_SECONDS 30
+/* The start of 2025. A board's clock that is not set yet reads 1970, 2000 or the like. */
+#define EARLIEST_START (1735689600 * SECOND)
 
 bool bulla_thing_send(bulla_thing *thing, bulla_fog_kind kind, size_t size)
 {
@@ -36,8 +38,13 @@ static size_t hello_size(const bulla_thing_config *config)
     return sizeof(bulla_hello) + config->filter_count * BULLA_FOG_TOPIC_SIZE;
 }
 
-static bulla_status check_config(const bulla_thing_config *config)
+static bulla_status check_config(const bulla_thing_config *config, int64_t now)
 {
+    /* Replays are told by the time of the start, so it must be the true one. */
+    if (!bulla_time_valid(now) || now < EARLIEST_START)
+        return BULLA_OUT_OF_RANGE;
+    if (sodium_is_zero(config->run, sizeof config->run))
+        return BULLA_MALFORMED;
     if (config->filter_count > BULLA_FOG_MAX_FILTERS ||
         config->buffer_size < BULLA_FRAME_OVERHEAD + hello_size(config) ||
         (config->filter_count && !config->inlet_count))
@@ -81,7 +88,7 @@ bulla_status bulla_thing_init(bulla_thing *thing, const bulla_thing_config *conf
 {
     const int64_t now = config->clock.now(config->clock.context);
     bulla_credential credential;
-    bulla_status status = bulla_time_valid(now) ? check_config(config) : BULLA_OUT_OF_RANGE;
+    bulla_status status = check_config(config, now);
 
     if (!status)
         status = bulla_credential_parse(&credential, config->credential, config->credential_size);

@@ -3,7 +3,6 @@
 import fcntl
 import logging
 import os
-import ssl
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
@@ -17,7 +16,7 @@ from pgbulla.core.thing import Machine, Message, clock, link_name
 from pgbulla.device.links import MqttLink, SerialLink
 from pgbulla.errors import DataError, InterfaceError, NotGrantedError, OperationalError
 from pgbulla.fog.policy import TOPIC_RULE
-from pgbulla.tls import File
+from pgbulla.tls import File, tls_context
 
 __all__ = ["Message", "Thing"]
 
@@ -77,9 +76,7 @@ class Thing:
         self._closed, self._dropped = False, Counter[tuple[str | None, str, str]]()
         self._failure: Exception | None = None
         self._state = Path(state or f"{os.fspath(credential)}.seen")
-        tls = ssl.create_default_context(cafile=cafile) if cafile or cert else None
-        if tls and cert:
-            tls.load_cert_chain(cert, key)
+        tls = tls_context(cafile, cert, key) if cafile or cert or key else None
         with ExitStack() as stack:
             file = stack.enter_context(Path(credential).open("rb"))
             try:
@@ -97,9 +94,12 @@ class Thing:
                 else MqttLink(mqtt or "", name, tls, self._wake.set)
             )
             limits = {"window_seconds": window, "epoch_messages": epoch_messages}
-            self._machine = Machine(
-                data, self._filters, self._link.send, clock, newest=self._newest, **limits
-            )
+            try:
+                self._machine = Machine(
+                    data, self._filters, self._link.send, clock, newest=self._newest, **limits
+                )
+            except CoreError:
+                raise OperationalError("the clock is not set, and replays would pass") from None
             stack.callback(self._machine.close)
             self._link.open()
             stack.callback(self._link.close)

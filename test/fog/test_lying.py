@@ -1,5 +1,7 @@
 """A broker, a gateway or a subscriber that lies. Formats are written out here, from docs/fog.md."""
 
+import ctypes
+import ctypes.util
 import hashlib
 import hmac
 import struct
@@ -8,9 +10,10 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 
-from fog.network import SECOND, Thing, flipped, reframe
+from fog.network import POLICY, SECOND, Thing, flipped, reframe
 from pgbulla._core import ffi, lib
-from pgbulla.core import fog
+from pgbulla.core import CoreError, fog
+from pgbulla.core.crypto import SigningKey
 from pgbulla.fog.grants import Grants, Passage
 
 ORDER = 2**252 + 27742317777372353535851937790883648493
@@ -29,23 +32,29 @@ def scalar_of(thing):
     return (int.from_bytes(wide, "little") % ORDER).to_bytes(32, "little")
 
 
+def identity(thing):
+    """The sender's generation, name and public key."""
+    key = Ed25519PrivateKey.from_private_bytes(derive(seed_of(thing), "fog signing")).public_key()
+    return thing.credential[8:12] + thing.credential[32:64] + key.public_bytes_raw()
+
+
 def epoch_key(farm, sender, key_frame, scalar):
     """The epoch's hash, and what the frame's key unwraps to under this scalar."""
     body, base, key = key_frame[22:-4], ffi.new("uint8_t[32]"), ffi.new("uint8_t[32]")
-    nonce = farm.owner.key + sender.address + body[:80]
+    nonce = farm.owner.key + identity(sender) + body[:80]
     lib.bulla_wrap_base(base, nonce, len(nonce))
     assert lib.bulla_unwrap(key, body[200:] or body[80:112], scalar, base) == 0
-    return derive(farm.owner.key, "fog epoch", sender.address + body[:136]), bytes(key)
+    return derive(farm.owner.key, "fog epoch", identity(sender) + body[:136]), bytes(key)
 
 
 def test_the_formats_are_as_documented(net, farm):
     permit, key, message = farm.fan.overhear(farm.roof, "air/roof", b"dust 12")
     permit, body = permit[22:-4], message[22:-4]
     owner = Ed25519PublicKey.from_public_bytes(farm.owner.key)
-    owner.verify(permit[160:], derive(farm.owner.key, "fog permit", permit[:160]))
+    owner.verify(permit[144:], derive(farm.owner.key, "fog permit", permit[:144]))
     digest, secret = epoch_key(farm, farm.roof, key, scalar_of(farm.fan))
     assert hashlib.sha256(b"\x08" + secret).digest()[:16] == key[22:][112:128]
-    sender = Ed25519PublicKey.from_public_bytes(permit[32:64])
+    sender = Ed25519PublicKey.from_public_bytes(permit[16:48])
     sender.verify(key[22:][136:200], digest)
     sender.verify(body[-64:], derive(digest, "fog message", body[:-64]))
     assert body[:32] == digest[:16] + struct.pack("<Qq", 0, net.now)
@@ -125,6 +134,89 @@ def test_another_senders_permit_or_another_owners(net, farm):
     theirs = reframe(fan.overhear(roof, "air/roof", b"3")[0], address=farm.fan.address)
     chained = reframe(permit, theirs[22:-4] + permit[22:-4])
     assert farm.fan.hear(theirs, chained) == ["BAD_SIGNATURE", "MALFORMED"]
+
+
+def combine(operation, a, b):
+    sodium, out = ctypes.CDLL(ctypes.util.find_library("sodium")), ctypes.create_string_buffer(32)
+    assert getattr(sodium, f"crypto_core_ristretto255_{operation}")(out, a, b) == 0
+    return out.raw
+
+
+@pytest.mark.parametrize("heir", ["roof", "attic"])
+def test_the_next_holder_of_a_link_cannot_read_earlier_messages(net, farm, heir):
+    """It announces an old nonce, so that an honest gateway might multiply the old base for it."""
+    _, old, _ = farm.fan.overhear(farm.roof, "air/roof", b"the last tenant's")
+    _, secret = epoch_key(farm, farm.roof, old, scalar_of(farm.fan))
+    entry = f"[things.{heir}]\ngeneration = {int(heir == 'roof')}\n"
+    entry += f'link = "{farm.roof.address[:16].hex()}-0"'
+    owner = net.owner(policy=POLICY.replace("[things.roof]", entry))
+    new = net.thing(owner, heir)
+    net.delegate(owner)
+    net.wait(3600)
+
+    epoch, wrapped = old[22:][:128] + struct.pack("<q", net.now), old[22:][80:112]
+    digest = derive(owner.key, "fog epoch", identity(new) + epoch)
+    signature = SigningKey(derive(seed_of(new), "fog signing")).sign(digest)
+    net.up += [
+        reframe(old, epoch + signature, fog.KEY, new.address),
+        reframe(old, digest[:16] + bytes(96), fog.MESSAGE, new.address),
+    ]
+    _, down, _ = farm.fan.overhear(new, "air/roof")
+    shifted = combine("add", combine("sub", old[-36:-4], down[-36:-4]), wrapped)
+    guess = reframe(old, epoch + signature + shifted)
+    assert epoch_key(farm, farm.roof, guess, scalar_of(new))[1] != secret
+
+
+@pytest.mark.parametrize("name", ["", "roof air/roof", "x\n", "\x1b[2J", "a@b", "-x", "é"])
+def test_a_signed_name_cannot_pass_for_more_of_a_line(farm, name):
+    """A peer names its own things, and subscribers print the names."""
+    signer = farm.owner._party.signer
+    permit = fog.permit(signer, name, bytes(32), 0, "#", 1 << 62)
+    assert farm.fan.hear(reframe(farm.fan.sent[0], permit, fog.PERMIT)) == ["MALFORMED"]
+
+
+def test_a_new_subscriber_reaches_back_twenty_minutes_and_no_further(net):
+    roof = net.thing(owner := net.owner(), "roof")
+    net.delegate(owner)
+    roof.publish("air/roof", b"21 minutes ago")
+    net.wait(120)
+    roof.publish("air/roof/a", b"19 minutes ago")
+    net.wait(19 * 60 - 30)
+    fan = net.thing(owner, "fan", "#")
+    net.delegate(owner)
+    fan.deaf, fan.heard = True, []
+    asked = (frame[22:46] for frame in roof.sent if frame[1] == fog.MESSAGE)
+    net.up += [reframe(fan.sent[0], body, fog.WANT) for body in asked]
+    net.settle()
+    topics = [frame[38:102].rstrip(b"\0") for frame in fan.heard if frame[1] == fog.KEY_DOWN]
+    assert topics == [b"air/roof/a"]
+
+
+class TestClocks:
+    def test_one_that_is_not_set_yet(self, net, farm):
+        """Once it was set, the start would seem long ago, and replays would pass."""
+        net.now = 60 * SECOND
+        with pytest.raises(CoreError) as refusal:
+            Thing(net, farm.fan.credential, ["#"], newest=0)
+        assert refusal.value.status == "OUT_OF_RANGE"
+
+    def test_one_that_was_a_year_ahead_for_a_moment(self, net, farm):
+        year = 365 * 86_400 * SECOND
+        farm.roof.publish("air/roof/a", b"before")
+        net.now += year
+        farm.roof.machine.publish("air/roof", b"astray")
+        net.now -= year
+        farm.roof.publish("air/roof", b"after")
+        farm.roof.publish("air/roof/a", b"after")
+        assert farm.fan.payloads == [b"before", b"after", b"after"]
+
+    def test_one_that_goes_back_repeats_no_nonce(self, net, farm):
+        start = net.now
+        for seconds in (0, 5, 0, 100, 0, 5, 100, 100):
+            net.now = start + seconds * SECOND
+            farm.roof.machine.publish("air/roof", b"")
+        used = [f[22:38] + f[46:54] for f in farm.roof.sent if f[1] == fog.MESSAGE]
+        assert len(set(used)) == len(used) == 8
 
 
 class TestReplays:

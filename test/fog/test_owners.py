@@ -71,6 +71,12 @@ class TestDelegation:
         with pytest.raises(DataError, match="another owner's"):
             net.delegate(other)
 
+    def test_a_courier_cannot_make_itself_an_owner(self, net):
+        """It could then hold the link names that the true owner's answer needs."""
+        letter = Party(bytes(32)).write(net.site.key, "delegation", issued=1, things=[], peers={})
+        with pytest.raises(DataError, match="has not asked"):
+            net.install(letter)
+
     def test_waiting_requests_are_bounded(self, net, monkeypatch):
         monkeypatch.setattr(site, "MAX_WAITING", 3)
         for address in range(9):
@@ -137,6 +143,12 @@ def neighbours(net):
     things = '[things.pump]\npublish = ["#"]\nsubscribe = ["#"]'
     farm = net.owner("farm", things + peer("mill", ["air/#"], ["water/+"]))
     return farm, net.owner("mill", things + peer("farm", ["water/#"], ["air/#", "cash"]))
+
+
+def test_a_gateway_cannot_be_a_peer(net):
+    """It would get both the blind and the blinded scalar."""
+    with pytest.raises(ValueError, match="is a gateway's"):
+        net.owner(policy=f'peers.mill.key = "{net.site.key.hex()}"')
 
 
 @pytest.mark.parametrize("protocol", site.PROTOCOLS)

@@ -97,7 +97,7 @@ def test_a_broker_that_replays_and_forges(site, monkeypatch):
             assert fan.receive(0) is None
 
 
-def test_refusals_say_why(site):
+def test_refusals_say_why(site, monkeypatch):
     site.desk.publish("replies/board", "not mine to say")
     with pytest.raises(pgbulla.NotGrantedError, match="publish on replies/board"):
         site.desk.flush(90)
@@ -117,6 +117,11 @@ def test_refusals_say_why(site):
     site.credential("cut").write_bytes(site.credential("fan").read_bytes()[:-1])
     with pytest.raises(pgbulla.InterfaceError, match="damaged"):
         site.open("cut")
+    with pytest.raises(pgbulla.InterfaceError, match="needs its certificate"):
+        site.open("fan", key="fan.key")
+    with monkeypatch.context() as patch, pytest.raises(pgbulla.OperationalError, match="not set"):
+        patch.setattr(thing, "clock", lambda: 0)
+        site.open("fan")
     kept = site.credential("fan").read_bytes()
     words = ["fog", "requests", site.site, site.owner, "--out", site.credential("fan")]
     assert cli.run([*map(str, words)]) == 1 and site.credential("fan").read_bytes() == kept

@@ -54,6 +54,7 @@ static void start(peer *self, uint8_t number)
     bulla_credential *credential = &self->credential;
     bulla_thing_config config = {.credential = (const uint8_t *)credential,
                                  .credential_size = sizeof *credential,
+                                 .run = {1},
                                  .transport = {self, keep, NULL},
                                  .clock = {NULL, now},
                                  .buffer = self->buffer,
@@ -69,10 +70,13 @@ static void start(peer *self, uint8_t number)
     bulla_message message;
 
     *credential = (bulla_credential){
-        .magic = "BFOG", .version = 1, .address.device = number, .seed = {number}};
+        .magic = "BFOG", .version = 1, .address.device = number, .name = "a", .seed = {number}};
     memcpy(credential->owner, owner, sizeof owner);
     CHECK(bulla_thing_init(&self->thing, &config) == BULLA_TOO_LARGE);
     config.buffer_size = sizeof self->buffer;
+    config.run[0] = 0;
+    CHECK(bulla_thing_init(&self->thing, &config) == BULLA_MALFORMED);
+    config.run[0] = 1;
     CHECK(bulla_thing_init(&self->thing, &config) == BULLA_ALTERED);
     credential->crc = bulla_crc32(0, config.credential, sizeof *credential - 4);
     CHECK(!bulla_thing_init(&self->thing, &config));
@@ -105,18 +109,17 @@ static void test_wrapping(void)
 static void introduce(void)
 {
     bulla_permit permit = {
-        .version = 1, .role = BULLA_ROLE_THING, .until = INT64_MAX, .filter = "#"};
-    bulla_sender sender = {.address = roof.credential.address};
+        .version = 1, .role = BULLA_ROLE_THING, .until = INT64_MAX, .name = "a", .filter = "#"};
+    bulla_sender sender;
     uint8_t hash[32], delta[32], base[32], body[sizeof(bulla_fog_epoch) + 32];
     bulla_fog_epoch epoch;
     bulla_message message;
 
-    permit.address = sender.address;
+    bulla_request_sender(&sender, &roof.thing.hello.request);
     memcpy(permit.public_key, roof.thing.hello.request.public_key, 32);
     bulla_permit_hash(hash, &permit, owner);
     crypto_sign_detached(permit.signature, NULL, hash, sizeof hash, owner_secret);
     CHECK(!tell(&message, &fan, BULLA_FOG_PERMIT, &permit, sizeof permit));
-    memcpy(sender.owner, owner, sizeof owner);
     memcpy(&epoch, roof.sent[1] + BULLA_FRAME_HEADER, sizeof epoch);
     memcpy(body, &epoch, sizeof epoch);
     bulla_fog_epoch_base(base, &epoch, &sender);

@@ -89,7 +89,7 @@ typedef enum { BULLA_ROLE_THING = 1, BULLA_ROLE_PEER = 2 } bulla_role;
 typedef struct {
     uint16_t version;
     uint16_t role;
-    bulla_address address; /* zeros for a peer */
+    uint32_t generation; /* 0 for a peer */
     int64_t until;
     uint8_t public_key[BULLA_PUBLIC_KEY_SIZE];
     char name[BULLA_FOG_NAME_SIZE];
@@ -126,9 +126,15 @@ typedef struct {
     uint64_t refused; /* 1 if the policy does not let the thing publish there */
 } bulla_receipt;
 
+/*
+ * A gateway multiplies whatever base a sender announces, so no two credentials may share one. An
+ * address would not do: it passes to a thing's next generation.
+ */
 typedef struct {
     uint8_t owner[BULLA_PUBLIC_KEY_SIZE];
-    bulla_address address;
+    uint32_t generation;
+    char name[BULLA_FOG_NAME_SIZE];
+    uint8_t public_key[BULLA_PUBLIC_KEY_SIZE];
 } bulla_sender;
 
 /*
@@ -148,6 +154,8 @@ BULLA_CHECKED bulla_status bulla_credential_parse(bulla_credential *credential,
 void bulla_request_close(bulla_request *request, const uint8_t scalar[BULLA_SCALAR_SIZE],
                          const uint8_t shared[BULLA_KEY_SIZE]);
 
+void bulla_request_sender(bulla_sender *sender, const bulla_request *request);
+
 /* Returns BULLA_OK or BULLA_ALTERED. */
 BULLA_CHECKED bulla_status bulla_request_open(uint8_t scalar[BULLA_SCALAR_SIZE],
                                               const bulla_request *request,
@@ -161,7 +169,10 @@ void bulla_request_proof(uint8_t proof[BULLA_HASH_SIZE], const bulla_request *re
 void bulla_permit_hash(uint8_t hash[BULLA_HASH_SIZE], const bulla_permit *permit,
                        const uint8_t owner[BULLA_PUBLIC_KEY_SIZE]);
 
-/* Returns BULLA_OK, BULLA_UNSUPPORTED, BULLA_MALFORMED or BULLA_BAD_SIGNATURE. */
+/*
+ * Returns BULLA_OK, BULLA_UNSUPPORTED, BULLA_MALFORMED or BULLA_BAD_SIGNATURE. A name has 1 to 31
+ * letters, digits and ._-, and starts with neither a dot nor a hyphen.
+ */
 BULLA_CHECKED bulla_status bulla_permit_check(const bulla_permit *permit, bulla_role role,
                                               const uint8_t owner[BULLA_PUBLIC_KEY_SIZE]);
 
@@ -176,8 +187,7 @@ void bulla_fog_epoch_hash(uint8_t hash[BULLA_HASH_SIZE], const bulla_fog_epoch *
 /* Also gives the hash. Returns BULLA_OK, BULLA_MALFORMED or BULLA_BAD_SIGNATURE. */
 BULLA_CHECKED bulla_status bulla_fog_epoch_check(uint8_t hash[BULLA_HASH_SIZE],
                                                  const bulla_fog_epoch *epoch,
-                                                 const bulla_sender *sender,
-                                                 const uint8_t public_key[BULLA_PUBLIC_KEY_SIZE]);
+                                                 const bulla_sender *sender);
 
 #ifdef __cplusplus
 }

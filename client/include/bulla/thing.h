@@ -44,10 +44,10 @@ typedef struct {
 typedef struct {
     const uint8_t *credential; /* from `bulla fog add` */
     size_t credential_size;
-    /* No two starts may share it, or keys repeat: random bytes, or a stored boot counter. */
+    /* No two starts may share it, or keys repeat: random bytes, or a stored boot counter from 1. */
     uint8_t run[BULLA_FOG_ID_SIZE];
     bulla_transport transport; /* only `send` is called */
-    bulla_clock clock;         /* it must be right to within the window */
+    bulla_clock clock;         /* it must be right to within the window, from the start */
     uint8_t *buffer;           /* for one frame; 512 bytes serve up to three filters */
     size_t buffer_size;
     bulla_outlet *outlets; /* one for each topic in use; the least recently used gives way */
@@ -98,9 +98,9 @@ typedef struct {
 } bulla_message;
 
 /*
- * Returns BULLA_OK; what bulla_credential_parse() does; BULLA_MALFORMED for a bad filter;
- * BULLA_TOO_LARGE for too many filters, too small a buffer or filters with no inlet; or
- * BULLA_OUT_OF_RANGE for the clock.
+ * Returns BULLA_OK; what bulla_credential_parse() does; BULLA_MALFORMED for a bad filter or a run
+ * of zeros; BULLA_TOO_LARGE for too many filters, too small a buffer or filters with no inlet; or
+ * BULLA_OUT_OF_RANGE for a clock that is not set, and so before 2025.
  */
 BULLA_CHECKED bulla_status bulla_thing_init(bulla_thing *thing, const bulla_thing_config *config);
 

@@ -154,13 +154,13 @@ class Permit(NamedTuple):
 
 
 def permit(
-    owner: SigningKey, name: str, public_key: bytes, address: bytes | None, filter: str, until: int
+    owner: SigningKey, name: str, public_key: bytes, generation: int | None, filter: str, until: int
 ) -> bytes:
-    """A peer has no address."""
+    """A peer has no generation."""
     fields = {"name": name.encode(), "public_key": public_key, "filter": filter.encode()}
     made = ffi.new("bulla_permit *", fields)
-    made.version, made.role, made.until = lib.BULLA_FOG_VERSION, THING if address else PEER, until
-    made.address = _read("bulla_address", address or bytes(20))[0]
+    made.version, made.role = lib.BULLA_FOG_VERSION, PEER if generation is None else THING
+    made.generation, made.until = generation or 0, until
     made.signature = owner.sign(_made(lib.bulla_permit_hash, made, owner.public))
     return _bytes(made)
 
@@ -170,8 +170,9 @@ class Epoch:
 
     def __init__(self, raw: bytes, thing: Request) -> None:
         self.raw, self._c, self._base = raw, _read("bulla_fog_epoch", raw), b""
-        self._sender = _read("bulla_sender", thing.owner + thing.address)
-        digest = _made(lib.bulla_fog_epoch_check, self._c, self._sender, thing.public_key)
+        self._sender = ffi.new("bulla_sender *")
+        lib.bulla_request_sender(self._sender, _read("bulla_request", thing.raw))
+        digest = _made(lib.bulla_fog_epoch_check, self._c, self._sender)
         self.id: bytes = digest[: lib.BULLA_FOG_ID_SIZE]
         self.time: int = self._c.time
         self.topic = text(self._c.topic)

@@ -134,20 +134,21 @@ class Owner:
             own = request.scalar(shared := self._shared(name))
         except CoreError:
             raise DataError("the request is forged") from None
+        key = request.public_key
         return {
             "request": request.raw.hex(),
             "delta": fog.subtract(scalar, own).hex(),
             "proof": request.proof(shared).hex(),
             "subscribe": thing.subscribe,
             "until": thing.until,
-            "permits": self._permits(name, request.public_key, address, thing.publish, thing.until),
+            "permits": self._permits(name, key, thing.generation, thing.publish, thing.until),
         }
 
     def _permits(
-        self, name: str, key: bytes, address: bytes | None, filters: tuple[str, ...], until: int
+        self, name: str, key: bytes, generation: int | None, filters: tuple[str, ...], until: int
     ) -> list[str]:
         signer = self._party.signer
-        return [fog.permit(signer, name, key, address, one, until).hex() for one in filters]
+        return [fog.permit(signer, name, key, generation, one, until).hex() for one in filters]
 
 
 _STEPS = {

@@ -65,7 +65,10 @@ class Policy(NamedTuple):
             raise ValueError("two things have the same link")
         for name, at, fields in _entries(top, "peers", "key export import until"):
             topics = _filters(at, fields, "export"), _filters(at, fields, "import")
-            peers[_key(at, fields, peers)] = Peer(name, *topics, _until(at, fields))
+            # In a federation, it would get both a blind and the scalar that the blind hides.
+            if (key := _key(at, fields, peers)) in gateways:
+                raise ValueError(f"{at}.key is a gateway's")
+            peers[key] = Peer(name, *topics, _until(at, fields))
         return cls(gateways, things, peers)
 
 

@@ -83,6 +83,7 @@ class Site:
         grants = self.grants()
         every = [*(grant.request for grant in grants.things.values()), *self.waiting(grants)]
         raws = [request.raw.hex() for request in every if request.owner == owner]
+        self._asked(owner).touch()
         return self._party.write(owner, "requests", requests=raws), len(raws)
 
     def federate(self, first: bytes, second: bytes, protocol: str) -> Outgoing:
@@ -101,6 +102,9 @@ class Site:
         with self._party.reading(data, source) as letter:
             if letter.kind != "delegation":
                 return self._step(letter, source)
+            if not self._asked(letter.sender).exists():
+                sender = letter.sender.hex()
+                raise DataError(f"{source} is from {sender}, whom this gateway has not asked")
             owner, grants = letter.sender, self.grants(without=letter.sender)
             grants.add_delegation(letter)
         file = self._granted / f"{owner.hex()}.delegation"
@@ -113,6 +117,10 @@ class Site:
         documents.save(file, data, replace=True)
         count = len(letter.fields["things"])
         return f"the owner {owner.hex()} now has {count} thing{'s' * (count != 1)} here"
+
+    def _asked(self, owner: bytes) -> Path:
+        """Anyone can write a letter, so only owners whom the operator has named may answer."""
+        return self._sessions / f"{owner.hex()}.asked"
 
     def _remember(self, session: str, kind: str, sender: bytes, peer: bytes, value: bytes) -> None:
         fields = {"expects": [kind, sender.hex(), peer.hex()], "value": value.hex()}

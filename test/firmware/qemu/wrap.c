@@ -6,7 +6,7 @@
 
 int main(void)
 {
-    static const uint8_t secret[32] = {1}, random[32] = {2}, nonce[132] = {3};
+    static const uint8_t secret[32] = {1}, random[32] = {2}, nonce[180] = {3};
     uint8_t scalar[32], base[32], wrapped[32], key[32], again[32];
     bulla_device_config config;
 
