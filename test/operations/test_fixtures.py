@@ -29,7 +29,9 @@ def old(request, server, tmp_path_factory):
             assert world.conn.execute("SELECT FROM air WHERE station = 'roof'").rowcount == 3
             with (
                 running_gateway(dsn, "--mqtt", broker.url, *relay),
-                pgbulla.Device(files / "roof.blob", files / "roof.journal", mqtt=broker.url) as roof,
+                pgbulla.Device(
+                    files / "roof.blob", files / "roof.journal", mqtt=broker.url
+                ) as roof,
             ):
                 estate.measure(world, roof, "roof", [5])
                 roof.flush()

@@ -2,22 +2,24 @@
 
 import gzip
 import json
+import os
 import re
 import subprocess
+from contextlib import ExitStack
 from datetime import datetime, timedelta
 
+import psycopg
 import pytest
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from support import ROOT
-from support.manual import commands, following
+from support.clusters import second_server
+from support.manual import AIR, commands, following
+from support.servers import temporary_database
 from support.world import BULLA
 
 PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted((ROOT / "docs").glob("*.md")))]
 START = datetime(2015, 12, 31)
-AIR = """
-    CREATE TABLE air (station text, ts timestamptz, pm25 numeric(6,1), temp numeric(4,1), wd text)
-    WITH (device = 'station', time = 'ts', epoch = '1 day')
-"""
 
 
 @pytest.fixture
@@ -93,3 +95,66 @@ def test_reference(world, home):
     with following("docs/reference.md", home, world.environment) as page:
         page.run()
         assert "[(None,)] complete" in page.run(prelude="dsn, path, start = None, None, 'now'")
+
+
+def test_server(loaded, home):
+    with following("docs/server.md", home, loaded.environment) as page:
+        assert len(re.findall(r"\| t$", page.run(psql=loaded.dsn), re.MULTILINE)) == 24
+
+
+def test_sampling(world, home):
+    with following("docs/sampling.md", home, world.environment) as page:
+        page.run()
+        assert (
+            world.bulla("load", "air", "--drop=temp", "--drop=wd", *home.glob("exports/*"))[0] == 0
+        )
+        assert "verdict: sample" in page.run()
+        key = "SELECT public_key FROM bulla_data.roster WHERE name = 'roof' \\gset"
+        checked = page.run(psql=world.dsn, prelude=key)
+        assert len(re.findall(r"\| t$", checked, re.MULTILINE)) == 72
+
+
+def test_keys(loaded, home):
+    ann = home / "ann"
+    identity = loaded.bulla("keys", "identity", "--keys", ann).out.strip()
+    with following("docs/keys.md", home, loaded.environment, {"ANNS_KEY": identity}) as page:
+        assert identity in page.run(BULLA_KEYS=ann)
+        page.run()
+        page.run(BULLA_KEYS=ann)
+        with loaded.connect(keys=ann) as conn:
+            granted = "station = 'Dongsi' AND ts >= '2016-01-01' AND ts < '2017-01-01'"
+            assert conn.execute(f"SELECT FROM air WHERE {granted}").rowcount == 48
+        page.run()
+    assert "ann" not in loaded.bulla("keys", "list").out
+
+
+def test_operations(server, home):
+    """Roles outlive a database, so this has a server of its own."""
+    with second_server(server) as own, temporary_database(own) as dsn:
+        owner = make_conninfo(dsn, user="owner")
+        variables = os.environ | {"BULLA_DSN": owner, "BULLA_KEYS": str(home / "keys")}
+        spell = {"sensors": conninfo_to_dict(dsn)["dbname"]}
+        with following("docs/operations.md", home, variables, spell) as page:
+            page.run(psql=dsn)
+            prelude = f'bulla init; bulla sql "{AIR}"; bulla load air exports/*.csv'
+            subprocess.run(["bash", "-ec", prelude], cwd=home, env=page.variables, check=True)
+            page.run(psql=owner)
+            with temporary_database(own) as restored:
+                assert "144 records" in page.finish(NEW_DSN=restored)
+
+
+def test_shards(loaded, home, machines):
+    with ExitStack() as stack:
+        shards = [stack.enter_context(temporary_database(machine)) for machine in machines]
+        spell = {}
+        for name, shard in zip(("east", "west"), map(conninfo_to_dict, shards), strict=True):
+            place = "host '{host}', port '{port}', dbname '{dbname}'".format(**shard)
+            spell |= {f"host '{name}.example', dbname 'sensors'": place}
+            spell |= {"user 'owner'": f"user '{shard['user']}'"}
+        with following("docs/shards.md", home, loaded.environment, spell) as page:
+            page.run(psql=shards[0])
+            with psycopg.connect(shards[1]) as west:
+                west.execute("CREATE EXTENSION bulla")
+            page.finish(psql=loaded.dsn)
+        assert loaded.raw.execute("SELECT FROM ONLY air").fetchall() == []
+        assert (loaded.audit().records, loaded.audit().findings) == (144, [])

@@ -176,7 +176,9 @@ def as_role(fleet):
         admins = [stack.enter_context(psycopg.connect(dsn, autocommit=True)) for dsn in places]
         for role in roles:
             for admin in admins:
-                admin.execute(f"CREATE ROLE {role} LOGIN; SELECT bulla.grant_{role}('air', '{role}')")
+                admin.execute(
+                    f"CREATE ROLE {role} LOGIN; SELECT bulla.grant_{role}('air', '{role}')"
+                )
             for shard in fleet.shards:
                 fleet.raw.execute(
                     f'CREATE USER MAPPING FOR {role} SERVER "{shard.name}"'
@@ -209,7 +211,8 @@ def test_a_gateway_and_a_reader_need_only_their_roles(fleet, as_role, tmp_path):
                 "DELETE FROM air",
                 "SELECT bulla.tell_shards('air', 'shard_drop', '[]')",
                 "SELECT bulla.rewrite_shard('air', 0, 'records')",
-                f"SELECT bulla.tell_shard(1, s, 'delete_epochs', '{erase}') FROM generate_series(0, 1) s",
+                f"SELECT bulla.tell_shard(1, 0, 'delete_epochs', '{erase}'),"
+                f" bulla.tell_shard(1, 1, 'delete_epochs', '{erase}')",
             ):
                 with pytest.raises(psycopg.errors.InsufficientPrivilege):
                     connection.execute(statement)

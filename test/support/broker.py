@@ -35,17 +35,19 @@ class Broker:
         self.directory, self.port = directory, free_port()
         self.url = f"{'mqtts' if tls else 'mqtt'}://127.0.0.1:{self.port}"
         self.log = directory / "log"
-        text = (SETUP / "mosquitto.conf").read_text()
-        text = text.replace("/etc/mosquitto/bulla", str(directory))
-        text = text.replace("listener 8883", f"listener {self.port} 127.0.0.1")
-        lines = [*text.splitlines(), f"user {getpass.getuser()}"]
+        lines = (SETUP / "mosquitto.conf").read_text().splitlines()
         if tls:
             self.authority("init", "127.0.0.1")
             shutil.copy(SETUP / "acl", directory)
         else:
             lines = [line for line in lines if not line.startswith(TLS_OPTIONS)]
             lines[lines.index("allow_anonymous false")] = "allow_anonymous true"
-        (directory / "mosquitto.conf").write_text("\n".join([*lines, ""]))
+        self.configure("\n".join(lines))
+
+    def configure(self, text):
+        text = text.replace("/etc/mosquitto/bulla", str(self.directory))
+        text = text.replace("listener 8883", f"listener {self.port} 127.0.0.1")
+        (self.directory / "mosquitto.conf").write_text(f"{text}\nuser {getpass.getuser()}\n")
 
     def authority(self, *arguments):
         command = [SETUP / "authority", self.directory, *arguments]

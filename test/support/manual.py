@@ -14,6 +14,10 @@ from pathlib import Path
 from pgbulla import cluster
 from support import ROOT
 
+AIR = """
+    CREATE TABLE air (station text, ts timestamptz, pm25 numeric(6,1), temp numeric(4,1), wd text)
+    WITH (device = 'station', time = 'ts', epoch = '1 day')
+"""
 _BLOCK = re.compile(r"^```(sh|sql|python)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 _SAVE_VARIABLES = (
     "-ISc 'import json, os, sys; json.dump(dict(os.environ), open(sys.argv[1], \"w\"))'"

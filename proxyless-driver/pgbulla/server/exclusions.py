@@ -91,7 +91,9 @@ def rewrite(server: Server, table: Table) -> None:
         pass
     if shards := shard_count(server, table):
         for shard, kind in product(range(shards), ("records", "seals", "nodes")):
-            server.rows("SELECT bulla.rewrite_shard(%s, %s::integer, %s)", [table.name, shard, kind])
+            server.rows(
+                "SELECT bulla.rewrite_shard(%s, %s::integer, %s)", [table.name, shard, kind]
+            )
     else:
         _vacuum(server, table)
 
