@@ -75,21 +75,25 @@ END $$;
 COMMENT ON FUNCTION bulla.refuse_other_table IS 'the trigger that bulla.confine installs';
 
 -- Row-level security would rule out COPY, and a dump by anyone but the owner.
-CREATE FUNCTION bulla.confine(relations text[], events text[]) RETURNS void
-LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION bulla.confine() RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     statement text;
 BEGIN
     FOR statement IN
         SELECT format('CREATE TRIGGER %I AFTER %s ON bulla_data.%I FOR EACH ROW WHEN (%s)
                        EXECUTE FUNCTION bulla.refuse_other_table()', name, event, relation, test)
-        FROM unnest(relations) relation, (VALUES
+        FROM (VALUES
+            ('{pending, pending_records, pending_parts, rounds}', '{INSERT, UPDATE, DELETE}'),
+            ('{levels, path_proofs}', '{INSERT, UPDATE}'),
+            ('{roster}', '{UPDATE}')
+        ) shared (relations, events), unnest(relations::text[]) relation, (VALUES
             ('INSERT', 'confine_insert', 'bulla.may_write(NEW.table_id) IS NOT TRUE'),
             ('UPDATE', 'confine_update',
              'NEW.table_id <> OLD.table_id OR bulla.may_write(OLD.table_id) IS NOT TRUE'),
             ('DELETE', 'confine_delete', 'bulla.may_write(OLD.table_id) IS FALSE')
         ) guards (event, name, test)
-        WHERE event = ANY (events) AND NOT EXISTS (
+        WHERE event = ANY (events::text[]) AND NOT EXISTS (
             SELECT FROM pg_trigger
             WHERE tgrelid = format('bulla_data.%I', relation)::regclass AND tgname = name)
     LOOP
@@ -105,10 +109,7 @@ DECLARE
     t record := bulla.find_table(table_name);
 BEGIN
     PERFORM bulla.gateway_setup(), bulla.path_setup();
-    PERFORM bulla.confine('{pending, pending_records, pending_parts, rounds}',
-                          '{INSERT, UPDATE, DELETE}'),
-            bulla.confine('{levels, path_proofs}', '{INSERT, UPDATE}'),
-            bulla.confine('{roster}', '{UPDATE}');
+    PERFORM bulla.confine();
     -- Locking a row of the roster takes the right to update one of its columns.
     EXECUTE format($sql$
         GRANT USAGE ON SCHEMA bulla_data, %5$I TO %1$s;

@@ -35,6 +35,8 @@ BEGIN
         END IF;
         PERFORM bulla.extend_grants(t.name);
     END LOOP;
+    PERFORM bulla.confine() FROM pg_class
+    WHERE oid = to_regclass('bulla_data.pending') AND relacl IS NOT NULL;
     CREATE VIEW bulla_data.versions AS
     SELECT bulla.library_version() AS library, bulla.extension_version() AS extension,
            version AS format

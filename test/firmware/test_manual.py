@@ -23,7 +23,7 @@ def test_from_a_board_through_the_broker_and_the_gateway(world, tmp_path):
         page.run(5)
         page.skip("sudo systemctl", because="this test starts a broker of its own")
         page.run()
-        request = "openssl req -new -subj /CN=x -out board.csr -key".split()
+        request = ["openssl", "req", "-new", "-subj", "/CN=x", "-out", "board.csr", "-key"]
         subprocess.run([*request, pki / f"{name}.key"], cwd=tmp_path, check=True)
         page.run()
     for suffix in ("crt", "key"):

@@ -82,7 +82,8 @@ static size_t receive_hook(void *context, uint8_t *bytes)
 static void mend_crc(field checked)
 {
     if (checked.size >= 4)
-        put_le(checked.bytes + checked.size - 4, bulla_crc32(0, checked.bytes, checked.size - 4), 4);
+        put_le(checked.bytes + checked.size - 4, bulla_crc32(0, checked.bytes, checked.size - 4),
+               4);
 }
 
 static void attach(bulla_device_config config, const field *down, size_t down_count)
@@ -294,7 +295,8 @@ static void seed_questions(size_t variant)
 /* A device with text, a float, a filter and every scheme of term, that takes over a history. */
 static void seed_wide_blob(uint8_t signing)
 {
-    static const bulla_column columns[] = {{BULLA_EXACT, 16}, {BULLA_VARIABLE, 4}, {BULLA_FIXED, 8}};
+    static const bulla_column columns[] = {
+        {BULLA_EXACT, 16}, {BULLA_VARIABLE, 4}, {BULLA_FIXED, 8}};
     static const bulla_rule rules[] = {
         {BULLA_RULE_RANGE, {0}, {[15] = 0x7f}}, {.flags = BULLA_RULE_TEXT}, {.flags = 0}};
     static const uint8_t signing_seed[BULLA_KEY_SIZE] = {7};

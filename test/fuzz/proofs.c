@@ -86,8 +86,9 @@ static bool picked_records(uint8_t variant, field fields[FIELDS])
         bool genuine = false;
 
         for (const epoch *made = epochs; made < epochs + COUNT(epochs); made++)
-            genuine |= !!memmem(made->pack.bytes, made->pack.size,
-                                record.payload - BULLA_PACK_HEADER, BULLA_PACK_HEADER + record.size);
+            genuine |=
+                !!memmem(made->pack.bytes, made->pack.size, record.payload - BULLA_PACK_HEADER,
+                         BULLA_PACK_HEADER + record.size);
         CHECK(genuine);
     }
     free_table(&table);

@@ -6,8 +6,8 @@ static bool read_pack(const epoch *honest, const bulla_node *leaf, field seal, f
 {
     bulla_array arrays[COLUMN_COUNT];
     bulla_table table = new_table(arrays, leaf->rows, pack.size);
-    const bulla_status status = bulla_batch_read(&table, &honest->layout, &KEYS, leaf,
-                                                 pack_of(seal), pack_of(pack), INT64_MIN, INT64_MAX);
+    const bulla_status status = bulla_batch_read(
+        &table, &honest->layout, &KEYS, leaf, pack_of(seal), pack_of(pack), INT64_MIN, INT64_MAX);
 
     CHECK(status || table.count == leaf->rows);
     free_table(&table);
@@ -24,8 +24,8 @@ static bool open_part(const epoch *honest, const bulla_node *node, bulla_part pa
     bool found;
 
     bulla_nodes_hash(&hashed, (const uint8_t *)node, 1);
-    const bulla_status status = bulla_nodes_open(plain, size, &done, &hashed, 1, part,
-                                                 pack_of(bytes), &KEYS, honest->layout.epoch_length);
+    const bulla_status status = bulla_nodes_open(
+        plain, size, &done, &hashed, 1, part, pack_of(bytes), &KEYS, honest->layout.epoch_length);
 
     if (!status && part == BULLA_PART_SUMMARY)
         for (int twice = 0; twice < 2; twice++)
@@ -177,7 +177,8 @@ static bool signed_epoch(uint8_t variant, field fields[FIELDS])
     memcpy(&seal, bundle.bytes, sizeof seal);
     memcpy(&leaf, bundle.bytes + sizeof seal, sizeof leaf);
     const bool readable = read_pack(honest, &leaf, bundle, pack);
-    const bool clean = !bulla_pack_check(pack_of(pack), &seal, &leaf) && audit(honest, bundle, pack);
+    const bool clean =
+        !bulla_pack_check(pack_of(pack), &seal, &leaf) && audit(honest, bundle, pack);
 
     CHECK(readable || !clean);
     return clean;

@@ -170,9 +170,13 @@ def test_the_manifest_comes_in_checked_pages(fleet, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("size", "count", "error"), [(MIB, 200, AlteredError), (200 * MIB, 1, ReplyTooLargeError)]
+    ("size", "count", "error"),
+    # libpq may read the whole of one row before the driver can look.
+    [(MIB, 200, AlteredError), (40 * MIB, 1, (ReplyTooLargeError, AlteredError))],
 )
-def test_a_huge_manifest(fleet, size, count, error):
+def test_a_huge_manifest(fleet, monkeypatch, size, count, error):
+    monkeypatch.setattr(replies, "ALLOWANCE", MIB)
+    monkeypatch.setattr(proofs, "MAX_ENTRY", MIB)
     fleet.raw.execute(
         f"ALTER TABLE bulla_data.manifest RENAME TO honest; CREATE VIEW bulla_data.manifest AS"
         f" SELECT serial, repeat(repeat('x', 1024), {size >> 10})::bytea AS entry"

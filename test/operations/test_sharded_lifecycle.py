@@ -29,7 +29,7 @@ from support.lifecycle import (
 from support.servers import temporary_database
 from support.shards import distribute, linked_shards
 
-STATIONS = "abcd"
+STATIONS = "abef"
 SIZE = (
     "SELECT pg_total_relation_size('air'), pg_total_relation_size('bulla_data.seals_1')"
     " + pg_total_relation_size('bulla_data.nodes_1')"

@@ -115,9 +115,9 @@ def test_bad_declarations_change_nothing(world):
         "SET (summable = 'f')": "integer type",
         "SET (summable = 'wide')": "at most 18",
         "SET (summable = 'pm:rot13')": "unknown scheme",
-        "SET (epoch = '1 day')": "can only SET or RESET",
-        "RESET (ordered summable)": "can only SET or RESET",
-        "ADD COLUMN more text": "can only SET or RESET",
+        "SET (epoch = '1 day')": "ALTER TABLE can only",
+        "RESET (ordered summable)": "ALTER TABLE can only",
+        "DROP COLUMN wd": "ALTER TABLE can only",
     }.items():
         with pytest.raises((ProgrammingError, NotSupportedError), match=message):
             world.conn.execute(f"ALTER TABLE air {change}")

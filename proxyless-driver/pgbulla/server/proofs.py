@@ -71,7 +71,8 @@ class Prover:
         length = None if span is None else timedelta(microseconds=span)
         # Without a hint, the ids may come from a seal that is not checked yet.
         hinted = span is not None or window != (MIN_TIME, MAX_TIME)
-        with expecting(NODE_SIZE * (int((2 << (ids & 63)).sum()) if hinted else len(ids))):
+        count = int((2 << (ids & 63)).sum()) if hinted else len(ids)
+        with expecting(count * NODE_SIZE + ROW_OVERHEAD):
             return self._joined(query, [_array(ids), *map(to_datetime, window), length])
 
     def parts(self, ids: Integers, part: str) -> bytes:
