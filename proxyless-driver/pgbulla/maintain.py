@@ -165,7 +165,7 @@ def _steps(
     starts, ends = leaves["first_seq"], leaves["first_seq"] + leaves["rows"]
     cuts = (starts[1:] != ends[:-1]) | (np.diff(starts // _STEP_ROWS) > 0)
     for some in np.split(leaves, np.flatnonzero(cuts) + 1):
-        sent = history.prover.epochs(some["id"])
+        sent = history.fetch(some)
         rows = check_rows(table, history.keys_of, some, sent, columns, ALL_TIME)
         seals = {id: seal for id, seal, _ in sent}
         writers = [bytes(parse_seal(seals[id] or b"").incarnation) for id in some["id"].tolist()]

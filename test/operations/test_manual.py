@@ -99,7 +99,7 @@ def test_reference(world, home):
 
 def test_server(loaded, home):
     with following("docs/server.md", home, loaded.environment) as page:
-        assert len(re.findall(r"\| t$", page.run(psql=loaded.dsn), re.MULTILINE)) == 24
+        assert len(re.findall(r"\| t$", page.run(psql=loaded.dsn), re.MULTILINE)) == 25
 
 
 def test_sampling(world, home):

@@ -67,7 +67,9 @@ def test_a_retracted_load_leaves_every_plan_and_then_the_shards(fleet, monkeypat
     assert (newest["load"], newest["devices"], newest["records"]) == (wrong, 4, 60)
     with never_deleting(monkeypatch):
         run(fleet, "retract", wrong, "--reason", "wrong")
-    every_plan_agrees(fleet, [1, 2])
+    every_plan_agrees(fleet)
+    [table] = fleet.conn.execute("SELECT count(*) FROM air").verdict.tables
+    assert [each.kind for each in table.exclusions] == ["pruned", "retracted"]
     assert fleet.audit().lingering == 60
     run(fleet, "retract", wrong, "--reason", "wrong")
     assert stored(fleet) == before
@@ -182,7 +184,7 @@ def as_role(fleet):
             for shard in fleet.shards:
                 fleet.raw.execute(
                     f'CREATE USER MAPPING FOR {role} SERVER "{shard.name}"'
-                    " OPTIONS (password_required 'false')"
+                    f" OPTIONS (user '{role}', password_required 'false')"
                 )
         yield lambda role: make_conninfo(fleet.dsn, user=role)
         for admin in admins:

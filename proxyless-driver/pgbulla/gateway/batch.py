@@ -137,7 +137,8 @@ class Batcher:
     def _complain(self, error: psycopg.Error) -> None:
         metrics.errors.inc()
         if self._due(f"error {error.sqlstate}", QUIET_SECONDS):
-            log.error("database: %s", error.diag.message_primary or " ".join(str(error).split()))
+            said = f"{error.diag.message_primary or error} {error.diag.message_detail or ''}"
+            log.error("database: %s", " ".join(said.split()))
 
     def _report(self, rejected: list[Rejected]) -> None:
         for reason, count in Counter(one.reason for one in rejected).items():

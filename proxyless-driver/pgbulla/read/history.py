@@ -167,22 +167,23 @@ class History:
             end = np.searchsorted(ends, (ends[start - 1] if start else 0) + rows)
             return leaves[start : end + 1]
 
-        def fetch(some: Nodes) -> list[Any]:
-            most = self.table.layout.largest_epochs(len(some), int(some["rows"].sum()))
-            with expecting(most + len(some) * ROW_OVERHEAD):
-                ids = some["id"]
-                return self.prover.sample(ids, sample) if sample else self.prover.epochs(ids)
-
         batch, done = batch_from(0, _FIRST_BATCH_ROWS), 0
-        sent = fetch(batch) if len(batch) else []
+        sent = self.fetch(batch, sample) if len(batch) else []
         with ThreadPoolExecutor(1) as pool:
             while (done := done + len(batch)) < len(leaves):
                 rows, size = int((batch["rows"] + 8).sum()), sum(len(e[2] or b"") for e in sent)
                 ahead = batch_from(done, min(4 * rows, rows * _BATCH_BYTES // (size + 1)))
-                coming = pool.submit(fetch, ahead)
+                coming = pool.submit(self.fetch, ahead, sample)
                 yield batch, sent
                 batch, sent = ahead, coming.result()
         yield batch, sent
+
+    def fetch(self, leaves: Nodes, sample: Sample | None = None) -> list[Any]:
+        """Each leaf's id, seal and pack, not checked."""
+        most = self.table.layout.largest_epochs(len(leaves), int(leaves["rows"].sum()))
+        with expecting(most + len(leaves) * ROW_OVERHEAD):
+            ids = leaves["id"]
+            return self.prover.sample(ids, sample) if sample else self.prover.epochs(ids)
 
     def no_rows(self, columns: Collection[Column]) -> Rows:
         return next(self.rows(NO_NODES, columns))
