@@ -7,7 +7,9 @@ RELEASE = $(EXTENSION)-$(EXTVERSION)
 CORE = $(shell find client -name '*.[ch]')
 C_FILES = $(shell git ls-files -co --exclude-standard '*.[ch]')
 
+# An editable installation has no bytecode, and Python may be told to write none.
 setup: .venv/core
+	@$(BIN)/python -m compileall -q proxyless-driver
 
 packages:
 	@scripts/install-packages scripts/packages/build.txt
@@ -24,9 +26,11 @@ packages:
 demo: setup
 	$(BIN)/bulla demo
 
+# Tests often wait for a server, so there is one more worker than cores.
 test: setup
 	@scripts/install-packages scripts/packages/test*.txt
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(if $(ONLY),-m '$(ONLY)')
+	$(BIN)/pytest -n $$(($$(nproc) + 1)) --maxprocesses 5 --dist loadfile --no-loadscope-reorder \
+		$(if $(ONLY),-m '$(ONLY)')
 
 test-versions: setup
 	@scripts/install-packages scripts/packages/test.txt

@@ -6,6 +6,9 @@ import pytest
 from support.servers import temporary_database, temporary_server
 from support.world import temporary_world
 
+# They go first, so that no worker is left to finish one alone.
+LONGEST = {"test_packaging", "test_native", "test_lying_server"}
+
 # A background job starts with SIGINT ignored, which the commands under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -17,6 +20,7 @@ def pytest_collection_modifyitems(items):
         area = item.path.relative_to(Path(__file__).parent).parts[:-1]
         if area:
             item.add_marker(area[0])
+    items.sort(key=lambda item: item.path.stem not in LONGEST)
 
 
 @pytest.fixture(scope="session")
