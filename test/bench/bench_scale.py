@@ -1,4 +1,4 @@
-"""What each device costs, with 100,000 of them on two shards. docs/shards.md sizes from this."""
+"""What each device costs, with 10,000 of them on two shards. docs/shards.md sizes from this."""
 
 import tempfile
 from contextlib import ExitStack
@@ -12,7 +12,7 @@ from support.servers import temporary_server
 from support.shards import distribute, linked_shards
 from support.world import BULLA, temporary_world
 
-DEVICES, HOURS = 100_000, 3
+DEVICES, HOURS = 10_000, 3
 ALL = "SELECT count(*), avg(temp) FROM fleet"
 ONE = f"{ALL} WHERE device = 'dev-7'"
 
@@ -32,13 +32,15 @@ def disk(world):
 
 
 def measure(world, file):
-    seconds, megabytes = load(world, file, range(1))
-    report("enrolling 100,000 devices, with an epoch each", seconds, unit=" s")
+    seconds, _ = load(world, file, range(1))
+    report("a device's first load, with its enrolment", 1000 * seconds / DEVICES, unit=" ms")
     [(size,)] = world.raw.execute("SELECT sum(length(entry)) FROM bulla_data.manifest")
     report("manifest, a device", size // DEVICES, unit=" bytes")
     seconds, megabytes = load(world, file, range(1, HOURS))
     detail = f"{seconds:.0f} s; peak memory {megabytes:,.0f} MB"
-    report("loading, an epoch", 1000 * seconds / DEVICES / (HOURS - 1), unit=" ms", detail=detail)
+    report(
+        "a device's next load, of two epochs", 1000 * seconds / DEVICES, unit=" ms", detail=detail
+    )
     records, proofs = (size // (DEVICES * HOURS) for size in disk(world))
     report("disk, a record", records, unit=" bytes")
     report("disk, an epoch's seal and nodes", proofs, unit=" bytes")

@@ -9,6 +9,7 @@ import pytest
 
 import pgbulla
 from pgbulla.read.session import Snapshot
+from pgbulla.write import Appender
 from support import estate, sampling, weather
 from support.broker import temporary_broker, wait_for
 from support.clusters import kill
@@ -16,6 +17,10 @@ from support.gateway import running_gateway
 from support.shards import distribute, linked_shards
 
 LEVELS = "complete", "authentic", "none"
+LOCKS = (
+    "SELECT count(*) FROM pg_locks"
+    " WHERE database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+)
 BY_TERMS = [
     "SELECT station, sum(pm), avg(n), sum(big) FROM air WHERE pm > 0 GROUP BY 1 ORDER BY 1",
     "SELECT date_trunc('day', ts), sum(pm) FROM air WHERE wd <> 'N' GROUP BY 1 ORDER BY 1",
@@ -83,6 +88,20 @@ def test_each_device_is_on_one_shard_and_none_on_the_coordinator(fleet, tmp_path
     estate.check_air(fleet)
     assert len(fleet.raw.execute("TABLE air_latest").fetchall()) == len(first + second)
     assert fleet.audit().findings == []
+
+
+def test_a_load_takes_no_lock_for_each_device(fleet, monkeypatch):
+    small_table(fleet, "many")
+    finish, held = Appender.finish, []
+
+    def counting(appender):
+        finish(appender)
+        held.append(fleet.raw.execute(LOCKS).fetchone()[0])
+
+    monkeypatch.setattr(Appender, "finish", counting)
+    for devices in (20, 60):
+        sampling.fill(fleet, "many", [f"{devices}-{n}" for n in range(devices)], 1, 1)
+    assert held[1] - held[0] < 20
 
 
 def test_provers_run_on_the_shards(fleet):

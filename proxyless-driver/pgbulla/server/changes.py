@@ -1,6 +1,7 @@
 """Writing to the server."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import psycopg
 from psycopg import sql
@@ -90,19 +91,27 @@ def is_distributed(server: Server, table: Table) -> bool:
     return shard_count(server, table) > 0
 
 
-def send_records(
-    server: Server, relation: sql.Identifier, data: memoryview, extras: Sequence[str] = ()
-) -> None:
-    """copy_records() for shards: postgres_fdw sends a COPY row by row, and an INSERT in batches."""
-    staged = sql.Identifier("pg_temp", "bulla_staged")
-    server.connection.execute(sql.SQL("CREATE TABLE {} (LIKE {})").format(staged, relation))
-    copy_records(server, staged, data, extras)
-    moving = sql.SQL("INSERT INTO {0} TABLE {1}; DROP TABLE {1}").format(relation, staged)
-    server.connection.execute(moving)
+def record_sender(server: Server, table: Table) -> Callable[[memoryview, Sequence[str]], None]:
+    """For one transaction. It takes the rows of a binary COPY, and the names of their terms."""
+    relation = records_relation(server, table)
+    if not is_distributed(server, table):
+        return partial(_copy_records, server, relation)
+    # postgres_fdw sends a COPY row by row, and an INSERT in batches. A table for each batch would
+    # hold a lock for each until the commit.
+    staged = sql.Identifier("pg_temp", f"bulla_staged_{table.id}")
+    creating = sql.SQL("CREATE TABLE {} (LIKE {}) ON COMMIT DROP").format(staged, relation)
+    moving = sql.SQL("INSERT INTO {0} TABLE {1}; TRUNCATE {1}").format(relation, staged)
+    server.connection.execute(creating)
+
+    def send(data: memoryview, extras: Sequence[str]) -> None:
+        _copy_records(server, staged, data, extras)
+        server.connection.execute(moving)
+
+    return send
 
 
-def copy_records(
-    server: Server, relation: sql.Identifier, data: memoryview, extras: Sequence[str] = ()
+def _copy_records(
+    server: Server, relation: sql.Identifier, data: memoryview, extras: Sequence[str]
 ) -> None:
     columns = sql.SQL(", ").join(map(sql.Identifier, ["device", "seq", "time", "payload", *extras]))
     statement = sql.SQL("COPY {} ({}) FROM STDIN (FORMAT binary)").format(relation, columns)

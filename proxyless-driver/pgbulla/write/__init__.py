@@ -54,9 +54,7 @@ class Appender:
         self._history = snapshot.history(table, [table.devices[name] for name in names])
         self._heads = {head.device.name: head for head in self._history.heads}
         self._parts = self._history.prover.entry_parts(self._history.peaks["id"])
-        self._relation = changes.records_relation(self._server, table)
-        distributed = changes.is_distributed(self._server, table)
-        self._copy = changes.send_records if distributed else changes.copy_records
+        self._copy = changes.record_sender(self._server, table)
         self._coordinator = Coordinator(table.budget) if table.budget else None
         self._sending: Future[None] | None = None
         self._open: tuple[Head, Writer] | None = None
@@ -84,7 +82,7 @@ class Appender:
             else:
                 data = writer.write(batch, make_terms(keys, terms, *place, values))
         names = [term.name for term in terms]
-        self._send(partial(self._copy, self._server, self._relation, data, names))
+        self._send(partial(self._copy, data, names))
         if len(writer.bundles) >= _BUNDLES_AT_ONCE:
             self._send_bundles(head, writer)
 
