@@ -54,6 +54,12 @@ def audit(
     session: Session, names: Sequence[str] = (), progress: Callable[[int], object] = int
 ) -> Report:
     """Audits these tables, or all. `progress` is told each count of records checked."""
+    report = _audit(session, names, progress)
+    # Only once: a long audit that has a true finding may be overtaken every time.
+    return _audit(session, names, progress) if report.findings and session.overtaken() else report
+
+
+def _audit(session: Session, names: Sequence[str], progress: Callable[[int], object]) -> Report:
     report = Report()
     session.manifest = Manifest(session.manifest.owner)
     session.heads.clear()

@@ -24,6 +24,7 @@ from pgbulla.server import WRITING, changes
 from pgbulla.server import exclusions as server
 from pgbulla.server.status import sizes
 from pgbulla.verify.exclusions import EpochRanges
+from pgbulla.verify.heads import check_pins
 from pgbulla.verify.rounds import periods_of
 
 _DEVICES_AT_ONCE = 256
@@ -60,15 +61,16 @@ def retract(
 def _retract(
     amendment: Amendment, tables: Sequence[Table], load: str, reason: str, dry_run: bool
 ) -> Outcome:
-    for table in tables:
-        for exclusion in table.exclusions:
-            if exclusion.load == load:
-                return Outcome(table, exclusion)
+    # A server may have withheld part of the load from an earlier retraction.
     for table in tables:
         history, keys = hosts_history(amendment.snapshot, table)
         for incarnation, nodes in nodes_by_load(history, keys).items():
             if load_id(incarnation) == load:
-                return _declare(amendment, table, nodes, "retracted", reason, dry_run, load)
+                return _declare(amendment, history, nodes, "retracted", reason, dry_run, load)
+    for table in tables:
+        for exclusion in table.exclusions:
+            if exclusion.load == load:
+                return Outcome(table, exclusion)
     raise ProgrammingError(f"there is no load {load}, or all of it is pruned: see bulla loads")
 
 
@@ -93,7 +95,7 @@ def prune(
         history = amendment.snapshot.history(table, _named(table, devices) or None)
         nodes = history.walk(Window(before)).refine(history.roots, straddles)
         old = pick(nodes, _with_empty_neighbours(nodes, ~Window(before).touches(nodes)))
-        outcome = _declare(amendment, table, old, "pruned", reason, dry_run)
+        outcome = _declare(amendment, history, old, "pruned", reason, dry_run)
         outcome.straddling = int(straddles(nodes).sum())
     if not dry_run:
         size = sum(sizes(session.server, table))
@@ -120,18 +122,19 @@ def give_up(
     *,
     dry_run: bool = False,
 ) -> Outcome:
-    """Declares epochs lost. It reads none of their records or seals, which may be gone."""
+    """Declares epochs lost. It reads no record, seal or path proof of theirs: they may be gone."""
     _check_reason(reason)
     with amending(session) as amendment:
         table = amendment.snapshot.table(name)
-        history = amendment.snapshot.history(table, _named(table, [device_name]))
+        history = amendment.snapshot.history(table, _named(table, [device_name]), paths=False)
         [head] = history.heads
         if not 0 <= epochs.start < epochs.stop <= head.pin.epochs:
             has = f"the epochs 0 to {head.pin.epochs - 1}" if head.pin.epochs else "no epochs"
             raise ProgrammingError(f'device "{device_name}" has {has}')
         lost = EpochRanges({head.device.number: [(epochs.start, epochs.stop)]})
         nodes = history.walk().refine(history.roots, lost.split)
-        outcome = _declare(amendment, table, pick(nodes, lost.hold(nodes)), "lost", reason, dry_run)
+        nodes = pick(nodes, lost.hold(nodes))
+        outcome = _declare(amendment, history, nodes, "lost", reason, dry_run)
     return outcome if dry_run else _deleted(session, outcome)
 
 
@@ -148,14 +151,15 @@ def _named(table: Table, names: Sequence[str]) -> list[Device]:
 
 def _declare(
     amendment: Amendment,
-    table: Table,
+    source: History,
     nodes: Nodes,
     kind: str,
     reason: str,
     dry_run: bool,
     load: str | None = None,
 ) -> Outcome:
-    """`nodes` are trusted, sorted, and not excluded yet."""
+    """`nodes` are of `source`, sorted, and not excluded yet."""
+    table = source.table
     if not len(nodes):
         return Outcome(table)
     ranges = _ranges(nodes)
@@ -163,7 +167,11 @@ def _declare(
     devices = table.roster if table.budget else [table.roster[number] for number in ranges]
     if not dry_run:
         changes.lock_devices(amendment.server, table.name, [device.name for device in devices])
-    history = amendment.snapshot.history(table, devices)
+    history = amendment.snapshot.history(table, devices, paths=kind != "lost")
+    # The history that is pinned must have these epochs, and a server may have shown another.
+    pins = {head.device.number: head.pin for head in source.heads}
+    pinned = [(h, pins[h.device.number]) for h in history.heads if h.device.number in ranges]
+    check_pins(table, pinned, history.walk())
     change = {
         "change": "exclude",
         "table": table.name,

@@ -90,10 +90,12 @@ def nodes_by_load(history: History, host_keys: dict[int, bytes]) -> dict[bytes, 
 
 def list_loads(session: Session, names: Sequence[str] = ()) -> list[Load]:
     """Of these tables or all: those that were retracted, then the others, oldest first."""
-    with session.snapshot() as snapshot:
+
+    def listed(snapshot: Snapshot) -> list[Load]:
         tables = map(snapshot.table, dict.fromkeys(names) or snapshot.manifest.tables)
-        found = [load for table in tables for load in _loads_of(snapshot, table)]
-    return sorted(found, key=lambda load: load.at or 0)
+        return [load for table in tables for load in _loads_of(snapshot, table)]
+
+    return sorted(session.read(listed), key=lambda load: load.at or 0)
 
 
 def _loads_of(snapshot: Snapshot, table: Table) -> list[Load]:

@@ -234,6 +234,8 @@ def _exclude(manifest: Manifest, change: Change) -> Manifest:
     table = manifest.tables[change["table"]]
     roster, listed = list(table.roster), []
     for number, epochs, root, ranges in change["devices"]:
+        if not all(0 <= first < end <= epochs for first, end, *_ in ranges):
+            raise ValueError("a range is outside the pinned history")
         gaps = merged([*roster[number].gaps, *(Gap(*each[:4]) for each in ranges)])
         pin = Pin(epochs, bytes.fromhex(root))
         roster[number] = replace(roster[number], gaps=gaps, pins=(pin,))
@@ -290,10 +292,13 @@ def _set_signing(manifest: Manifest, change: Change) -> Manifest:
 
 
 def _set_path(manifest: Manifest, change: Change) -> Manifest:
+    """The pin keeps a stolen key from signing a history that ends before the path starts."""
     table = manifest.tables[change["table"]]
     roster, path = list(table.roster), change["relays"] and Path.from_json(change["relays"])
-    for number, epochs in change["devices"]:
-        roster[number] = replace(roster[number], paths=(*roster[number].paths, (epochs, path)))
+    for number, epochs, root in change["devices"]:
+        device, pin = roster[number], Pin(epochs, bytes.fromhex(root))
+        paths = (*device.paths, (epochs, path))
+        roster[number] = replace(device, paths=paths, pins=(*device.pins, pin))
     return manifest.with_table(replace(table, roster=tuple(roster)))
 
 

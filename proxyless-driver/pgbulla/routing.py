@@ -35,7 +35,7 @@ def set_path(session: Session, table_name: str, names: Sequence[str], path: Path
                 "change": "set_path",
                 "table": table.name,
                 "relays": path and path.as_json(),
-                "devices": [[head.device.number, head.pin.epochs] for head in heads],
+                "devices": [[h.device.number, h.pin.epochs, h.pin.root.hex()] for h in heads],
             }
         )
         changes.set_path(session.server, table, devices, path.hash if path else None)

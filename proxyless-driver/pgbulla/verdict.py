@@ -101,8 +101,7 @@ class TableVerdict:
     @property
     def paths(self) -> dict[str, tuple[str, ...]]:
         """For each device with a path: the relays proved to have endorsed its newest seal."""
-        paths = {head.device.name: head.device.path(head.pin.epochs - 1) for head in self.heads}
-        return {name: path.names for name, path in paths.items() if path}
+        return {head.device.name: path.names for head in self.heads if (path := head.path)}
 
     def __str__(self) -> str:
         live = [sealed for sealed in self.devices.values() if not sealed.retired]

@@ -6,6 +6,8 @@ import pytest
 
 from pgbulla import AlteredError, MissingError, RolledBackError, VerificationError
 from pgbulla.execute.evidence import Evidence, RecordingSession, ReplaySession
+from pgbulla.server import changes
+from support.estate import visit
 from support.lifecycle import QUERIES, create, listed, load, prune, readings, run
 from support.world import temporary_world
 
@@ -119,6 +121,36 @@ def test_a_history_other_than_the_one_that_was_excluded_from_is_refused(server, 
         restore(world, "honest", ["bulla_data.manifest"])
         ran = world.bulla("sql", SCAN, "--keys", tmp_path / "reader")
         assert ran.status == 3 and "forked" in ran.err
+
+
+def test_a_history_that_shrinks_while_it_is_pruned(world, tmp_path, monkeypatch):
+    keys, lock = shutil.copytree(world.keys, tmp_path / "keys"), changes.lock_devices
+    with visit(world.dsn, shutil.copytree(keys, tmp_path / "other")) as other:
+        load(other, readings(range(78, 90)), twin=False)
+
+    def shrinking(server, *arguments):
+        server.rows("DELETE FROM bulla_data.seals_1 WHERE epoch > 12")
+        lock(server, *arguments)
+
+    monkeypatch.setattr(changes, "lock_devices", shrinking)
+    ran = world.bulla("prune", "--before", "2030-01-01", "--keys", keys)
+    assert ran.status == 3 and "shows 13 epochs, but 15 were sealed" in ran.err
+
+
+def test_a_load_that_was_partly_withheld_is_retracted_again(world, tmp_path):
+    keys = shutil.copytree(world.keys, tmp_path / "keys")
+    with visit(world.dsn, shutil.copytree(keys, tmp_path / "other")) as other:
+        wrong = load(other, readings(range(78, 84), extra=900), twin=False)
+    withheld = "bulla_data.seals_1 WHERE device = 1 AND epoch > 12"
+    world.raw.execute(f"CREATE TEMP TABLE withheld AS SELECT * FROM {withheld}")
+    world.raw.execute(f"DELETE FROM {withheld}")
+    with visit(world.dsn, keys) as owner:
+        run(owner, "retract", wrong, "--reason", "wrong")
+        world.raw.execute("INSERT INTO bulla_data.seals_1 TABLE withheld")
+        assert owner.conn.execute("SELECT FROM air WHERE pm >= 900").rowcount == 6
+        run(owner, "retract", wrong, "--reason", "wrong")
+        owner.same(SCAN)
+    world.raw.execute("UPDATE bulla_data.roster SET excluded_epochs = '{[0, 3), [5, 10)}'")
 
 
 def test_every_node_that_cuts_a_gap_is_checked(world):

@@ -191,6 +191,22 @@ def test_a_seal_newer_than_the_coordinators_snapshot_is_no_alarm(fleet, monkeypa
         assert reader.execute("SELECT count(*) FROM raced").fetchone() == (122,)
 
 
+@pytest.mark.parametrize("command", ["audit", "loads", "status"])
+def test_nor_is_it_to_other_commands(fleet, monkeypatch, command):
+    device, _ = small_table(fleet, table := f"raced_{command}")
+    find = Snapshot.table
+
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        sampling.fill(fleet, table, [device, "new"], 1, 1, 20, "1 day")
+        return find(*arguments)
+
+    monkeypatch.setattr(Snapshot, "table", overtaken)
+    monkeypatch.setattr("pgbulla.audit.open_shards", lambda *_: None)
+    ran = fleet.bulla(command, table)
+    assert ran.status == 0, ran.err
+
+
 @contextmanager
 def held_commits(world, table):
     """For each shard, a connection whose lock keeps a transaction on the table from committing."""

@@ -7,8 +7,9 @@ from types import SimpleNamespace
 import pytest
 from path.network import Relays, create_boards
 
-from pgbulla.errors import AlteredError, MissingError
+from pgbulla.errors import AlteredError, MissingError, RolledBackError
 from pgbulla.path.proofs import Claim, Proof
+from support import estate
 from support.broker import temporary_broker, wait_for
 from support.gateway import RECORD, Radio, running_gateway
 
@@ -18,7 +19,7 @@ NAMES = ("mast", "valley", "depot")
 @pytest.fixture(scope="module")
 def net(shared_world, tmp_path_factory):
     world, relays = shared_world, Relays(tmp_path_factory.mktemp("relays"), [*NAMES, "other"])
-    tables = ("honest", "skipping", "changed", "lied", "moved")
+    tables = ("honest", "skipping", "changed", "lied", "moved", "saved", "lost", "hidden")
     boards = {table: create_boards(world, table)[0] for table in tables}
     for table, board in boards.items():
         relays.require(world, table, [board], NAMES)
@@ -132,6 +133,50 @@ def test_a_lying_server(net):
     with pytest.raises(MissingError, match="no proof of the path"):
         count(net, "lied")
     assert world.bulla("audit", "lied").out.startswith("2 problems")
+
+
+def test_a_saved_proof_has_the_path(net, tmp_path):
+    world, file = net.world, tmp_path / "proof"
+    net.radios[0].deliver(net.saved, net.saved.epoch(3))
+    assert world.bulla("sql", "SELECT sum(b) FROM saved", "--proof", file).status == 0
+    ran = world.bulla("verify", file)
+    assert ran.status == 0 and "endorsed by mast > valley > depot" in ran.err
+    file.write_text(file.read_text().replace("/path", "/other"))
+    ran = world.bulla("verify", file)
+    assert ran.status == 3 and "no proof of the path" in ran.err
+
+
+def test_an_epoch_whose_proof_is_lost_can_be_given_up(net):
+    world = net.world
+    net.radios[0].deliver(net.lost, [*net.lost.epoch(2), *net.lost.epoch(3)])
+    own = f"table_id = {world.conn.tables()['lost'].id}"
+    world.raw.execute(f"DELETE FROM bulla_data.path_proofs WHERE {own} AND epoch = 1")
+    assert world.bulla("device", "retire", "lost", "station 0").status == 3
+    assert world.bulla("exclude", "lost", "station 0", "--epochs=1", "--reason=disk").status == 0
+    assert world.bulla("device", "retire", "lost", "station 0").status == 0
+    cursor = world.conn.execute("SELECT count(*) FROM lost")
+    assert (cursor.fetchall(), cursor.verdict.tables[0].paths) == ([(2,)], {})
+    assert world.bulla("audit", "lost").status == 0
+
+
+def test_a_seal_that_is_hidden_while_the_path_changes(net, tmp_path):
+    world, seals = net.world, f"bulla_data.seals_{net.world.conn.tables()['hidden'].id}"
+    net.radios[0].deliver(net.hidden, [*net.hidden.epoch(1), *net.hidden.epoch(1)])
+    owner, newcomer = (estate.copy_keys(world, tmp_path / name) for name in "ab")
+    world.conn.execute("SELECT count(*) FROM hidden")
+    world.raw.execute(
+        f"CREATE TEMP TABLE kept AS TABLE {seals}; DELETE FROM {seals} WHERE epoch = 1"
+    )
+    via = "--via", net.relays.directory / "other.relay"
+    assert world.bulla("path", "set", "hidden", "station 0", *via, "--keys", owner).status == 0
+
+    world.raw.execute(f"DELETE FROM {seals}")
+    with world.connect(keys=newcomer) as conn, pytest.raises(RolledBackError):
+        conn.execute("SELECT count(*) FROM hidden")
+    world.raw.execute(f"SET session_replication_role = replica; INSERT INTO {seals} TABLE kept")
+    world.raw.execute("RESET session_replication_role")
+    with pytest.raises(AlteredError, match="not that of the path other"):
+        world.conn.execute("SELECT count(*) FROM hidden")
 
 
 def test_what_the_owner_is_refused(net, tmp_path):

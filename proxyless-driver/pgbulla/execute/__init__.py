@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import partial
 
 import psycopg
 import pyarrow as pa
 
-from pgbulla.errors import NotSupportedError, ProgrammingError, VerificationError
+from pgbulla.errors import NotSupportedError, ProgrammingError
 from pgbulla.evaluate import Evaluator, default_time_zone
 from pgbulla.execute.definitions import interval
 from pgbulla.execute.plans import DirectScan, Summaries, VerifiedScan, choose_plans
@@ -94,15 +95,8 @@ class Executor:
     ) -> Iterator[Ready]:
         """`direct` allows Ready.direct. `dry` reads no more than it takes to size the proof."""
         with ExitStack() as stack:
-            while True:
-                try:
-                    attempt = self._ready(statement, params, demands, direct, dry, after)
-                    ready = stack.enter_context(attempt)
-                    break
-                except VerificationError:
-                    if not self.session.overtaken():
-                        raise
-            yield ready
+            attempt = partial(self._ready, statement, params, demands, direct, dry, after)
+            yield self.session.retrying(lambda: stack.enter_context(attempt()))
 
     @contextmanager
     def _ready(

@@ -138,6 +138,11 @@ class _Recorder(_Stored):
             self._of("proof")[id], self._of("sample")[id] = seal or b"", pack or b""
         return epochs
 
+    def paths(self, epochs: Sequence[tuple[int, int]]) -> dict[tuple[int, int], bytes]:
+        proofs = super().paths(epochs)
+        self._of("path").update({at[0]: proofs[at] for at in epochs if at in proofs})
+        return proofs
+
     def seed(self) -> int:
         self._of("seed")[0] = (seed := super().seed()).to_bytes(8, "little")
         return seed
@@ -152,6 +157,10 @@ class _Replayer(_Stored):
 
     def seed(self) -> int:
         return int.from_bytes(self._of("seed").get(0, b"")[:8], "little")
+
+    def paths(self, epochs: Sequence[tuple[int, int]]) -> dict[tuple[int, int], bytes]:
+        saved = self._of("path")
+        return {at: saved[at[0]] for at in epochs if at[0] in saved}
 
     def chosen(self, ids: Integers, part: str) -> Mask:
         saved = self._of(part)

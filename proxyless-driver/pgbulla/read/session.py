@@ -1,19 +1,20 @@
 """A connection with its keyring, and one consistent, checked view of the database."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 from uuid import UUID
 
 import psycopg
 
-from pgbulla.errors import MissingError, StaleError
+from pgbulla.errors import MissingError, StaleError, VerificationError
 from pgbulla.keyring import Keyring, Location
 from pgbulla.keyring.pins import Seen
 from pgbulla.manifest import Device, Manifest, Pin, Table
+from pgbulla.path import Path
 from pgbulla.read.history import History, Window
 from pgbulla.read.rounds import Rounds
 from pgbulla.server import READING, NotSetUp, Server
@@ -24,6 +25,8 @@ from pgbulla.verify.manifest import ManifestPin, check_pin, extend
 from pgbulla.verify.paths import path_failures
 from pgbulla.verify.tree import Walk
 
+_Result = TypeVar("_Result")
+
 
 class Session:
     """Remembers the manifest and the heads that it has checked. Unpinned, it looks at the past."""
@@ -33,7 +36,7 @@ class Session:
         self.manifest = Manifest(keyring.owner_key)
         self.heads: dict[UUID, dict[int, Head]] = {}
         self._viewed: Manifest | None = None
-        self.endorsed: dict[tuple[UUID, int], bytes] = {}
+        self.endorsed: dict[tuple[UUID, int], tuple[bytes, Path]] = {}
 
     @classmethod
     def connect(
@@ -110,14 +113,33 @@ class Session:
     def overtaken(self) -> bool:
         """Whether the last snapshot's manifest may have been older than a shard's seals.
 
-        A shard takes its snapshot later than the coordinator. Only a signed entry shows this.
+        A shard takes its snapshot later than the coordinator. Only a signed entry shows this,
+        and it is pinned, so that a server cannot plead the same entry twice.
         """
         viewed, self._viewed = self._viewed, None
         with suppress(psycopg.Error):
             if viewed and self.pinned and has_shards(self.server):
-                later = manifest_entries(self.server, len(viewed.hashes))
-                return extend(viewed, later) is not viewed
+                later = extend(viewed, manifest_entries(self.server, len(viewed.hashes)))
+                if later is not viewed:
+                    self.adopt(later, ManifestPin.of(viewed))
+                    return True
         return False
+
+    def retrying(self, attempt: Callable[[], _Result]) -> _Result:
+        """Repeats a read whose snapshot failed a check and was overtaken."""
+        while True:
+            try:
+                return attempt()
+            except VerificationError:
+                if not self.overtaken():
+                    raise
+
+    def read(self, reader: Callable[["Snapshot"], _Result]) -> _Result:
+        def attempt() -> _Result:
+            with self.snapshot() as snapshot:
+                return reader(snapshot)
+
+        return self.retrying(attempt)
 
     def check_lag(self, shown: int, pinned: int, what: str, *where: Any) -> None:
         """Lag cannot be told from a rollback, so a standby's word changes only the error's kind."""
@@ -224,11 +246,12 @@ class Snapshot:
 
     def _check_paths(self, table: Table, heads: list[Head], prover: Prover) -> None:
         endorsed = self.session.endorsed
-        seals = [(head.device, head.seal) for head in heads if head.device.paths and head.seal]
-        seals = [(d, seal) for d, seal in seals if endorsed.get((table.uuid, d.number)) != seal]
+        claims = {(table.uuid, h.device.number): (h.seal, p) for h in heads if (p := h.path)}
+        new = {key: claim for key, claim in claims.items() if endorsed.get(key) != claim}
+        seals = [(table.roster[number], seal) for (_, number), (seal, _) in new.items()]
         if failures := path_failures(table, seals, prover.paths):
             raise failures[0]
-        endorsed.update({(table.uuid, device.number): seal for device, seal in seals})
+        endorsed.update(new)
 
     def _check_changed(self, table: Table, seals: list[tuple[Device, bytes]], walk: Walk) -> None:
         sealed = [(device, seal) for device, seal in seals if seal]

@@ -23,6 +23,7 @@ from pgbulla.core.history import (
 )
 from pgbulla.errors import AlteredError, RolledBackError, StaleError
 from pgbulla.manifest import Device, Manifest, Pin, Table
+from pgbulla.path import Path
 from pgbulla.schema import SECOND
 from pgbulla.verify import failure
 from pgbulla.verify.exclusions import EpochRanges, ids_beside
@@ -45,6 +46,14 @@ class Head:
     seal: bytes = b""
     peaks: bytes = b""
     roots: bytes = b""
+
+    @property
+    def path(self) -> Path | None:
+        """The relays that must have endorsed the newest seal. An excluded one needs none."""
+        device, epochs = self.device, self.pin.epochs
+        if not device.paths or (device.gaps and device.gaps[-1].end == epochs):
+            return None
+        return device.path(epochs - 1)
 
     @property
     def kept_rows(self) -> int:

@@ -9,6 +9,7 @@ import json
 import time
 from contextlib import closing
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 from tqdm import tqdm
@@ -18,7 +19,6 @@ from pgbulla.cli.output import aligned, printable
 from pgbulla.dbapi.connection import connect
 from pgbulla.errors import StaleError, VerificationError
 from pgbulla.execute.definitions import interval
-from pgbulla.manifest import Table
 from pgbulla.read.session import Snapshot
 from pgbulla.server.status import sizes
 from pgbulla.verdict import counted, to_datetime
@@ -42,8 +42,8 @@ def run(args: argparse.Namespace) -> int:
         for name in args.tables or sorted(connection.tables()):
             # One table's failure must not hide the others.
             try:
-                with connection.executor.session.snapshot() as snapshot:
-                    reports.append(_report(snapshot, snapshot.table(name), limit, failures))
+                report = partial(_report, name=name, limit=limit, failures=failures)
+                reports.append(connection.executor.session.read(report))
             except VerificationError as error:
                 failures.append(error)
     if args.format == "json":
@@ -58,8 +58,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _report(
-    snapshot: Snapshot, table: Table, limit: timedelta | None, failures: list[VerificationError]
+    snapshot: Snapshot, name: str, limit: timedelta | None, failures: list[VerificationError]
 ) -> dict[str, Any]:
+    table = snapshot.table(name)
     heads = sorted(snapshot.history(table).heads, key=lambda head: head.device.name)
     now, devices = time.time_ns() // 1000, []
     for head in heads:
