@@ -18,7 +18,7 @@ from support.measure import report
 from support.servers import temporary_server
 from support.world import temporary_world
 
-DEVICES, ROUNDS = 200, 3
+DEVICES, ROUNDS = 400, 5
 NAMES = [f"relay{number}" for number in range(40)]
 
 

@@ -1,11 +1,15 @@
 """The proofs themselves, against py_ecc, and one hop's refusals."""
 
+import hashlib
 import time
 import uuid
 
 import pytest
-from chia_rs import G1Element, G2Element
-from py_ecc.bls import G2MessageAugmentation as Reference
+from py_ecc import optimized_bls12_381 as curve
+from py_ecc.bls.g2_primitives import pubkey_to_G1, signature_to_G2
+from py_ecc.bls.hash_to_curve import hash_to_G1
+from pyblst import BlstP1Element as G1
+from pyblst import BlstP2Element as G2
 
 from pgbulla.errors import DataError
 from pgbulla.gateway.frames import ENDORSED
@@ -31,28 +35,31 @@ def endorsed(path, keys, seal_hash=SEAL, at=7):
     return claim
 
 
-def negated(point):
-    return type(point).from_bytes(bytes([bytes(point)[0] ^ 0x20]) + bytes(point)[1:])
+def reference_verifies(key, tag, message, signature):
+    tag = b"BLS_%s_BLS12381G1_XMD:SHA-256_SSWU_RO_POP_" % tag
+    point = hash_to_G1(message, tag, hashlib.sha256)
+    return curve.pairing(key, point) == curve.pairing(curve.G2, pubkey_to_G1(signature))
 
 
 @pytest.mark.parametrize("hops", [1, 2, 3, 40])
 def test_one_size_for_any_length(hops):
     claim = endorsed(path_of(*KEYS[:hops]), KEYS[:hops])
-    assert len(bytes(claim.proof)) == 106
+    assert len(bytes(claim.proof)) == 58
     assert check([claim._replace(proof=Proof.parse(bytes(claim.proof)))]) == [True]
 
 
 def test_a_whole_proof_is_a_standard_signature():
     path = path_of(A, B, C)
     claim = endorsed(path, [A, B, C])
-    key = bytes(sum((G1Element.from_bytes(r.key) for r in path.relays), G1Element()))
+    a, b, c = (signature_to_G2(relay.key) for relay in path.relays)
+    assert reference_verifies(a, b"POP", A.relay.key, A.relay.possession)
     message = b"bulla/1/endorsement\0" + path.hash + SEAL + (7).to_bytes(8, "little")
-    assert Reference.Verify(key, message, bytes(claim.proof)[10:])
+    assert reference_verifies(curve.add(curve.add(a, b), c), b"SIG", message, bytes(claim.proof)[10:])
 
 
 def test_every_byte_of_a_proof_counts():
     claim = endorsed(path_of(A, B, C), [A, B, C])
-    for at in range(106):
+    for at in range(58):
         data = bytearray(bytes(claim.proof))
         data[at] ^= 1
         try:
@@ -62,18 +69,27 @@ def test_every_byte_of_a_proof_counts():
         assert check([claim._replace(proof=proof)]) == [False]
 
 
+def test_points_at_infinity_and_outside_the_group():
+    claim = endorsed(path_of(A), [A])
+    assert check([claim._replace(proof=claim.proof._replace(signature=G1()))] * 2) == [False] * 2
+    on_the_curve = b"\x80" + bytes(46) + b"\x04"
+    assert curve.is_on_curve(pubkey_to_G1(on_the_curve), curve.b)
+    with pytest.raises(ValueError, match="NOT_IN_GROUP"):
+        Proof.parse(bytes(claim.proof)[:10] + on_the_curve)
+
+
 def test_false_proofs_cannot_make_up_for_each_other():
     claims = [endorsed(path_of(A, B), [A, B], bytes([n]) * 32) for n in range(4)]
     assert check(claims) == [True] * 4
-    for at, shift in enumerate([G2Element.generator(), negated(G2Element.generator())]):
+    point = G1.hash_to_group(b"any", b"tag")
+    for at, shift in enumerate([point, -point]):
         proof = claims[at].proof
         claims[at] = claims[at]._replace(proof=proof._replace(signature=proof.signature + shift))
     assert check(claims) == [False, False, True, True]
 
 
 def test_a_rogue_key_would_forge_and_is_refused():
-    own = G1Element.from_bytes(STRANGER.relay.key)
-    rogue = bytes(own + negated(G1Element.from_bytes(A.relay.key)))
+    rogue = (G2.uncompress(STRANGER.relay.key) + -G2.uncompress(A.relay.key)).compress()
     path = Path((A.relay, Relay("rogue", rogue, STRANGER.relay.possession)))
     claim = endorsed(path, [STRANGER])
     assert check([claim._replace(proof=claim.proof._replace(hops=2))]) == [True]
@@ -87,7 +103,7 @@ def test_a_rogue_key_would_forge_and_is_refused():
         (),
         (A.relay, B.relay, A.relay._replace(name="again")),
         (A.relay, B.relay._replace(name=A.relay.name)),
-        (Relay("zero", bytes(G1Element()), bytes(G2Element())),),
+        (Relay("zero", G2().compress(), G1().compress()),),
         (Relay("short", b"1", b"2"),),
     ],
 )

@@ -2,8 +2,12 @@
 
 A proof of n hops asserts: the path's first n relays each endorsed this seal for this path, and an
 honest one did so only after checking the proof of those before it.
+
+Signatures are in G1 and keys in G2, since a gateway signs and checks for every seal, and G1 is the
+group in which that is several times cheaper.
 """
 
+import hashlib
 import secrets
 import struct
 from collections import defaultdict
@@ -12,15 +16,25 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple, Self
 
-from chia_rs import AugSchemeMPL, G1Element, G2Element
+from pyblst import BlstP1Element as G1
+from pyblst import BlstP2Element as G2
+from pyblst import final_verify, miller_loop
 
 from pgbulla.errors import DataError
 from pgbulla.path import MAX_HOPS, Path, Relay
 
 VERSION = 1
-_PROOF = struct.Struct("<BBq96s")
+_PROOF = struct.Struct("<BBq48s")
 PROOF_SIZE = _PROOF.size
-_POSSESSION = b"bulla/1/possession\0"
+GENERATOR = G2.uncompress(
+    bytes.fromhex(
+        "93e02b6052719f607dacd3a088274f65596bd0d09920b61ab5da61bbdc7f5049"
+        "334cf11213945d57e5ac7d055d042b7e024aa2b2f08f0a91260805272dc51051"
+        "c6e47ad4fa403b02b4510b647ae3d1770bac0326a805bbefd48056c8c121bdb8"
+    )
+)
+_SIGNATURE_TAG = b"BLS_SIG_BLS12381G1_XMD:SHA-256_SSWU_RO_POP_"
+_POSSESSION_TAG = b"BLS_POP_BLS12381G1_XMD:SHA-256_SSWU_RO_POP_"
 _ENDORSEMENT = b"bulla/1/endorsement\0"
 _WEIGHT_BITS = 64
 
@@ -30,11 +44,11 @@ class Proof(NamedTuple):
 
     hops: int
     time: int
-    signature: G2Element
+    signature: G1
 
     @classmethod
     def start(cls, time: int) -> Self:
-        return cls(0, time, G2Element())
+        return cls(0, time, G1())
 
     @classmethod
     def parse(cls, data: bytes) -> Self:
@@ -42,10 +56,10 @@ class Proof(NamedTuple):
         if len(data) != PROOF_SIZE or data[0] != VERSION:
             raise ValueError(f"not a proof of version {VERSION}")
         _, hops, time, signature = _PROOF.unpack(data)
-        return cls(hops, time, G2Element.from_bytes(signature))
+        return cls(hops, time, G1.uncompress(signature))
 
     def __bytes__(self) -> bytes:
-        return _PROOF.pack(VERSION, self.hops, self.time, bytes(self.signature))
+        return _PROOF.pack(VERSION, self.hops, self.time, self.signature.compress())
 
 
 class Claim(NamedTuple):
@@ -61,15 +75,16 @@ class Claim(NamedTuple):
 
 class RelayKey:
     def __init__(self, name: str, seed: bytes) -> None:
-        self._secret = AugSchemeMPL.key_gen(seed)
-        possession = AugSchemeMPL.sign(self._secret, _POSSESSION)
-        self.relay = Relay(name, bytes(self._secret.get_g1()), bytes(possession))
+        # scalar_mul() reduces it by the group's order.
+        self._secret = int.from_bytes(hashlib.sha512(b"bulla/1/relay key\0" + seed).digest())
+        key = GENERATOR.scalar_mul(self._secret).compress()
+        possession = G1.hash_to_group(key, _POSSESSION_TAG).scalar_mul(self._secret)
+        self.relay = Relay(name, key, possession.compress())
 
     def endorse(self, claim: Claim) -> Proof:
         """Adds this relay to a claim that the caller has checked."""
         hops, time, signature = claim.proof
-        own = AugSchemeMPL.sign(self._secret, claim.message, _keys(claim.path)[-1])
-        return Proof(hops + 1, time, signature + own)
+        return Proof(hops + 1, time, signature + _point(claim.message).scalar_mul(self._secret))
 
 
 def check_path(path: Path) -> None:
@@ -83,7 +98,7 @@ def check_path(path: Path) -> None:
     for relay in path.relays:
         if not _possessed(relay):
             raise DataError(f'relay "{relay.name}" does not prove that it holds its key')
-    if G1Element() in _keys(path)[1:]:
+    if G2() in _keys(path)[1:]:
         raise DataError("the keys of the path's relays cancel each other")
 
 
@@ -95,42 +110,46 @@ def check(claims: Sequence[Claim]) -> list[bool]:
             groups[path.hash, proof.hops].append(index)
     valid = [False] * len(claims)
     for (_, hops), members in groups.items():
-        keys = _keys(claims[members[0]].path)
-        whole = bytes(keys[-1])
-        points = [AugSchemeMPL.g2_from_message(whole + claims[i].message) for i in members]
+        key = _keys(claims[members[0]].path)[hops]
+        points = [_point(claims[i].message) for i in members]
         signatures = [claims[i].proof.signature for i in members]
-        together = len(members) > 1 and _signs(keys[hops], *_mixed(points, signatures))
+        together = len(members) > 1 and _signs(key, *_mixed(points, signatures))
         for index, point, signature in zip(members, points, signatures, strict=True):
-            valid[index] = together or _signs(keys[hops], point, signature)
+            valid[index] = together or _signs(key, point, signature)
     return valid
 
 
-def _signs(key: G1Element, point: G2Element, signature: G2Element) -> bool:
-    return key.pair(point) == G1Element.generator().pair(signature)
+def _signs(key: G2, point: G1, signature: G1) -> bool:
+    return bool(final_verify(miller_loop(point, key), miller_loop(signature, GENERATOR)))
 
 
-def _mixed(points: list[G2Element], signatures: list[G2Element]) -> tuple[G2Element, G2Element]:
+def _mixed(points: list[G1], signatures: list[G1]) -> tuple[G1, G1]:
     """Sums under secret random weights, so that two false proofs cannot make up for each other."""
     weights = [secrets.randbits(_WEIGHT_BITS) for _ in points]
-    point = signature = G2Element()
+    point = signature = G1()
     for bit in range(_WEIGHT_BITS):
         chosen = [i for i, weight in enumerate(weights) if weight >> bit & 1]
-        point = AugSchemeMPL.aggregate([point, point, *(points[i] for i in chosen)])
-        signature = AugSchemeMPL.aggregate([signature, signature, *(signatures[i] for i in chosen)])
+        point = sum((points[i] for i in chosen), point + point)
+        signature = sum((signatures[i] for i in chosen), signature + signature)
     return point, signature
 
 
+@lru_cache(4096)
+def _point(message: bytes) -> G1:
+    """A relay needs it twice: to check, and to sign."""
+    return G1.hash_to_group(message, _SIGNATURE_TAG)
+
+
 @lru_cache(1024)
-def _keys(path: Path) -> list[G1Element]:
+def _keys(path: Path) -> list[G2]:
     """The joint key of the first n relays, for each n from 0."""
-    keys = (G1Element.from_bytes(relay.key) for relay in path.relays)
-    return list(accumulate(keys, initial=G1Element()))
+    return list(accumulate((G2.uncompress(relay.key) for relay in path.relays), initial=G2()))
 
 
 @lru_cache(4096)
 def _possessed(relay: Relay) -> bool:
     try:
-        key, possession = G1Element.from_bytes(relay.key), G2Element.from_bytes(relay.possession)
+        key, possession = G2.uncompress(relay.key), G1.uncompress(relay.possession)
     except ValueError:
         return False
-    return key != G1Element() and AugSchemeMPL.verify(key, _POSSESSION, possession)
+    return key != G2() and _signs(key, G1.hash_to_group(relay.key, _POSSESSION_TAG), possession)

@@ -18,7 +18,7 @@ from pgbulla.server.replies import ROW_OVERHEAD, expecting
 from pgbulla.verdict import to_datetime
 
 PAGE_BYTES = 8 << 20
-_PATH_PROOF_SIZE = 106
+_PATH_PROOF_SIZE = 58
 _BYTES = (bytes, type(None))
 
 
