@@ -54,7 +54,9 @@ def test_a_whole_proof_is_a_standard_signature():
     a, b, c = (signature_to_G2(relay.key) for relay in path.relays)
     assert reference_verifies(a, b"POP", A.relay.key, A.relay.possession)
     message = b"bulla/1/endorsement\0" + path.hash + SEAL + (7).to_bytes(8, "little")
-    assert reference_verifies(curve.add(curve.add(a, b), c), b"SIG", message, bytes(claim.proof)[10:])
+    assert reference_verifies(
+        curve.add(curve.add(a, b), c), b"SIG", message, bytes(claim.proof)[10:]
+    )
 
 
 def test_every_byte_of_a_proof_counts():
