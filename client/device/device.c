@@ -224,7 +224,8 @@ static bulla_status load_peak(void *context, uint8_t height, uint8_t *entry, siz
     bulla_frame frame;
 
     TRY(bulla_item_load(&frame, journal, journal->peaks[height]));
-    if (frame.kind != BULLA_FRAME_NODE || frame.size < size)
+    if (frame.kind != BULLA_FRAME_NODE || frame.size < size ||
+        frame.body[offsetof(bulla_node, height)] != height)
         return BULLA_DAMAGED;
     memcpy(entry, frame.body, size);
     return BULLA_OK;
