@@ -2,7 +2,10 @@ import subprocess
 
 from support import ROOT
 
-REGRESSIONS = {"a peak of the wrong height": ("frames", "fe2b0002190000ecad00")}
+REGRESSIONS = {
+    "a peak of the wrong height": ("frames", "fe2b0002190000ecad00"),
+    "a point with a small coordinate": ("proofs", "ff0014" + "00" * 31),
+}
 
 
 def test_a_short_seeded_run_of_every_target(tmp_path):

@@ -67,21 +67,26 @@ FIELD_INLINE field field_multiply(field a, field b)
     return product;
 }
 
-/* The least representative. */
+/* Adds `carry`, leaves 51 bits in each limb, and returns what comes out of the top. */
+static inline uint64_t field_carry(field *a, uint64_t carry)
+{
+    for (int i = 0; i < 5; i++) {
+        carry += a->limb[i];
+        a->limb[i] = carry & FIELD_MASK;
+        carry >>= 51;
+    }
+    return carry;
+}
+
+/* The least representative. Once below 2p, a value is p or more if adding 19 carries out. */
 static inline field field_reduce(field a)
 {
-    for (int pass = 0; pass < 2; pass++) {
-        uint64_t carry = pass ? 19 : 0;
+    const uint64_t top = field_carry(&a, 0);
 
-        for (int i = 0; i < 5; i++)
-            carry = (a.limb[i] + carry) >> 51;
-        carry *= 19;
-        for (int i = 0; i < 5; i++) {
-            carry += a.limb[i];
-            a.limb[i] = carry & FIELD_MASK;
-            carry >>= 51;
-        }
-    }
+    a.limb[0] += 19 * top;
+    field trial = a;
+
+    field_carry(&a, 19 * field_carry(&trial, 19));
     return a;
 }
 
