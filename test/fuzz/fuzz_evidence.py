@@ -55,7 +55,7 @@ def parse(data):
     stored, answer = json.loads(data), out.buffer.getvalue()
     chosen = {k: v for k, v in stored["items"].items() if k.endswith(("entry", "head", "seed"))}
     key = json.dumps(stored | {"items": chosen})
-    assert answers.get(key, answer) == answer
+    assert answers.get(key, answer) == answer, (answers[key], answer)
     if data in seeds:
         answers[key] = answer
     return True

@@ -11,7 +11,6 @@ from pgbulla.core.history import SEAL_SIZE, Nodes, parse_seal
 from pgbulla.errors import AlteredError
 
 LEVELS: int = lib.BULLA_LEVELS
-DIGESTS_SIZE: int = lib.BULLA_DIGESTS_SIZE
 GSC: int = lib.BULLA_SIGNING_GSC
 BUDGET: int = lib.BULLA_SIGNING_BUDGET
 _uncleared = ffi.new_allocator(should_clear_after_alloc=False)

@@ -62,7 +62,7 @@ class Evaluator:
         """Keeps, for each table, a shadow, a table for partial aggregates, and its roster."""
         for name, was in list(self._shadows.items()):
             new = manifest.tables.get(name)
-            if new is not was and (not new or (new.uuid, new.schema) != (was.uuid, was.schema)):
+            if new is not was and not (new and _continues(new, was)):
                 schemas = ("public", "bulla_partial", "bulla_roster")
                 self.run(f"DROP TABLE {', '.join(f'{s}.{quote(name)}' for s in schemas)}")
                 del self._shadows[name]
@@ -149,6 +149,10 @@ class Evaluator:
             )
         path = ["public", *(table.schema for table in tables if table.visible)]
         self.run(f"SET LOCAL search_path = {', '.join(map(quote, path))}")
+
+
+def _continues(new: Table, was: Table) -> bool:
+    return (new.uuid, new.schema) == (was.uuid, was.schema) and len(new.roster) >= len(was.roster)
 
 
 def _definitions(table: Table) -> str:
