@@ -1,6 +1,7 @@
 """Reading a lone seal or node, as a gateway gets them. Bad bytes raise CoreError."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 from pgbulla.core import check, ffi, lib
@@ -14,6 +15,13 @@ def node_position(entry: bytes) -> tuple[int, int]:
     if misplaced or lib.bulla_entry_size(node) != len(entry):
         check(lib.BULLA_MALFORMED)
     return node.epoch, node.height
+
+
+@lru_cache(4096)
+def _check_signature(body: bytes, public_key: bytes) -> None:
+    """The last gateway of a path meets each seal twice: to endorse it, and to store it."""
+    check(lib.bulla_seal_parse(seal := ffi.new("bulla_seal *"), body, len(body)))
+    check(lib.bulla_seal_verify(seal, public_key))
 
 
 @dataclass(frozen=True)
@@ -35,7 +43,7 @@ class Seal:
             digests = lib.BULLA_DIGESTS_SIZE if seal.signing & lib.BULLA_SIGNING_BUDGET else 0
             if len(body) != lib.BULLA_SEAL_SIZE + digests:
                 check(lib.BULLA_MALFORMED)
-            check(lib.bulla_seal_verify(seal, public_key))
+            _check_signature(body, public_key)
         lib.bulla_seal_hash(digest, seal)
         end_seq = seal.first_seq + seal.rows
         return cls(seal.epoch + 1, end_seq, ffi.buffer(digest)[:], seal.first_seq, seal.period)

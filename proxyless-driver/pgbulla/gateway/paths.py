@@ -13,6 +13,7 @@ from pgbulla.path.proofs import PROOF_SIZE, Claim, Proof, RelayKey, check
 
 # How far the first relay's time may be from this one's, in microseconds.
 MAX_AGE = 600_000_000
+_SEALS = frozenset((SEAL, ENDORSED))
 
 
 class Endorsed(NamedTuple):
@@ -40,9 +41,9 @@ class Hop:
         """Replaces each seal of a device that has a path by what goes on, or else rejects it."""
         now, claims, sources = time.time_ns() // 1000, [], []
         for address in heard.keys() & self._routes.keys():
-            if not (seals := [frame for frame in heard[address] if frame[1] in (SEAL, ENDORSED)]):
+            if not (seals := [frame for frame in heard[address] if frame[1] in _SEALS]):
                 continue
-            heard[address] = [frame for frame in heard[address] if frame[1] not in (SEAL, ENDORSED)]
+            heard[address] = [frame for frame in heard[address] if frame[1] not in _SEALS]
             for frame in dict.fromkeys(seals):
                 body = frame[22 + PROOF_SIZE * (frame[1] == ENDORSED) : -4]
                 try:
