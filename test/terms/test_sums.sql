@@ -1,4 +1,4 @@
-SELECT plan(26);
+SELECT plan(30);
 
 -- From RFC 9496, appendix A.1: 1, 2 and 3 times the base point.
 CREATE TABLE multiples AS SELECT
@@ -39,6 +39,19 @@ SELECT is(num_nulls(bulla.row_set(device, seq), bulla.padded_sum(padded, device,
           4, 'no rows give NULL') FROM t WHERE seq < 0;
 SELECT is(num_nulls(bulla.padded_sum(NULL, device, seq), bulla.elgamal_sum(NULL),
                     bulla.paillier_sum(NULL, modulus)), 3, 'absent terms give NULL') FROM t;
+
+CREATE TABLE subtotals AS
+SELECT device, count(*) AS terms, bulla.padded_sum(padded, device, seq) AS padded,
+       bulla.elgamal_sum(elgamal) AS elgamal FROM t GROUP BY 1;
+SELECT is(bulla.join_row_sets(array_agg(padded ORDER BY device)),
+          (SELECT bulla.padded_sum(padded, device, seq) FROM t), 'padded subtotals join')
+FROM subtotals;
+SELECT is(bulla.with_count(bulla.elgamal_sum(bulla.elgamal_expand(bulla.subtotal_term(elgamal))),
+                           sum(terms)::bigint),
+          (SELECT bulla.elgamal_sum(elgamal) FROM t), 'ElGamal subtotals add up') FROM subtotals;
+SELECT is(bulla.time_bucket('2024-01-01 20:00Z', jsonb_build_object(
+              'unit', 'day', 'zone', 'Asia/Shanghai', 'local', local)), bucket, 'a day in a zone')
+FROM (VALUES (false, timestamptz '2024-01-01 16:00Z'), (true, '2024-01-02 00:00Z')) AS days (local, bucket);
 
 CREATE VIEW sums AS
 SELECT seq % 3 AS label, bulla.row_set(device, seq) AS rows,
