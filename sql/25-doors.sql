@@ -85,6 +85,15 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION bulla.ask_shards IS 'the rows of a prover on each shard, given its arguments there';
 
+CREATE FUNCTION bulla.ask_every_shard(table_name text, prover text) RETURNS SETOF json
+LANGUAGE sql STABLE STRICT
+BEGIN ATOMIC
+    SELECT bulla.ask_shards(t.id, prover, ARRAY(SELECT generate_series(0, t.shards - 1)),
+                            array_fill(jsonb_build_array(table_name), ARRAY[t.shards]))
+    FROM bulla.find_table(table_name) t;
+END;
+COMMENT ON FUNCTION bulla.ask_every_shard IS 'the rows, on each shard, of a prover that takes a table';
+
 CREATE FUNCTION bulla.shard_of(table_id integer, device integer) RETURNS integer
 LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 BEGIN

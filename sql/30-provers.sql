@@ -200,9 +200,7 @@ DECLARE
     t record := bulla.find_table(table_name);
 BEGIN
     IF t.shards > 0 THEN
-        RETURN QUERY SELECT c.*
-        FROM bulla.ask_shards(t.id, 'count_records', ARRAY(SELECT generate_series(0, t.shards - 1)),
-                 array_fill(jsonb_build_array(table_name), ARRAY[t.shards])) answer,
+        RETURN QUERY SELECT c.* FROM bulla.ask_every_shard(table_name, 'count_records') answer,
              json_to_recordset(answer)
                  AS c (device text, records bigint, first_seq bigint, last_seq bigint);
         RETURN;

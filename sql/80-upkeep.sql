@@ -78,8 +78,7 @@ BEGIN
       AND relname ~ format('^[a-z_]+_%s(_[0-9]+)?$', t.id);
     IF t.shards > 0 THEN
         SELECT sum(s.records), sizes.others + sum(s.others) INTO records, others
-        FROM bulla.ask_shards(t.id, 'sizes', ARRAY(SELECT generate_series(0, t.shards - 1)),
-                 array_fill(jsonb_build_array(table_name), ARRAY[t.shards])) answer,
+        FROM bulla.ask_every_shard(table_name, 'sizes') answer,
              json_to_recordset(answer) AS s (records bigint, others bigint);
     END IF;
 END $$;

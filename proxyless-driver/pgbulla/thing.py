@@ -13,10 +13,10 @@ from typing import Self
 from pgbulla import documents
 from pgbulla.core import CoreError, fog
 from pgbulla.core.thing import Machine, Message, clock, link_name
-from pgbulla.device.links import MqttLink, SerialLink
+from pgbulla.device.links import make_link
 from pgbulla.errors import DataError, InterfaceError, NotGrantedError, OperationalError
 from pgbulla.fog.policy import TOPIC_RULE
-from pgbulla.tls import File, tls_context
+from pgbulla.tls import File
 
 __all__ = ["Message", "Thing"]
 
@@ -76,7 +76,6 @@ class Thing:
         self._closed, self._dropped = False, Counter[tuple[str | None, str, str]]()
         self._failure: Exception | None = None
         self._state = Path(state or f"{os.fspath(credential)}.seen")
-        tls = tls_context(cafile, cert, key) if cafile or cert or key else None
         with ExitStack() as stack:
             file = stack.enter_context(Path(credential).open("rb"))
             try:
@@ -88,11 +87,7 @@ class Thing:
                 reason = "in a later format" if error.status == "UNSUPPORTED" else "damaged"
                 raise InterfaceError(f"{credential} is no credential, or is {reason}") from None
             self._newest = self._recall()
-            self._link: MqttLink | SerialLink = (
-                SerialLink(os.fspath(serial), baud)
-                if serial
-                else MqttLink(mqtt or "", name, tls, self._wake.set)
-            )
+            self._link = make_link(name, self._wake.set, mqtt, (cafile, cert, key), serial, baud)
             limits = {"window_seconds": window, "epoch_messages": epoch_messages}
             try:
                 self._machine = Machine(

@@ -17,13 +17,6 @@ def node_position(entry: bytes) -> tuple[int, int]:
     return node.epoch, node.height
 
 
-@lru_cache(4096)
-def _check_signature(body: bytes, public_key: bytes) -> None:
-    """The last gateway of a path meets each seal twice: to endorse it, and to store it."""
-    check(lib.bulla_seal_parse(seal := ffi.new("bulla_seal *"), body, len(body)))
-    check(lib.bulla_seal_verify(seal, public_key))
-
-
 @dataclass(frozen=True)
 class Seal:
     """`epochs` and `end_seq` count the epochs and records up to the end of its own."""
@@ -34,7 +27,9 @@ class Seal:
     first_seq: int = 0
     period: int = 0
 
+    # The last gateway of a path reads each seal twice: to endorse it, and to store it.
     @classmethod
+    @lru_cache(4096)
     def read(cls, body: bytes, public_key: bytes | None = None) -> Self:
         """With a key, checks the signature too, and that the size is that of a frame's body."""
         seal, digest = ffi.new("bulla_seal *"), ffi.new("uint8_t[32]")
@@ -43,7 +38,7 @@ class Seal:
             digests = lib.BULLA_DIGESTS_SIZE if seal.signing & lib.BULLA_SIGNING_BUDGET else 0
             if len(body) != lib.BULLA_SEAL_SIZE + digests:
                 check(lib.BULLA_MALFORMED)
-            _check_signature(body, public_key)
+            check(lib.bulla_seal_verify(seal, public_key))
         lib.bulla_seal_hash(digest, seal)
         end_seq = seal.first_seq + seal.rows
         return cls(seal.epoch + 1, end_seq, ffi.buffer(digest)[:], seal.first_seq, seal.period)

@@ -13,6 +13,7 @@ import serial
 from paho.mqtt.enums import CallbackAPIVersion
 
 from pgbulla.errors import InterfaceError
+from pgbulla.tls import File, tls_context
 
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
 _QUEUED = 1024
@@ -128,3 +129,16 @@ class SerialLink:
     def _failed(self, error: OSError) -> None:
         self.problem, self._retry_at = str(error), time.monotonic() + 1
         self.close()
+
+
+def make_link(
+    name: str,
+    heard: Callable[[], None],
+    url: str | None,
+    tls_files: tuple[File | None, File | None, File | None],
+    port: File | None,
+    baud: int,
+) -> MqttLink | SerialLink:
+    """Over the serial port if one is given, and else to the broker. It is not open yet."""
+    tls = tls_context(*tls_files) if any(tls_files) else None
+    return SerialLink(os.fspath(port), baud) if port else MqttLink(url or "", name, tls, heard)

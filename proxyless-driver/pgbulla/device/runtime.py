@@ -1,7 +1,6 @@
 """A Linux board as a device."""
 
 import logging
-import os
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -13,10 +12,10 @@ from pgbulla.core import CoreError
 from pgbulla.core.crypto import SigningKey
 from pgbulla.core.device import Blob, Machine, Progress
 from pgbulla.device.journal import JournalFile
-from pgbulla.device.links import MqttLink, SerialLink
+from pgbulla.device.links import make_link
 from pgbulla.device.values import Names, encode
 from pgbulla.errors import DataError, InterfaceError, OperationalError, ProgrammingError
-from pgbulla.tls import File, tls_context
+from pgbulla.tls import File
 
 _POLL_SECONDS = 0.1
 _PROBLEMS = {
@@ -75,12 +74,8 @@ class Device:
         self._state, self._wake = threading.Condition(), threading.Event()
         self._closed, self._complaint, self._complained_at = False, "", 0
         self._failure: Exception | None = None
-        tls = tls_context(cafile, cert, key) if cafile or cert or key else None
-        self._link: MqttLink | SerialLink = (
-            SerialLink(os.fspath(serial), baud)
-            if serial
-            else MqttLink(mqtt or "", self._blob.link_name, tls, self._wake.set)
-        )
+        name = self._blob.link_name
+        self._link = make_link(name, self._wake.set, mqtt, (cafile, cert, key), serial, baud)
         with ExitStack() as stack, self._working():
             storage = JournalFile(Path(journal), journal_size, self._blob.block_size)
             stack.callback(storage.close)

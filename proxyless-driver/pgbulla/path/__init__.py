@@ -1,12 +1,14 @@
 """Paths: the relays that must endorse a device's seals, in order. See docs/paths.md."""
 
 import hashlib
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
 
 MAX_HOPS = 255
+PROOF = struct.Struct("<BBq48s")  # version, hops, time, signature
 
 
 class Relay(NamedTuple):

@@ -9,7 +9,6 @@ group in which that is several times cheaper.
 
 import hashlib
 import secrets
-import struct
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
@@ -21,11 +20,10 @@ from pyblst import BlstP2Element as G2
 from pyblst import final_verify, miller_loop
 
 from pgbulla.errors import DataError
-from pgbulla.path import MAX_HOPS, Path, Relay
+from pgbulla.path import MAX_HOPS, PROOF, Path, Relay
 
 VERSION = 1
-_PROOF = struct.Struct("<BBq48s")
-PROOF_SIZE = _PROOF.size
+PROOF_SIZE = PROOF.size
 GENERATOR = G2.uncompress(
     bytes.fromhex(
         "93e02b6052719f607dacd3a088274f65596bd0d09920b61ab5da61bbdc7f5049"
@@ -55,11 +53,11 @@ class Proof(NamedTuple):
         """Raises ValueError, also for a point outside the group."""
         if len(data) != PROOF_SIZE or data[0] != VERSION:
             raise ValueError(f"not a proof of version {VERSION}")
-        _, hops, time, signature = _PROOF.unpack(data)
+        _, hops, time, signature = PROOF.unpack(data)
         return cls(hops, time, G1.uncompress(signature))
 
     def __bytes__(self) -> bytes:
-        return _PROOF.pack(VERSION, self.hops, self.time, self.signature.compress())
+        return PROOF.pack(VERSION, self.hops, self.time, self.signature.compress())
 
 
 class Claim(NamedTuple):

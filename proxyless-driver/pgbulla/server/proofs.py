@@ -12,13 +12,13 @@ from pgbulla.core.history import NODE_SIZE, SEAL_SIZE, Integers, Mask
 from pgbulla.core.sample import Sample
 from pgbulla.errors import AlteredError, MissingError
 from pgbulla.manifest import MAX_ENTRY, Table
+from pgbulla.path import PROOF
 from pgbulla.schema import MAX_DEVICE_BYTES, MAX_TIME, MIN_TIME
 from pgbulla.server import Server
 from pgbulla.server.replies import ROW_OVERHEAD, expecting
 from pgbulla.verdict import to_datetime
 
 PAGE_BYTES = 8 << 20
-_PATH_PROOF_SIZE = 58
 _BYTES = (bytes, type(None))
 
 
@@ -141,7 +141,7 @@ class Prover:
     def paths(self, epochs: Sequence[tuple[int, int]]) -> dict[tuple[int, int], bytes]:
         """The path proof of each (device, epoch)."""
         query = "SELECT * FROM bulla.prove_paths(%s, %s::integer[], %s::bigint[])"
-        with expecting(len(epochs) * (_PATH_PROOF_SIZE + ROW_OVERHEAD)):
+        with expecting(len(epochs) * (PROOF.size + ROW_OVERHEAD)):
             rows = self._ask(query, [*map(list, zip(*epochs, strict=True))], (int, int, bytes))
         self.proof_bytes += sum(len(proof) for _, _, proof in rows)
         return {(device, epoch): proof for device, epoch, proof in rows}
