@@ -42,7 +42,9 @@ def air(shared_world):
         "SELECT * FROM (SELECT ts, rank() OVER (ORDER BY ts) FROM air) r WHERE ts > '2024-03-09'"
         " ORDER BY 1",
         "WITH d AS (SELECT station, ts::date AS day, max(pm25) m FROM air GROUP BY 1, 2)"
-        " SELECT day, corr(a.m, b.m) FROM d a JOIN d b USING (day) GROUP BY 1 ORDER BY 1",
+        # A floating-point aggregate has one answer only if its rows have one order.
+        " SELECT day, corr(a.m, b.m ORDER BY a.station, b.station)"
+        " FROM d a JOIN d b USING (day) GROUP BY 1 ORDER BY 1",
         "SELECT a.ts, a.pm25 - b.pm25 FROM air a LEFT JOIN air b ON a.ts = b.ts"
         " AND b.station = 's3' AND b.ts > '2024-03-05' WHERE a.station = 's0' ORDER BY 1",
         "SELECT count(*) FROM air a WHERE pm25 > (SELECT avg(pm25) FROM air b"
