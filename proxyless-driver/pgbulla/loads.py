@@ -101,7 +101,7 @@ def list_loads(session: Session, names: Sequence[str] = ()) -> list[Load]:
 def _loads_of(snapshot: Snapshot, table: Table) -> list[Load]:
     session, found = snapshot.session, []
     by_load = nodes_by_load(*hosts_history(snapshot, table))
-    seals = server.seals(session.server, table, [int(n["id"][0]) for n in by_load.values()])
+    seals = session.prover(table).seals([int(n["id"][0]) for n in by_load.values()])
     files = _files(session, table, {*map(load_id, by_load), *(e.load for e in table.exclusions)})
     for gone in table.exclusions:
         if gone.load:

@@ -100,7 +100,7 @@ class TableVerdict:
 
     @property
     def paths(self) -> dict[str, tuple[str, ...]]:
-        """For each device with a path: the relays proved to have endorsed its newest seal."""
+        """For each device with a path: the relays proved to have endorsed its newest kept seal."""
         return {head.device.name: path.names for head in self.heads if (path := head.path)}
 
     def __str__(self) -> str:

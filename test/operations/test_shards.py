@@ -177,7 +177,7 @@ def test_a_shard_that_is_down_is_an_error(fleet):
     estate.check_air(fleet)
 
 
-def test_a_seal_newer_than_the_coordinators_snapshot_is_no_alarm(fleet, monkeypatch):
+def test_a_seal_newer_than_the_coordinators_snapshot_is_no_alarm(fleet, monkeypatch, tmp_path):
     device, _ = small_table(fleet, "raced")
     history = Snapshot.history
 
@@ -186,9 +186,9 @@ def test_a_seal_newer_than_the_coordinators_snapshot_is_no_alarm(fleet, monkeypa
         sampling.fill(fleet, "raced", [device, "new"], 1, 1, 20, "1 day")
         return history(*arguments)
 
-    with fleet.connect() as reader:
-        monkeypatch.setattr(Snapshot, "history", overtaken)
-        assert reader.execute("SELECT count(*) FROM raced").fetchone() == (122,)
+    monkeypatch.setattr(Snapshot, "history", overtaken)
+    asked = fleet.bulla("sql", "SELECT count(*) FROM raced", "--proof", tmp_path / "proof")
+    assert "122" in asked.out and fleet.bulla("verify", tmp_path / "proof").out == asked.out
 
 
 @pytest.mark.parametrize("command", ["audit", "loads", "status"])

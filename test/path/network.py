@@ -8,15 +8,16 @@ from pgbulla.path import files
 from support.gateway import Sensor
 
 
-def create_boards(world, table, count=1):
+def create_boards(world, table, count=1, budget=None):
+    options, signing = (f", budget = {budget}", lib.BULLA_SIGNING_BUDGET) if budget else ("", 0)
     world.conn.execute(
         f"CREATE TABLE {table} (station text, ts timestamptz, a int, b int, c int, d int)"
-        " WITH (device = 'station', time = 'ts', epoch = '1 day')"
+        f" WITH (device = 'station', time = 'ts', epoch = '1 day'{options})"
     )
     with world.session() as session:
         with session.snapshot() as snapshot:
             found, manifest = snapshot.table(table), snapshot.manifest
-        boards = [Sensor(found.uuid, number, os.urandom(32)) for number in range(count)]
+        boards = [Sensor(found.uuid, number, os.urandom(32), signing) for number in range(count)]
         admin.enrol(session, table, {board.station: board.public_key for board in boards})
         for board in boards:
             key = session.keyring.device_key(found, board.number, 0)

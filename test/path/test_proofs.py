@@ -99,6 +99,14 @@ def test_a_rogue_key_would_forge_and_is_refused():
         check_path(path)
 
 
+def test_a_run_of_keys_that_cancel_is_refused():
+    key, secret = (-G2.uncompress(B.relay.key)).compress(), -B._secret % curve.curve_order
+    point = G1.hash_to_group(key, b"BLS_POP_BLS12381G1_XMD:SHA-256_SSWU_RO_POP_")
+    opposite = Relay("opposite", key, point.scalar_mul(secret).compress())
+    with pytest.raises(DataError, match="cancel"):
+        check_path(Path((A.relay, B.relay, opposite)))
+
+
 @pytest.mark.parametrize(
     "relays",
     [

@@ -21,6 +21,8 @@ def net(shared_world, tmp_path_factory):
     world, relays = shared_world, Relays(tmp_path_factory.mktemp("relays"), [*NAMES, "other"])
     tables = ("honest", "skipping", "changed", "lied", "moved", "saved", "lost", "hidden")
     boards = {table: create_boards(world, table)[0] for table in tables}
+    boards["unendorsed"] = create_boards(world, "unendorsed")[0]
+    boards["budgeted"] = create_boards(world, "budgeted", budget=1000)[0]
     for table, board in boards.items():
         relays.require(world, table, [board], NAMES)
     boards["free"] = create_boards(world, "free")[0]
@@ -60,6 +62,11 @@ def test_audit_and_verdict_report_the_path(net):
     assert "1 newest seal endorsed by mast > valley > depot" in str(cursor.verdict)
     assert net.world.bulla("audit", "honest").out.endswith("12 records, 3 path proofs\n")
     assert "honest, 'station 0', from epoch 0: mast > valley" in net.world.bulla("path", "list").out
+
+
+def test_a_path_under_a_budget(net):
+    net.radios[0].deliver(net.budgeted, net.budgeted.epoch(3))
+    assert net.world.bulla("audit", "budgeted").out.endswith("3 records, 1 path proof\n")
 
 
 def test_a_device_with_no_path_passes_as_it_is(net):
@@ -155,8 +162,42 @@ def test_an_epoch_whose_proof_is_lost_can_be_given_up(net):
     assert world.bulla("exclude", "lost", "station 0", "--epochs=1", "--reason=disk").status == 0
     assert world.bulla("device", "retire", "lost", "station 0").status == 0
     cursor = world.conn.execute("SELECT count(*) FROM lost")
-    assert (cursor.fetchall(), cursor.verdict.tables[0].paths) == ([(2,)], {})
+    assert (cursor.fetchall(), cursor.verdict.tables[0].paths) == ([(2,)], {"station 0": NAMES})
     assert world.bulla("audit", "lost").status == 0
+
+
+def test_giving_up_an_epoch_vouches_for_none_before_it(net, tmp_path):
+    world, board = net.world, net.unendorsed
+    id = world.conn.tables()["unendorsed"].id
+    seals = f"bulla_data.seals_{id}"
+    net.radios[0].deliver(board, [*board.epoch(1), *board.epoch(2)])
+    world.raw.execute("UPDATE bulla_data.paths SET path = NULL WHERE table_id = %s", [id])
+    net.radios[0].deliver(board, [*board.epoch(9), *board.epoch(0)])
+    give_up = "exclude", "unendorsed", "station 0", "--reason=no proof"
+    assert world.bulla(*give_up, "--epochs=3").status == 0
+    with pytest.raises(MissingError, match="epoch 2: there is no proof"):
+        count(net, "unendorsed")
+    assert world.bulla(*give_up, "--epochs=2").status == 0
+    assert count(net, "unendorsed") == 3
+    file = tmp_path / "proof"
+    assert world.bulla("sql", "SELECT count(*) FROM unendorsed", "--proof", file).status == 0
+    assert "endorsed by mast > valley > depot" in world.bulla("verify", file).err
+
+    first, kept = (
+        seal for (seal,) in world.raw.execute(f"SELECT seal FROM {seals} ORDER BY epoch LIMIT 2")
+    )
+    for error, lie in (
+        (AlteredError, first),
+        (AlteredError, b"\1"),
+        (AlteredError, kept[:40] + bytes(8) + kept[48:]),
+        (RolledBackError, kept[:224] + first[224:]),
+    ):
+        world.raw.execute(f"UPDATE {seals} SET seal = %s WHERE epoch = 1", [lie])
+        with pytest.raises(error, match="epoch 1"):
+            count(net, "unendorsed")
+    world.raw.execute(f"DELETE FROM {seals} WHERE epoch = 1")
+    with pytest.raises(MissingError, match="epoch 1: the seal is not there"):
+        count(net, "unendorsed")
 
 
 def test_a_seal_that_is_hidden_while_the_path_changes(net, tmp_path):

@@ -138,6 +138,10 @@ class _Recorder(_Stored):
             self._of("proof")[id], self._of("sample")[id] = seal or b"", pack or b""
         return epochs
 
+    def seals(self, leaves: Sequence[int]) -> dict[int, bytes]:
+        self._of("seal").update(seals := super().seals(leaves))
+        return seals
+
     def paths(self, epochs: Sequence[tuple[int, int]]) -> dict[tuple[int, int], bytes]:
         proofs = super().paths(epochs)
         self._of("path").update({at[0]: proofs[at] for at in epochs if at in proofs})
@@ -157,6 +161,9 @@ class _Replayer(_Stored):
 
     def seed(self) -> int:
         return int.from_bytes(self._of("seed").get(0, b"")[:8], "little")
+
+    def seals(self, leaves: Sequence[int]) -> dict[int, bytes]:
+        return self._of("seal")
 
     def paths(self, epochs: Sequence[tuple[int, int]]) -> dict[tuple[int, int], bytes]:
         saved = self._of("path")

@@ -1,7 +1,7 @@
 """Making and checking path proofs: BLS multi-signatures on BLS12-381, from blst. No I/O.
 
-A proof of n hops asserts: the path's first n relays each endorsed this seal for this path, and an
-honest one did so only after checking the proof of those before it.
+A proof of n hops asserts: each honest one of the path's first n relays endorsed this seal for this
+path, and did so only after checking the proof of those before it.
 
 Signatures are in G1 and keys in G2, since a gateway signs and checks for every seal, and G1 is the
 group in which that is several times cheaper.
@@ -96,7 +96,7 @@ def check_path(path: Path) -> None:
     for relay in path.relays:
         if not _possessed(relay):
             raise DataError(f'relay "{relay.name}" does not prove that it holds its key')
-    if G2() in _keys(path)[1:]:
+    if len({key.compress() for key in _keys(path)}) <= len(path.relays):
         raise DataError("the keys of the path's relays cancel each other")
 
 

@@ -14,7 +14,6 @@ from pgbulla.errors import MissingError, StaleError, VerificationError
 from pgbulla.keyring import Keyring, Location
 from pgbulla.keyring.pins import Seen
 from pgbulla.manifest import Device, Manifest, Pin, Table
-from pgbulla.path import Path
 from pgbulla.read.history import History, Window
 from pgbulla.read.rounds import Rounds
 from pgbulla.server import READING, NotSetUp, Server
@@ -22,7 +21,7 @@ from pgbulla.server.proofs import PAGE_BYTES, Prover, has_shards, manifest_entri
 from pgbulla.verify import heads as verify_heads
 from pgbulla.verify.heads import Head
 from pgbulla.verify.manifest import ManifestPin, check_pin, extend
-from pgbulla.verify.paths import path_failures
+from pgbulla.verify.paths import newest_kept_seals, path_failures
 from pgbulla.verify.tree import Walk
 
 _Result = TypeVar("_Result")
@@ -36,7 +35,7 @@ class Session:
         self.manifest = Manifest(keyring.owner_key)
         self.heads: dict[UUID, dict[int, Head]] = {}
         self._viewed: Manifest | None = None
-        self.endorsed: dict[tuple[UUID, int], tuple[bytes, Path]] = {}
+        self.endorsed: dict[tuple[UUID, int], Head] = {}
 
     @classmethod
     def connect(
@@ -119,7 +118,7 @@ class Session:
         viewed, self._viewed = self._viewed, None
         with suppress(psycopg.Error):
             if viewed and self.pinned and has_shards(self.server):
-                later = extend(viewed, manifest_entries(self.server, len(viewed.hashes)))
+                later = extend(viewed, self.entries(len(viewed.hashes)))
                 if later is not viewed:
                     self.adopt(later, ManifestPin.of(viewed))
                     return True
@@ -216,7 +215,7 @@ class Snapshot:
             self._check_changed(table, changed, walk)
         heads = [known[device.number] for device in devices]
         if paths:
-            self._check_paths(table, heads, prover)
+            self._check_paths(table, heads, prover, walk)
         pins = self.seen.seals.get(table.uuid.bytes, {})
         moved = [(h, pin) for h in heads if h.pin != (pin := pins.get(h.device.number))]
         self._check_seen(table, [(head, pin) for head, pin in moved if pin], walk)
@@ -244,14 +243,13 @@ class Snapshot:
             self.session.check_lag(head.pin.epochs, pin.epochs, "epochs", *where)
         verify_heads.check_pins(table, pinned, walk)
 
-    def _check_paths(self, table: Table, heads: list[Head], prover: Prover) -> None:
+    def _check_paths(self, table: Table, heads: list[Head], prover: Prover, walk: Walk) -> None:
         endorsed = self.session.endorsed
-        claims = {(table.uuid, h.device.number): (h.seal, p) for h in heads if (p := h.path)}
-        new = {key: claim for key, claim in claims.items() if endorsed.get(key) != claim}
-        seals = [(table.roster[number], seal) for (_, number), (seal, _) in new.items()]
+        new = [h for h in heads if h.path and endorsed.get((table.uuid, h.device.number)) is not h]
+        seals = newest_kept_seals(table, new, prover.seals, walk)
         if failures := path_failures(table, seals, prover.paths):
             raise failures[0]
-        endorsed.update(new)
+        endorsed.update({(table.uuid, head.device.number): head for head in new})
 
     def _check_changed(self, table: Table, seals: list[tuple[Device, bytes]], walk: Walk) -> None:
         sealed = [(device, seal) for device, seal in seals if seal]

@@ -122,8 +122,3 @@ def save_note(server: Server, table: Table, incarnation: bytes, note: bytes) -> 
 def notes(server: Server, table: Table) -> dict[bytes, bytes]:
     query = "SELECT incarnation, note FROM bulla_data.loads WHERE table_id = %s"
     return dict(TermStore(server, table).ask(query, [table.id], bytes, bytes))
-
-
-def seals(server: Server, table: Table, leaves: Sequence[int]) -> dict[int, bytes]:
-    query = "SELECT id, seal FROM bulla.prove_seals(%s, %b::bigint[])"
-    return dict(TermStore(server, table).ask(query, [table.name, list(leaves)], int, bytes))

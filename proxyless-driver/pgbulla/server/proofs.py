@@ -111,6 +111,13 @@ class Prover:
         self.proof_bytes += sum(len(seal) for _, seal, _ in epochs if seal)
         return epochs
 
+    def seals(self, leaves: Sequence[int]) -> dict[int, bytes]:
+        query = "SELECT id, seal FROM bulla.prove_seals(%s, %b::bigint[])"
+        with expecting(len(leaves) * (SEAL_SIZE + ROW_OVERHEAD)):
+            seals = dict(self._ask(query, [list(leaves)], (int, bytes)))
+        self.proof_bytes += sum(map(len, seals.values()))
+        return seals
+
     def sample(
         self, leaves: Integers, sample: Sample
     ) -> list[tuple[int, bytes | None, bytes | None]]:

@@ -48,12 +48,15 @@ class Head:
     roots: bytes = b""
 
     @property
+    def newest_kept(self) -> int:
+        """The newest epoch that is not excluded, or -1."""
+        gaps, epochs = self.device.gaps, self.pin.epochs
+        return (gaps[-1].first if gaps and gaps[-1].end == epochs else epochs) - 1
+
+    @property
     def path(self) -> Path | None:
-        """The relays that must have endorsed the newest seal. An excluded one needs none."""
-        device, epochs = self.device, self.pin.epochs
-        if not device.paths or (device.gaps and device.gaps[-1].end == epochs):
-            return None
-        return device.path(epochs - 1)
+        """The relays that must have endorsed that epoch's seal, and with it all before."""
+        return self.device.path(self.newest_kept) if self.device.paths else None
 
     @property
     def kept_rows(self) -> int:

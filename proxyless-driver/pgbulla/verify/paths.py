@@ -2,11 +2,48 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+from pgbulla.core import CoreError
 from pgbulla.core.history import parse_seal, seal_hash
 from pgbulla.errors import AlteredError, MissingError, VerificationError
-from pgbulla.manifest import Device, Table
+from pgbulla.manifest import Device, Pin, Table
+from pgbulla.verify import failure
+from pgbulla.verify.heads import Head, check_pins
+from pgbulla.verify.tree import Walk
 
 Fetch = Callable[[Sequence[tuple[int, int]]], Mapping[tuple[int, int], bytes]]
+
+
+def newest_kept_seals(
+    table: Table,
+    heads: Sequence[Head],
+    fetch: Callable[[Sequence[int]], Mapping[int, bytes]],
+    walk: Walk,
+) -> list[tuple[Device, bytes]]:
+    """Where a head's own seal is excluded, `fetch` gives an older one by the id of its leaf.
+
+    That one counts by its history root, which must be that of the head's epochs up to its own.
+    """
+    older = {
+        head.device.number << 38 | head.newest_kept << 6: head
+        for head in heads
+        if head.newest_kept < head.pin.epochs - 1
+    }
+    sent = fetch(list(older)) if older else {}
+    seals, pinned = {head.device.number: head.seal for head in heads}, []
+    for leaf, head in older.items():
+        number, epoch = head.device.number, head.newest_kept
+        if leaf not in sent:
+            raise MissingError("the seal is not there", table.name, head.device.name, epoch)
+        try:
+            seal = parse_seal(sent[leaf])
+        except CoreError as error:
+            raise failure(error, "the seal is", table, number, epoch) from None
+        if seal.epoch != epoch:
+            raise AlteredError("the seal is out of place", table.name, head.device.name, epoch)
+        seals[number] = sent[leaf]
+        pinned.append((head, Pin(epoch + 1, bytes(seal.history_root))))
+    check_pins(table, pinned, walk)
+    return [(head.device, seals[head.device.number]) for head in heads]
 
 
 def path_failures(
