@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from firmware.board import Toolchain, footprint, powered, printed
-from firmware.deployment import temporary_site
+from firmware.deployment import run_with_every_term, temporary_site
 from support.measure import report
 from support.servers import temporary_server
 
@@ -48,12 +48,10 @@ def main():
             figure = cost(name, 32, "a:elgamal", constraint) - without
             report(measure, figure, at_most=2_800_000, unit=" instructions")
 
-        site.create_air("equality = 'wd', ordered = 'temp', summable = 'temp, pm25:elgamal'")
-        site.add("air", "roof", "--column-keys")
-        flash, ram, _ = footprint(toolchain.link("sensor", site.directory))
+        sensor, stack = run_with_every_term(site, toolchain, 30)
+        flash, ram, _ = footprint(sensor)
         detail = "the whole image of a sensor with one term of each scheme"
         report("flash", flash, at_most=100_000, unit=" bytes", detail=detail)
         report("static RAM", ram, at_most=8_000, unit=" bytes", detail=detail)
-        report(
-            "stack", max(stacks), at_most=6_000, unit=" bytes", detail="deepest of the runs above"
-        )
+        detail = "deepest of the runs above, and of that sensor while its values are placed"
+        report("stack", max(stack, *stacks), at_most=6_000, unit=" bytes", detail=detail)

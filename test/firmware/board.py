@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from support import ROOT
+from support.broker import wait_for
 
 HERE = Path(__file__).parent / "qemu"
 SOURCES = ROOT / "build" / "firmware-sources"
@@ -113,3 +114,11 @@ def printed(directory):
     """The figures that the firmware has printed."""
     rows = map(str.split, (directory / "console").read_text().split("\n")[:-1])
     return {row[0]: int(row[1]) for row in rows if len(row) == 2 and row[1].isdigit()}
+
+
+def until_delivered(qemu, directory):
+    def done():
+        assert qemu.poll() is None, (directory / "console").read_text()
+        return printed(directory).get("stack")
+
+    return wait_for(done, "the firmware to deliver all its records", 90)

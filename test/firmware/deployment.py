@@ -1,8 +1,11 @@
 """An owner who provisions boards with the bulla command."""
 
+import os
+import tty
 from contextlib import closing, contextmanager
 
-from support.broker import temporary_broker
+from firmware.board import powered, printed, until_delivered
+from support.broker import temporary_broker, wait_for
 from support.gateway import running_gateway
 from support.servers import temporary_database
 from support.world import World
@@ -65,3 +68,24 @@ def borrowed(site, directory):
     site.directory = directory
     yield site
     site.conn.execute("DROP TABLE IF EXISTS air")
+
+
+def run_with_every_term(site, toolchain, records):
+    """Until a sensor's records are stored and placed. Returns its image and its deepest stack."""
+    site.create_air("equality = 'wd', ordered = 'temp', summable = 'temp, pm25:elgamal'")
+    blob, here = site.add("air", "roof", "--column-keys").read_bytes(), site.directory
+    image = toolchain.link("sensor", here)
+    line, port = os.openpty()
+    tty.setraw(port)
+    with (
+        os.fdopen(line, "rb"),
+        os.fdopen(port, "rb"),
+        running_gateway(site.dsn, "--serial", os.ttyname(port)),
+        powered(image, here, blob, records, line=line) as qemu,
+    ):
+        until_delivered(qemu, here)
+        query = "SELECT tablename FROM pg_tables WHERE tablename ~ '^order_[0-9]+_[0-9]+$'"
+        [(dictionary,)] = site.raw.execute(query)
+        placed = f"SELECT count(*) = {records} FROM bulla_data.{dictionary}"
+        wait_for(lambda: site.raw.execute(placed).fetchone()[0], "the tokens to be placed", 90)
+    return image, printed(here)["stack"]

@@ -1,22 +1,17 @@
 """Real firmware on an emulated Cortex-M3, read back through the driver."""
 
-import os
 import socket
 import threading
-import tty
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import paho.mqtt.client as mqtt
-import psycopg
 import pytest
 
-from firmware.board import POWER_CUT, Toolchain, footprint, powered, printed
-from firmware.deployment import borrowed, connected_site
+from firmware.board import POWER_CUT, Toolchain, footprint, powered, until_delivered
+from firmware.deployment import borrowed, connected_site, run_with_every_term
 from support import ROOT
-from support.broker import wait_for
-from support.gateway import running_gateway
 
 END, ESC = b"\xc0", b"\xdb"
 START = datetime.fromtimestamp(1_750_000_000, UTC)
@@ -95,14 +90,6 @@ def modem(broker, name):
         near.close()
 
 
-def until_delivered(qemu, directory):
-    def done():
-        assert qemu.poll() is None, (directory / "console").read_text()
-        return printed(directory).get("stack")
-
-    return wait_for(done, "the firmware to deliver all its records", 90)
-
-
 def test_through_mosquitto_with_power_cuts(site, toolchain):
     site.create_air()
     blob, here = site.add("air", "roof", "--epoch-rows", 50).read_bytes(), site.directory
@@ -142,24 +129,8 @@ def test_star_chaining_with_a_power_cut(site, toolchain, options):
 
 
 def test_every_term_over_a_serial_line(site, toolchain):
-    site.create_air("equality = 'wd', ordered = 'temp', summable = 'temp, pm25:elgamal'")
-    blob, here = site.add("air", "roof", "--column-keys").read_bytes(), site.directory
-    image = toolchain.link("sensor", here)
-    line, port = os.openpty()
-    tty.setraw(port)
-    with (
-        os.fdopen(line, "rb"),
-        os.fdopen(port, "rb"),
-        running_gateway(site.dsn, "--serial", os.ttyname(port)),
-        powered(image, here, blob, 30, line=line) as qemu,
-        psycopg.connect(site.dsn, autocommit=True) as server,
-    ):
-        stack = until_delivered(qemu, here)
-        query = "SELECT tablename FROM pg_tables WHERE tablename ~ '^order_[0-9]+_[0-9]+$'"
-        [(dictionary,)] = server.execute(query)
-        placed = f"SELECT count(*) = 30 FROM bulla_data.{dictionary}"
-        wait_for(lambda: server.execute(placed).fetchone()[0], "the tokens to be placed", 90)
-        stored = server.execute("SELECT * FROM air").fetchall()
+    image, stack = run_with_every_term(site, toolchain, 30)
+    stored = site.raw.execute("SELECT * FROM air").fetchall()
     assert len(stored) == 30 and not any(None in row for row in stored)
 
     rows = readings(30)

@@ -60,8 +60,10 @@ def test_links(page):
 
 def test_readme(home):
     (home / ".venv").symlink_to(ROOT / ".venv")
-    with following("README.md", home) as page:
-        page.skip("make demo", "make test", because="test_packaging.py runs the demo")
+    spell = {"make demo": f"make -C {ROOT} --assume-old=setup demo"}
+    with following("README.md", home, spell=spell) as page:
+        assert "verification failed: missing" in page.run()
+        page.skip("make test", because="that is what runs this")
         try:
             assert "verdict: complete: air by summaries, 2 devices" in page.run(5)
             assert "complete" in page.run()

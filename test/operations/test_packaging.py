@@ -74,13 +74,27 @@ def check_demo(shown):
     assert not Path(os.environ["BULLA_KEYS"]).exists()
 
 
-def test_a_wheel_runs_the_demo_in_a_fresh_environment(wheel, tmp_path):
-    with following("docs/install.md", tmp_path, os.environ | QUICK, {"'.[pandas]'": wheel}) as page:
-        page.skip("sudo apt-get", because="make setup has installed them")
-        page.run(2)
+def check_installed(root, monkeypatch):
+    """A server gets these files in place of those that it would have built."""
+    monkeypatch.setattr(extension, "stage", lambda prefix, _: shutil.copytree(root, prefix))
+    with temporary_server() as server, psycopg.connect(server.dsn) as connection:
+        connection.execute("CREATE EXTENSION bulla")
+        found = "SELECT extversion, bulla.node_id(0, 1, 0) > 0 FROM pg_extension WHERE extname = %s"
+        assert connection.execute(found, ["bulla"]).fetchone() == (META["version"], True)
+
+
+def test_a_wheel_runs_the_demo_and_the_extension_installs(wheel, clone, tmp_path, monkeypatch):
+    run("git", "clone", clone, home := tmp_path / "checkout")
+    spell = {"'.[pandas]'": wheel, "sudo apt-get": "apt-get --simulate"}
+    spell |= {"sudo make": "make", "--sudo sudo": "--nosudo", "~/": f"{tmp_path}/"}
+    with following("docs/install.md", home, os.environ | QUICK, spell) as page:
+        page.run(3)
         assert page.variables["PATH"].startswith(str(tmp_path))
-        check_demo(page.run())
-        page.skip("make && sudo", "pgxn install", because="test_the_pgxn_archive_installs")
+        check_demo(page.run(prelude="cd /"))
+        run("make", "dist", cwd=home)
+        for way in ("make", "pgxn"):
+            page.run(DESTDIR=tmp_path / way)
+            check_installed(tmp_path / way, monkeypatch)
         page.skip("make test-versions", because="it is outside the default run")
     shutil.rmtree(tmp_path / ".venvs")
 
@@ -124,18 +138,6 @@ def test_a_wheel_names_a_missing_library(wheel, tmp_path):
     assert "Traceback" not in shown
 
 
-def test_the_pgxn_archive_installs(clone, tmp_path, monkeypatch):
-    run("make", "dist", cwd=clone)
-    archive = clone / "dist" / f"bulla-{META['version']}.zip"
-    pgxn = Path(sys.executable).with_name("pgxn")
-    run(pgxn, "install", "--nosudo", archive, DESTDIR=str(tmp_path))
-    # A server gets the archive's files in place of those that it would have built.
-    monkeypatch.setattr(extension, "stage", lambda prefix, _: shutil.copytree(tmp_path, prefix))
-    with temporary_server() as server, psycopg.connect(server.dsn) as connection:
-        connection.execute("CREATE EXTENSION bulla")
-        found = "SELECT extversion, bulla.node_id(0, 1, 0) > 0 FROM pg_extension WHERE extname = %s"
-        assert connection.execute(found, ["bulla"]).fetchone() == (META["version"], True)
-    assert (
-        tomllib.loads((clone / "pyproject.toml").read_text())["project"]["version"]
-        == META["version"]
-    )
+def test_the_package_and_the_extension_have_one_version():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert project["version"] == META["version"]

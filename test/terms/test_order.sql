@@ -1,5 +1,5 @@
 -- Tokens here are plain big-endian integers, so that SQL can play the key holder.
-SELECT plan(17);
+SELECT plan(18);
 
 CREATE SCHEMA IF NOT EXISTS bulla_data;
 CREATE TABLE t (term bytea);
@@ -54,6 +54,12 @@ SELECT bulla.order_rebuild('d', array_agg(int4send(i) ORDER BY i)) FROM generate
 SELECT is_empty('SELECT FROM misplaced UNION ALL SELECT FROM bulla_data.d_pending',
                 'a rebuild places everything');
 SELECT is(place(0), 4, 'four rounds among 9,500');
+
+CREATE TABLE shard (token bytea);
+SELECT bulla.order_watch('d', 'shard', 'token');
+INSERT INTO shard VALUES (int4send(1)), (int4send(9999));
+SELECT bag_eq('TABLE bulla_data.d_pending', 'VALUES (int4send(9999))',
+              'order_notice lists the new tokens of any table that is watched');
 
 BEGIN ISOLATION LEVEL REPEATABLE READ;
 SELECT throws_ok($$SELECT bulla.order_lock('d')$$, '25000', NULL, 'no placing from a snapshot');

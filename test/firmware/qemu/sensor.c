@@ -29,7 +29,7 @@ int main(void)
     config.memory = memory;
     config.memory_size = sizeof memory;
     board_check(air_init(&device, &config));
-    for (bool done = false;;) {
+    for (uint32_t deepest = 0;;) {
         board_check(bulla_device_poll(&device));
         bulla_device_progress(&progress, &device);
         if (progress.records < orders.records) {
@@ -41,10 +41,10 @@ int main(void)
             }
         } else if (progress.open_records) {
             board_check(bulla_device_seal(&device));
-        } else if (progress.acknowledged == progress.epochs && !done) {
+        } else if (progress.acknowledged == progress.epochs && board_stack_used() > deepest) {
             /* It stays on, to answer questions about order. */
-            board_print("stack", board_stack_used());
-            done = true;
+            deepest = board_stack_used();
+            board_print("stack", deepest);
         }
         board_idle();
     }
