@@ -1,6 +1,7 @@
 
 -- State is made at run time, as ordinary tables, because pg_dump leaves out the rows of an
--- extension's own. The manifest is the truth; `tables` and `roster` repeat what the server needs.
+-- extension's own. The manifest is the truth; `entry_hashes`, `tables` and `roster` repeat what the
+-- server needs.
 CREATE FUNCTION bulla.setup() RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -14,6 +15,7 @@ BEGIN
     CREATE TABLE bulla_data.format AS SELECT 1 AS version;
     GRANT SELECT ON bulla_data.format TO PUBLIC;
     CREATE TABLE bulla_data.manifest (serial integer PRIMARY KEY, entry bytea NOT NULL);
+    CREATE TABLE bulla_data.entry_hashes (hash bytea PRIMARY KEY);
     CREATE TABLE bulla_data.tables (
         id integer PRIMARY KEY,
         uuid uuid NOT NULL,

@@ -26,6 +26,14 @@ BEGIN
         RAISE insufficient_privilege USING MESSAGE = format('device "%s" is %s', device_name,
             CASE WHEN FOUND THEN 'retired' ELSE 'not enrolled' END);
     END IF;
+    -- Readers would take such a seal for a rollback, for good. A shard has no manifest to ask.
+    IF EXISTS (SELECT FROM bulla_data.entry_hashes) AND EXISTS (
+        SELECT FROM (SELECT DISTINCT substr(b, 97, 32) AS named FROM unnest(bundles) b) seals
+        WHERE NOT EXISTS (SELECT FROM bulla_data.entry_hashes WHERE hash = named)
+    ) THEN
+        RAISE check_violation USING MESSAGE = 'the seal was made under a manifest that this '
+            'database lacks: after a restore, run bulla device replace';
+    END IF;
     IF t.shards > 0 THEN
         PERFORM bulla.tell_shard(t.id, bulla.shard_of(t.id, signer.device), 'accept',
                                  jsonb_build_array(table_name, device_name, bundles));

@@ -113,7 +113,8 @@ BEGIN
     -- Locking a row of the roster takes the right to update one of its columns.
     EXECUTE format($sql$
         GRANT USAGE ON SCHEMA bulla_data, %5$I TO %1$s;
-        GRANT SELECT ON bulla_data.tables, bulla_data.roster, bulla_data.paths TO %1$s;
+        GRANT SELECT ON bulla_data.entry_hashes, bulla_data.tables, bulla_data.roster,
+            bulla_data.paths TO %1$s;
         GRANT SELECT, INSERT, UPDATE ON bulla_data.path_proofs TO %1$s;
         GRANT UPDATE (table_id) ON bulla_data.roster TO %1$s;
         GRANT SELECT, INSERT ON %2$s, %3$s, %4$s TO %1$s;

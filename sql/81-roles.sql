@@ -43,7 +43,7 @@ BEGIN
     EXECUTE format($sql$
         GRANT USAGE ON SCHEMA bulla_data, %5$I TO %1$s;
         GRANT SELECT ON bulla_data.manifest, bulla_data.tables, bulla_data.roster, bulla_data.levels,
-            bulla_data.paths, bulla_data.path_proofs, %2$s, %3$s, %4$s TO %1$s
+            bulla_data.loads, bulla_data.paths, bulla_data.path_proofs, %2$s, %3$s, %4$s TO %1$s
     $sql$, reader, t.records, t.seals, t.nodes,
         (SELECT schema FROM bulla_data.tables WHERE id = t.id));
     PERFORM bulla.extend_grants(table_name);

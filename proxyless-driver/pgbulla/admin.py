@@ -7,7 +7,7 @@ from uuid import uuid4
 
 import psycopg
 
-from pgbulla.errors import DataError, NotSupportedError, ProgrammingError
+from pgbulla.errors import DataError, NotSupportedError, OperationalError, ProgrammingError
 from pgbulla.manifest import SIGNINGS, Change, Device, Manifest, Table, filter_size
 from pgbulla.read.session import Session, Snapshot
 from pgbulla.schema import MAX_DEVICE_BYTES, MAX_NAME_BYTES, Column, Schema, Type
@@ -23,6 +23,7 @@ MAX_KEYS = 500_000
 MAX_DEVICES = 1 << 24
 _KEY_TYPES = ("text", "bytea", "uuid", "smallint", "integer", "bigint", "numeric")
 _RESERVED = ("bulla_rows", "bulla_dropped", "tableoid", "ctid", "xmin", "xmax", "cmin", "cmax")
+_TRIES = 20
 _ONE_AT_A_TIME = "SHARE ROW EXCLUSIVE"
 
 
@@ -47,8 +48,8 @@ class Amendment:
         if self._declared:
             before = self.snapshot.manifest
             entry = before.entry(self._declared, self.snapshot.session.keyring.owner)
-            changes.append_entry(self.server, len(before.hashes), entry)
             self.manifest = extend(before, [entry])
+            changes.append_entry(self.server, len(before.hashes), entry, self.manifest.hashes[-1])
 
 
 @contextmanager
@@ -215,10 +216,25 @@ def enrol(session: Session, table_name: str, devices: Mapping[str, bytes | None]
 
 def set_signer(session: Session, table_name: str, name: str, public_key: bytes | None) -> Device:
     """Pins a device's history, and lets only this key continue it. None retires the device."""
+    # A gateway that writes straight to a shard is not held up by the coordinator's lock.
+    for _ in range(_TRIES):
+        with suppress(psycopg.errors.SerializationFailure):
+            return _set_signer(session, table_name, name, public_key)
+    raise OperationalError(
+        f'device "{name}" keeps sealing on its shard: stop that gateway, and run this again'
+    )
+
+
+def _set_signer(session: Session, table_name: str, name: str, public_key: bytes | None) -> Device:
     with amending(session) as amendment:
         table = amendment.snapshot.table(table_name)
         if name not in table.devices:
             raise ProgrammingError(f'table "{table.name}" has no device "{name}"')
+        if public_key and any(key == public_key for _, key in table.devices[name].signers):
+            raise ProgrammingError(
+                f'device "{name}" has had that key, so its old blob could go on signing: make a'
+                " key from a new seed"
+            )
         changes.lock_devices(session.server, table.name, [name])
         [head] = amendment.snapshot.history(table, [table.devices[name]]).heads
         change = {

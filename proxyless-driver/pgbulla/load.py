@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
 
@@ -23,7 +23,7 @@ from pgbulla.manifest import Manifest, Table, device_name
 from pgbulla.read.history import Window
 from pgbulla.read.session import Session
 from pgbulla.schema import Column, Schema
-from pgbulla.write import appending
+from pgbulla.write import appending, check_signer
 
 _Existing = Callable[[str, Window], Iterator[pa.RecordBatch]]
 _Append = Callable[[pa.RecordBatch], None]
@@ -84,6 +84,10 @@ def load(
         report.notes = source.notes + lookalikes(roster, new)
         report.new_columns = source.schema.columns[len(schema.columns) :] if schema else ()
         if not dry_run:
+            # A new column or device is for good, so a refusal must come before either.
+            if table and (new or report.new_columns) and _may_refuse(session, table, source):
+                with _rehearsing(session, source, report) as (existing, append):
+                    _transfer(source, existing, append, replace(report), progress)
             if table is None:
                 _check_columns(
                     admin.create_table(session, name, source.schema, if_not_exists=True), source
@@ -107,6 +111,12 @@ def _table_name(name: str, manifest: Manifest) -> str:
     """A plain word means what it means in SQL, unless a table has exactly that name."""
     plain = re.fullmatch(r"\w+", name, re.ASCII)
     return name.lower() if plain and name not in manifest.tables else name
+
+
+def _may_refuse(session: Session, table: Table, source: Source) -> bool:
+    """Whether some rows could overlap a thinned epoch, or be of a device that no host signs as."""
+    known = [table.devices[name] for name in source.devices if name in table.devices]
+    return any(table.budget or not session.keyring.signs_as(table, device) for device in known)
 
 
 def _check_columns(table: Table, source: Source, unadded: Sequence[Column] = ()) -> None:
@@ -149,7 +159,12 @@ def _rehearsing(
             if device in heads:
                 yield from history.as_written(heads[device], window)
 
-        yield existing, lambda batch: None
+        def append(batch: pa.RecordBatch) -> None:
+            for value in batch[source.schema.device.name][:1].to_pylist():
+                if table and (head := heads.get(device_name(value))):
+                    check_signer(session.keyring, table, head.device)
+
+        yield existing, append
 
 
 def _transfer(

@@ -14,7 +14,7 @@ from pgbulla.errors import AlteredError, MissingError, VerificationError
 from pgbulla.keyring.terms import TermKeys
 from pgbulla.manifest import Device, Table
 from pgbulla.read.history import ALL_TIME, History
-from pgbulla.read.session import Session
+from pgbulla.read.session import Session, Snapshot
 from pgbulla.server import WRITING
 from pgbulla.server.replies import ROW_OVERHEAD, expecting
 from pgbulla.server.terms import Dictionary, TermStore
@@ -62,11 +62,36 @@ def maintain(
     """Fills in absent terms and places order terms. Each step commits, so it can be resumed."""
     session.keyring.require_owner()
     work = Work()
-    with session.snapshot() as snapshot:
+
+    def read(snapshot: Snapshot) -> History:
         table = snapshot.table(table_name)
-        if not table.terms:
-            return work
-        history, store = snapshot.history(table), TermStore(session.server, table)
+        return snapshot.history(table, table.roster if table.terms else [])
+
+    history = session.read(read)
+    while history.table.terms:
+        try:
+            for count in _fill(session, history):
+                work.filled += count
+                progress(count)
+            break
+        except VerificationError:
+            # The steps share no snapshot, so what the owner has signed since may explain this.
+            before, history = history.table, session.read(read)
+            if _filling(history.table) == _filling(before):
+                raise
+    work.placed = place_pending(session, table_name)
+    if work.filled:
+        TermStore(session.server, history.table).analyze()
+    return work
+
+
+def _filling(table: Table) -> object:
+    return table.uuid, table.terms, len(table.exclusions)
+
+
+def _fill(session: Session, history: History) -> Iterator[int]:
+    """Yields the count of records after each commit."""
+    store = TermStore(session.server, history.table)
     for head in history.heads:
         terms = store.lacking(head.device.name)
         if not terms:
@@ -86,12 +111,7 @@ def maintain(
                 with session.server.transaction(WRITING):
                     rows = pa.record_batch([pa.array(step.first_seq + at), *columns], names=names)
                     store.replace(head.device.name, rows)
-                work.filled += len(at)
-                progress(len(at))
-    work.placed = place_pending(session, table_name)
-    if work.filled:
-        store.analyze()
-    return work
+                yield len(at)
 
 
 def alter_terms(session: Session, table_name: str, changes: Mapping[str, str]) -> list[str]:

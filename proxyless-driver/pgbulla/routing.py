@@ -21,8 +21,7 @@ def set_path(session: Session, table_name: str, names: Sequence[str], path: Path
         for name in dict.fromkeys(names):
             if not (device := table.devices.get(name)):
                 raise ProgrammingError(f'table "{table.name}" has no device "{name}"')
-            host_key = session.keyring.signing_key(table, device.number).public
-            if path and device.signers[-1][1] in (None, host_key):
+            if path and (device.retired or session.keyring.signs_as(table, device)):
                 raise ProgrammingError(
                     f'"{name}" is retired or written by this host: only a board can have a path'
                 )

@@ -129,7 +129,7 @@ def boards_behind(snapshot: Snapshot, table: Table) -> Iterator[Device]:
     boards = [
         device
         for device in (table.roster if table.generation else ())
-        if device.signers[-1][1] not in (None, keyring.signing_key(table, device.number).public)
+        if not (device.retired or keyring.signs_as(table, device))
     ]
     for head in snapshot.history(table, boards).heads if boards else ():
         if not head.seal or parse_seal(head.seal).generation < table.generation:

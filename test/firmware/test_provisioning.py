@@ -81,6 +81,41 @@ def test_a_replacement_keeps_the_history_and_the_old_board_adds_nothing(site, ur
     site.run("audit")
 
 
+def test_a_replacement_needs_a_key_that_the_device_has_not_had(site):
+    first, second = (("--public-key", pgbulla.Device.public_key(os.urandom(32))) for _ in "ab")
+    site.add("air", "roof", *first)
+    site.add("air", "roof", *second, action="replace")
+    for key in (first, second):
+        ran = site.run(
+            "device", "replace", "air", "roof", "-o", site.directory / "b", *key, status=1
+        )
+        assert "has had that key" in ran.err
+
+
+def test_a_blob_of_a_manifest_that_a_restore_undid_adds_nothing(site, url):
+    key = "--public-key", pgbulla.Device.public_key(seed := os.urandom(32))
+    site.raw.execute("CREATE TEMPORARY TABLE backup AS SELECT * FROM bulla_data.entry_hashes")
+    site.create_table("later", "n integer")
+    blob = site.add("air", "roof", *key)
+    site.raw.execute(
+        "DELETE FROM bulla_data.entry_hashes WHERE hash NOT IN (TABLE backup);"
+        " DELETE FROM bulla_data.manifest WHERE serial >= (SELECT count(*) FROM backup);"
+        " DELETE FROM bulla_data.roster; SELECT bulla.drop_table('later'); DROP TABLE backup"
+    )
+    site.run("init", "--start-over")
+    site.conn.close()
+    site.conn = site.connect(autocommit=True)
+    site.add("air", "roof", *key)
+    with board(blob, url, seed=seed) as device:
+        measure(device, range(3))
+        device.seal()
+        site.gateway.wait_for_log("a manifest that this database lacks")
+    with board(site.add("air", "roof", action="replace"), url) as device:
+        measure(device, [7])
+        device.flush()
+    assert site.rows(TEMPS) == [(7,)]
+
+
 def test_a_retired_device_adds_nothing_and_is_not_stale(site, url):
     site.add("air", "silent")
     with board(site.add("air", "roof"), url) as device:

@@ -79,6 +79,7 @@ def test_each_role_can_do_its_work_and_no_more(as_role, tmp_path):
             refused(reader.dsn, *destructive, "INSERT INTO air VALUES ('s0', 0, now(), '')")
             owner.conn.execute("DROP TABLE private")
             estate.check(reader)
+            assert reader.bulla("loads").status == 0
             reader.same("SELECT max(big) FROM air WHERE wd = 'N'", verify="authentic")
             assert len(reader.raw.execute("TABLE air_latest").fetchall()) == 4
 

@@ -49,7 +49,8 @@ def test_an_older_dump_is_a_rollback_until_the_owner_says_so(source, server, dsn
     with estate.visit(dsn, keys) as world:
         with pytest.raises(pgbulla.RolledBackError):
             world.conn.execute("SELECT count(*) FROM air")
-        assert world.bulla("init", "--start-over").status == 0
+        ran = world.bulla("init", "--start-over")
+        assert ran.status == 0 and "a restore undoes every grant, revocation" in ran.err
         estate.check_air(world)
 
 

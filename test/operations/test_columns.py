@@ -101,6 +101,21 @@ def test_load_adds_columns_and_doubles_no_row(world, tmp_path):
     assert len(world.conn.execute("SELECT * FROM air").description) == 7
 
 
+@pytest.mark.parametrize(("options", "refusal"), [("", "is retired"), ("budget = 2", "dropped")])
+def test_a_refused_load_adds_no_column_and_no_device(world, tmp_path, options, refusal):
+    create(world, options)
+    load(world, readings(range(6)))
+    if not options:
+        run(world, "device", "retire", "air", "a")
+    file = tmp_path / "more.csv"
+    file.write_text("station,ts,pm,rh\nnew,2024-05-01,1,4\na,2024-01-01 01:30,1,4\n")
+    for more in (["--dry-run"], []):
+        ran = world.bulla("load", "air", file, "--add-columns", *more)
+        assert ran.status == 1 and refusal in ran.err
+    table = world.conn.tables()["air"]
+    assert (len(table.schema.columns), list(table.devices)) == (5, ["a", "b"])
+
+
 def test_a_board_goes_on_after_new_columns_and_a_prune(server, tmp_path):
     def send(blob, days, **more):
         with pgbulla.Device(blob, blob.with_suffix(".journal"), mqtt=broker.url) as device:

@@ -10,7 +10,8 @@ from datetime import timedelta
 import psycopg
 import pytest
 
-from pgbulla import exclude
+from pgbulla import exclude, sharing
+from pgbulla.maintain import maintain
 from pgbulla.read.session import Session
 from pgbulla.server import Server
 from support.broker import wait_for
@@ -198,6 +199,18 @@ def test_prune_frees_the_disk_and_aggregates_still_read_no_record(world):
     load(world, readings(range(9), "a"))
     world.same(EVERYTHING)
     assert world.audit().findings == []
+
+
+def test_filling_in_terms_follows_what_the_owner_signs_meanwhile(world):
+    create(world)
+    load(world, readings(range(30), "abcd"))
+    with world.session() as session, world.session() as other:
+        meanwhile = [lambda: sharing.rotate(other), lambda: prune(world, 12)]
+        sharing.rotate(session)
+        maintain(session, "air", lambda _: meanwhile and meanwhile.pop()())
+    assert [device["records"] for device in listed(world, "device", "list", "air")] == [18] * 4
+    assert "0 records filled in" in run(world, "maintain").out
+    every_plan_agrees(world)
 
 
 def test_a_loss_is_given_up(world):

@@ -8,6 +8,7 @@ import psycopg
 import pytest
 
 import pgbulla
+from pgbulla import admin
 from pgbulla.read.session import Snapshot
 from pgbulla.write import Appender
 from support import estate, sampling, weather
@@ -299,6 +300,23 @@ def test_a_gateway_may_write_straight_to_a_shard(fleet, tmp_path):
         board.flush(90)
     estate.check_air(fleet)
     assert fleet.bulla("audit", "air").status == 0
+
+
+def test_a_retirement_is_tried_again_if_a_shard_took_a_seal_meanwhile(fleet, monkeypatch):
+    device, _ = small_table(fleet, "busy")
+    [(number,)] = fleet.raw.execute("SELECT bulla.place_device('busy', %s)", [device])
+    history, seals = Snapshot.history, [admin._TRIES + 1]
+
+    def overtaken(*arguments):
+        heads = history(*arguments)
+        if seals[0]:
+            seals[0] -= 1
+            fleet.shards[number].run(f"SELECT bulla.accept('busy', '{device}', '{{}}')")
+        return heads
+
+    monkeypatch.setattr(Snapshot, "history", overtaken)
+    assert "stop that gateway" in fleet.bulla("device", "retire", "busy", device).err
+    assert fleet.bulla("device", "retire", "busy", device).status == 0 and seals == [0]
 
 
 def test_an_enrolment_that_only_a_shard_committed_is_forgotten(fleet):

@@ -100,6 +100,19 @@ def test_a_number_that_a_restore_or_fork_gives_to_another_term_has_other_keys(la
     assert keys.column_key(joined) != elsewhere.column_key(joined)
 
 
+def test_a_damaged_table_keeps_no_other_from_being_rekeyed(world):
+    for table in "abc":
+        world.conn.execute(
+            f"CREATE TABLE {table} (d text, ts timestamptz, v int)"
+            " WITH (device = 'd', time = 'ts', equality = 'v');"
+            f" INSERT INTO {table} VALUES ('x', now(), 1)"
+        )
+    world.raw.execute("UPDATE a SET payload = ''; UPDATE b SET payload = ''")
+    ran = world.bulla("keys", "rotate")
+    assert ran.status == 3 and "table 'a'" in ran.err and "table 'b'" in ran.err
+    assert world.raw.execute("SELECT count(term_2) FROM c").fetchone() == (1,)
+
+
 def test_bad_declarations_change_nothing(world):
     world.create(
         f"CREATE TABLE air ({weather.COLUMNS})"

@@ -2,11 +2,9 @@
 
 import argparse
 
-from tqdm import tqdm
-
 from pgbulla import sharing
 from pgbulla.cli import say
-from pgbulla.maintain import maintain
+from pgbulla.cli.maintaining import maintain_each
 from pgbulla.manifest import Table
 from pgbulla.read.session import Session, Snapshot
 from pgbulla.verdict import counted
@@ -27,10 +25,10 @@ def finish_rotation(session: Session, rotation: sharing.Rotation) -> None:
             warn_of_boards(snapshot, table)
     for name in sorted(rotation.stranded):
         say(f'warning: "{name}" has too many keys to renew in the manifest: run bulla grant again')
-    for table in (table for table in rotation.tables if table.terms):
-        say(f're-keying the terms of "{table.name}"; bulla keys rotate --resume goes on if stopped')
-        with tqdm(unit=" records", unit_scale=True, disable=None, leave=False) as bar:
-            maintain(session, table.name, bar.update)
+    if names := [table.name for table in rotation.tables if table.terms]:
+        say("re-keying terms; bulla keys rotate --resume goes on if stopped")
+    for name, _ in maintain_each(session, names):
+        say(f'the terms of "{name}" are re-keyed')
 
 
 def warn_of_boards(snapshot: Snapshot, table: Table) -> None:

@@ -14,7 +14,7 @@ from pgbulla.keyring import files
 from pgbulla.keyring.access import Access
 from pgbulla.keyring.grants import Grant
 from pgbulla.keyring.pins import Pins
-from pgbulla.manifest import Manifest, Table
+from pgbulla.manifest import Device, Manifest, Table
 
 OWNER_FILE, GRANTEE_FILE = "owner.json", "grantee.json"
 Location: TypeAlias = str | os.PathLike[str] | None
@@ -146,6 +146,10 @@ class Keyring:
     def signing_key(self, table: Table, device: int) -> SigningKey:
         """The key with which this host signs as a device. Boards have keys of their own."""
         return SigningKey(self.secret("host signing", table.uuid.bytes + struct.pack("<I", device)))
+
+    def signs_as(self, table: Table, device: Device) -> bool:
+        """Whether the device's next seal is a host's to make: it is no board, and not retired."""
+        return device.signers[-1][1] == self.signing_key(table, device.number).public
 
 
 def parse_keys(fields: files.Fields, is_owner: bool) -> tuple[bytes, bytes, list[Grant]]:

@@ -36,8 +36,9 @@ def locale(server: Server) -> dict[str, str]:
     return options
 
 
-def append_entry(server: Server, serial: int, entry: bytes) -> None:
+def append_entry(server: Server, serial: int, entry: bytes, hash: bytes) -> None:
     server.rows("INSERT INTO bulla_data.manifest VALUES (%s, %s)", [serial, entry])
+    server.rows("INSERT INTO bulla_data.entry_hashes VALUES (%s) ON CONFLICT DO NOTHING", [hash])
 
 
 def create_table(server: Server, owner: bytes, table: Table) -> None:

@@ -12,8 +12,9 @@ from pgbulla.core import CoreError
 from pgbulla.core.history import node_bytes, parse_seal
 from pgbulla.core.writer import Writer, new_incarnation
 from pgbulla.errors import DataError, IntegrityError, ProgrammingError
+from pgbulla.keyring import Keyring
 from pgbulla.keyring.terms import TermKeys
-from pgbulla.manifest import Pin, Table, device_name
+from pgbulla.manifest import Device, Pin, Table, device_name
 from pgbulla.read.history import Window
 from pgbulla.read.session import Session, Snapshot
 from pgbulla.server import WRITING, changes
@@ -35,6 +36,14 @@ def check_not_null(table: Table, rows: pa.RecordBatch | pa.Table) -> None:
         required = column.not_null or column in (schema.device, schema.time)
         if required and rows[column.name].null_count:
             raise IntegrityError(f'column "{column.name}" of "{table.name}" cannot be NULL')
+
+
+def check_signer(keyring: Keyring, table: Table, device: Device) -> None:
+    if not keyring.signs_as(table, device):
+        reason = "is retired" if device.retired else "signs with a key of its own"
+        raise ProgrammingError(
+            f'device "{device.name}" {reason}, so rows cannot be added as it here'
+        )
 
 
 class Appender:
@@ -106,14 +115,11 @@ class Appender:
         number, manifest = head.device.number, self._snapshot.manifest
         if number in self.moves:
             raise ProgrammingError(f'the rows of device "{name}" did not come together')
-        signing_key = keyring.signing_key(table, number)
-        if head.device.signer(head.pin.epochs) != signing_key.public:
-            reason = "is retired" if head.device.retired else "signs with a key of its own"
-            raise ProgrammingError(f'device "{name}" {reason}, so rows cannot be added as it here')
+        check_signer(keyring, table, head.device)
         writer = Writer(
             table.layout,
             keyring.range_keys(table, number),
-            signing_key,
+            keyring.signing_key(table, number),
             name,
             self.incarnation,
             generation=table.generation,

@@ -114,11 +114,11 @@ def _list(session: Session, table_name: str, format: str) -> None:
 
     def row(head: Head) -> tuple[object, ...]:
         device, sealed_at = head.device, None
-        host_key = session.keyring.signing_key(table, device.number).public
-        state = {None: "retired", host_key: "host"}.get(device.signers[-1][1], "board")
+        hosted = session.keyring.signs_as(table, device)
+        state = "retired" if device.retired else "host" if hosted else "board"
         if head.sealed_at is not None:
             sealed_at = to_datetime(head.sealed_at).isoformat(timespec="seconds")
         link_name = f"{table.uuid.hex}-{device.number}"
-        return device.name, state, head.rows, head.pin.epochs, sealed_at, link_name
+        return device.name, state, head.kept_rows, head.kept_epochs, sealed_at, link_name
 
     print_list(_COLUMNS, [row(head) for head in heads], format)

@@ -21,9 +21,7 @@ def run(args: argparse.Namespace) -> None:
         with session.snapshot() as snapshot:
             table = snapshot.table(args.table)
         names = list(dict.fromkeys(args.devices)) or [
-            device.name
-            for device in table.roster
-            if device.signers[-1][1] == session.keyring.signing_key(table, device.number).public
+            device.name for device in table.roster if session.keyring.signs_as(table, device)
         ]
         with appending(session, {table.name: names}) as appenders:
             for name in names:

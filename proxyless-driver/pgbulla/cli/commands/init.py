@@ -2,7 +2,7 @@
 
 import argparse
 
-from pgbulla import admin
+from pgbulla import admin, sharing
 from pgbulla.cli import add_connection_options, say
 from pgbulla.keyring import Keyring, key_file, keyring_directory
 from pgbulla.read.session import Session
@@ -25,4 +25,11 @@ def run(args: argparse.Namespace) -> None:
         if not had_keys:
             say(f"made the keyring {directory}: back it up, since nothing else opens the data")
         fresh = admin.init(session, args.start_over)
-    say("the database is ready" if fresh else "the database was set up already")
+        say("the database is ready" if fresh else "the database was set up already")
+        if args.start_over and not fresh:
+            granted = {grant.name for grant in sharing.grants(session.keyring, session.manifest)}
+            say(
+                "warning: a restore undoes every grant, revocation, rotation, retirement and"
+                " exclusion since the backup. Repeat them before you load or rotate. Grants in"
+                f" force: {', '.join(sorted(granted)) or 'none'}"
+            )

@@ -2,10 +2,8 @@
 
 import argparse
 
-from tqdm import tqdm
-
 from pgbulla.cli import add_connection_options
-from pgbulla.maintain import maintain
+from pgbulla.cli.maintaining import maintain_each
 from pgbulla.read.session import Session
 from pgbulla.verdict import counted
 
@@ -19,10 +17,7 @@ def run(args: argparse.Namespace) -> None:
     with Session.connect(args.dsn, args.keys) as session:
         with session.snapshot() as snapshot:
             tables = snapshot.manifest.tables
-        for name in args.tables or [name for name in tables if tables[name].terms]:
-            with tqdm(
-                desc=name, unit=" records", unit_scale=True, disable=None, leave=False
-            ) as bar:
-                work = maintain(session, name, bar.update)
+        names = args.tables or [name for name in tables if tables[name].terms]
+        for name, work in maintain_each(session, names):
             filled, placed = counted(work.filled, "record"), counted(work.placed, "value")
             print(f"{name}: {filled} filled in, {placed} placed")
