@@ -4,8 +4,10 @@ AS 'MODULE_PATHNAME', 'bulla_library_version' LANGUAGE C STABLE PARALLEL SAFE;
 COMMENT ON FUNCTION bulla.library_version IS 'the release of the shared library that is loaded';
 
 CREATE FUNCTION bulla.extension_version() RETURNS text
-LANGUAGE sql STABLE PARALLEL SAFE
-RETURN (SELECT extversion FROM pg_catalog.pg_extension WHERE extname = 'bulla');
+LANGUAGE plpgsql STABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT extversion FROM pg_extension WHERE extname = 'bulla');
+END $$;
 COMMENT ON FUNCTION bulla.extension_version IS 'the release of the functions in this database';
 
 -- Clients of every release call this first, so its name and arguments never change.

@@ -140,7 +140,7 @@ class Cursor:
     def _select(self, statement: Statement, params: Params, demands: Demands) -> None:
         executor = self.connection.executor
         with executor.ready(statement, params, demands, direct=True) as ready:
-            executor.evaluator.run("SET TRANSACTION READ ONLY")
+            executor.evaluator.start("SET TRANSACTION READ ONLY")
             cursor = self._evaluate(ready.statement.text, params)
         later = None
         if ready.direct is not None:

@@ -33,14 +33,33 @@ def default_time_zone() -> str:
 class Evaluator:
     def __init__(self, locale: Mapping[str, str], time_zone: str) -> None:
         self._server = PrivateServer(template(locale))
-        self.connection = self._server.connect("analyst")
+        self._connection, self._busy = self._server.connect("analyst"), False
         self._shadows: dict[str, Table] = {}
         self.run("SET DateStyle = 'ISO, MDY'; SET search_path = public")
         self.connection.execute(psycopg.sql.SQL("SET TimeZone = {}").format(time_zone))
 
     def close(self) -> None:
-        self.connection.close()
+        self._connection.close()
         self._server.close()
+
+    @property
+    def broken(self) -> bool:
+        return self._connection.broken
+
+    @property
+    def connection(self) -> psycopg.Connection[Any]:
+        """Waits for what start() has sent, and raises its error."""
+        if self._busy:
+            results, self._busy = list(iter(self._connection.pgconn.get_result, None)), False
+            for result in results:
+                if result.status == psycopg.pq.ExecStatus.FATAL_ERROR:
+                    raise psycopg.errors.error_from_result(result)
+        return self._connection
+
+    def start(self, script: str) -> None:
+        """Like run(), without waiting: the private PostgreSQL works while this process goes on."""
+        self.connection.pgconn.send_query(script.encode())
+        self._busy = True
 
     def run(self, script: str) -> None:
         self.connection.execute(script.encode())
@@ -82,7 +101,7 @@ class Evaluator:
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """All that is loaded in it is gone afterwards."""
-        self.run("BEGIN")
+        self.start("BEGIN")
         try:
             yield
         except psycopg.errors.DiskFull as error:
@@ -91,13 +110,15 @@ class Evaluator:
                 " query, or set BULLA_SCRATCH to a roomier directory that may hold plaintext"
             ) from None
         finally:
+            with suppress(psycopg.Error):
+                _ = self.connection
             with suppress(psycopg.OperationalError):
-                self.run("ROLLBACK")
+                self.start("ROLLBACK")
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
         """An error inside leaves the transaction usable."""
-        self.run("SAVEPOINT attempt")
+        self.start("SAVEPOINT attempt")
         try:
             yield
         except psycopg.Error:

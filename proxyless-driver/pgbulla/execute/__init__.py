@@ -75,8 +75,9 @@ class Executor:
 
     @property
     def broken(self) -> bool:
-        ends = [self.session.server, self._evaluator]
-        return any(end.connection.broken for end in ends if end)
+        return self.session.server.connection.broken or bool(
+            self._evaluator and self._evaluator.broken
+        )
 
     def close(self) -> None:
         if self._evaluator:

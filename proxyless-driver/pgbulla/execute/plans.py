@@ -1,6 +1,6 @@
 """The ways to bring what a query needs of one table into the private PostgreSQL."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -47,12 +47,13 @@ class VerifiedScan:
             yield history.as_arrow(rows, self.columns)
 
     def load(self, evaluator: Evaluator, history: History) -> int:
-        return self.copy(evaluator, self.batches(history))
+        return evaluator.load(self.emptied(evaluator), self.batches(history))
 
-    def copy(self, evaluator: Evaluator, batches: Iterable[pa.RecordBatch]) -> int:
+    def emptied(self, evaluator: Evaluator) -> str:
+        """The table's shadow, in new files that the transaction's end removes."""
         relation = f"public.{quote(self.table.name)}"
-        evaluator.run(f"TRUNCATE {relation}")
-        return evaluator.load(relation, batches)
+        evaluator.start(f"TRUNCATE {relation}")
+        return relation
 
 
 @dataclass

@@ -52,11 +52,12 @@ class ByTerms(VerifiedScan):
     def load(self, evaluator: Evaluator, history: History) -> int:
         if history.dry:
             return 0
+        relation = self.emptied(evaluator)
         try:
             reader = TermReader(self.session, history, self.request, self.joins, self.columns)
             if not self.request.grouping:
                 rows = history.as_arrow(reader.rows(), self.columns)
-                return self.copy(evaluator, [rows])
+                return evaluator.load(relation, [rows])
             found = reader.groups(self.request.grouping)
         except VerificationError as error:
             error.table = error.table or self.table.name
@@ -71,7 +72,7 @@ class ByTerms(VerifiedScan):
             for rows in (found.samples, found.plain, *found.extremes)
         )
         if not self.groups:
-            return self.copy(evaluator, [samples, plain, *extremes])
+            return evaluator.load(relation, [samples, plain, *extremes])
         self.groups.add(samples, found.counts, found.totals)
         for weight, rows in [(1, plain), *((0, rows) for rows in extremes)]:
             if rows.num_rows:
