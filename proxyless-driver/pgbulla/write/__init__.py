@@ -1,5 +1,6 @@
 """Appending rows as the devices that they name, in one transaction."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -24,6 +25,8 @@ from pgbulla.write.budget import Coordinator
 from pgbulla.write.terms import make_terms, place_written
 
 _BUNDLES_AT_ONCE = 512
+# A device's last batch, its seals and its last seal, so that none holds up the next device's batch.
+_QUEUED = 3
 _REASONS = {
     "TOO_LARGE": "a row has more than the limit of 1 MiB",
     "OUT_OF_RANGE": "a row's time is outside the years 1 to 9999",
@@ -65,7 +68,7 @@ class Appender:
         self._parts = self._history.prover.entry_parts(self._history.peaks["id"])
         self._copy = changes.record_sender(self._server, table)
         self._coordinator = Coordinator(table.budget) if table.budget else None
-        self._sending: Future[None] | None = None
+        self._sending: deque[Future[None]] = deque()
         self._open: tuple[Head, Writer] | None = None
         self.moves: dict[int, tuple[int, Pin | None, Pin]] = {}
 
@@ -157,14 +160,13 @@ class Appender:
             self._send(partial(changes.accept, self._server, self.table, head.device, some))
 
     def _send(self, job: Callable[[], Any]) -> None:
-        self.wait()
-        self._sending = self._pool.submit(job)
+        self.wait(_QUEUED - 1)
+        self._sending.append(self._pool.submit(job))
 
-    def wait(self) -> None:
-        """Until the server has taken all that was sent, and the connection is free."""
-        sending, self._sending = self._sending, None
-        if sending:
-            sending.result()
+    def wait(self, left: int = 0) -> None:
+        """Until at most `left` sendings are unfinished. With none, the connection is free."""
+        while len(self._sending) > left:
+            self._sending.popleft().result()
 
     @contextmanager
     def _explained(self, head: Head) -> Iterator[None]:
