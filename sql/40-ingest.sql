@@ -28,7 +28,8 @@ BEGIN
     END IF;
     -- Readers would take such a seal for a rollback, for good. A shard has no manifest to ask.
     IF EXISTS (SELECT FROM bulla_data.entry_hashes) AND EXISTS (
-        SELECT FROM (SELECT DISTINCT substr(b, 97, 32) AS named FROM unnest(bundles) b) seals
+        SELECT FROM (SELECT DISTINCT substr(s.seal, 97, 32) AS named
+                     FROM unnest(bundles) b, bulla.read_seal(b) s) seals
         WHERE NOT EXISTS (SELECT FROM bulla_data.entry_hashes WHERE hash = named)
     ) THEN
         RAISE check_violation USING MESSAGE = 'the seal was made under a manifest that this '

@@ -61,7 +61,8 @@ def test_links(page):
 def test_readme(home):
     (home / ".venv").symlink_to(ROOT / ".venv")
     spell = {"make demo": f"make -C {ROOT} --assume-old=setup demo"}
-    with following("README.md", home, spell=spell) as page:
+    unoptimised = os.environ | {"BULLA_CFLAGS": "-O0 -g0 -w"}
+    with following("README.md", home, unoptimised, spell) as page:
         assert "verification failed: missing" in page.run()
         page.skip("make test", because="that is what runs this")
         try:

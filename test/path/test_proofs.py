@@ -168,6 +168,10 @@ class TestHop:
             assert self.hear(key, frame) == ([], ["wrong path"]), name
         assert self.hear(B, self.frame([A]), last=True) == ([], ["wrong path"])
 
+    def test_a_seal_in_the_name_of_another_device(self):
+        self.board.writer.open.device = 1
+        assert self.hear(A, self.board.epoch(0)[-1]) == ([], ["wrong path"])
+
     def test_bad_frames(self):
         body = bytearray(self.frame([A])[22:-4])
         body[-100] ^= 1

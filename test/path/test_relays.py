@@ -1,5 +1,6 @@
 """Three gateways and three brokers on loopback, and readers of what the last one stores."""
 
+import hashlib
 import json
 from contextlib import ExitStack
 from types import SimpleNamespace
@@ -186,14 +187,17 @@ def test_giving_up_an_epoch_vouches_for_none_before_it(net, tmp_path):
     first, kept = (
         seal for (seal,) in world.raw.execute(f"SELECT seal FROM {seals} ORDER BY epoch LIMIT 2")
     )
-    for error, lie in (
-        (AlteredError, first),
-        (AlteredError, b"\1"),
-        (AlteredError, kept[:40] + bytes(8) + kept[48:]),
-        (RolledBackError, kept[:224] + first[224:]),
-    ):
+    path = world.conn.tables()["unendorsed"].roster[0].path(1)
+    of_another_device = kept[:8] + b"\1" + kept[9:]
+    for lie in (first, of_another_device, kept[:224] + first[224:], b"\1"):
+        # Relays endorse any history root that some device of their path has signed.
+        claim = Claim(path, hashlib.sha256(b"\5" + lie[:256]).digest(), Proof.start(0))
+        for name in NAMES:
+            claim = claim._replace(proof=net.relays.keys[name].endorse(claim))
         world.raw.execute(f"UPDATE {seals} SET seal = %s WHERE epoch = 1", [lie])
-        with pytest.raises(error, match="epoch 1"):
+        update = "UPDATE bulla_data.path_proofs SET proof = %s WHERE table_id = %s AND epoch = 1"
+        world.raw.execute(update, [bytes(claim.proof), id])
+        with pytest.raises(AlteredError, match="epoch 1: the seal"):
             count(net, "unendorsed")
     world.raw.execute(f"DELETE FROM {seals} WHERE epoch = 1")
     with pytest.raises(MissingError, match="epoch 1: the seal is not there"):

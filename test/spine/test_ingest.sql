@@ -1,5 +1,5 @@
 -- The table air is real: the driver wrote it. Here it is emptied and offered again.
-SELECT plan(24);
+SELECT plan(25);
 
 CREATE TEMP TABLE records AS TABLE air;
 CREATE TEMP TABLE sent AS SELECT * FROM bulla.prove_bundles('air', 0, 0, 99);
@@ -36,6 +36,8 @@ SELECT throws_like($$SELECT bulla.accept('air', 'a', ARRAY(SELECT bundle FROM fo
 SELECT throws_like($$SELECT bulla.accept('air', 'c', pg_temp.epochs(0, 0))$$, '%not enrolled');
 SELECT throws_like($$SELECT bulla.accept('air', 'a', ARRAY[set_byte(bundle, 41, 255 - get_byte(bundle, 41))])
                      FROM sent WHERE epoch = 0$$, '%not signed by the enrolled key');
+SELECT throws_like($$SELECT bulla.accept('air', 'a', ARRAY[overlay(bundle PLACING sha256('') FROM 97)])
+                     FROM sent WHERE epoch = 0$$, '%a manifest that this database lacks%');
 SELECT throws_ok($$SELECT bulla.accept('air', 'a', ARRAY[NULL::bytea])$$, '22004');
 SELECT throws_ok($$SELECT bulla.accept('air', 'a', ARRAY['\x01'::bytea])$$, '22P03');
 SELECT throws_ok($$SELECT bulla.unpack('\x0102')$$, '22P03');

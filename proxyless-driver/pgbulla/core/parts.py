@@ -26,6 +26,7 @@ class Seal:
     hash: bytes = bytes(32)
     first_seq: int = 0
     period: int = 0
+    address: bytes = b""
 
     # The last gateway of a path reads each seal twice: to endorse it, and to store it.
     @classmethod
@@ -41,4 +42,5 @@ class Seal:
             check(lib.bulla_seal_verify(seal, public_key))
         lib.bulla_seal_hash(digest, seal)
         end_seq = seal.first_seq + seal.rows
-        return cls(seal.epoch + 1, end_seq, ffi.buffer(digest)[:], seal.first_seq, seal.period)
+        address = bytes(seal.table) + seal.device.to_bytes(4, "little")
+        return cls(seal.epoch + 1, end_seq, bytes(digest), seal.first_seq, seal.period, address)

@@ -48,18 +48,19 @@ class Evaluator:
 
     @property
     def connection(self) -> psycopg.Connection[Any]:
-        """Waits for what start() has sent, and raises its error."""
+        """Waits for what start() has sent, and raises its error. A lost link shows on use."""
         if self._busy:
             results, self._busy = list(iter(self._connection.pgconn.get_result, None)), False
             for result in results:
-                if result.status == psycopg.pq.ExecStatus.FATAL_ERROR:
+                if result.status == psycopg.pq.ExecStatus.FATAL_ERROR and not self.broken:
                     raise psycopg.errors.error_from_result(result)
         return self._connection
 
     def start(self, script: str) -> None:
         """Like run(), without waiting: the private PostgreSQL works while this process goes on."""
-        self.connection.pgconn.send_query(script.encode())
-        self._busy = True
+        # In this order, an interrupt leaves no result that nobody waits for.
+        idle, self._busy = self.connection, True
+        idle.pgconn.send_query(script.encode())
 
     def run(self, script: str) -> None:
         self.connection.execute(script.encode())
@@ -101,8 +102,8 @@ class Evaluator:
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """All that is loaded in it is gone afterwards."""
-        self.start("BEGIN")
         try:
+            self.start("BEGIN")
             yield
         except psycopg.errors.DiskFull as error:
             raise OperationalError(

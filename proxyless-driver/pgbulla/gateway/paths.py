@@ -70,6 +70,9 @@ class Hop:
         return endorsed
 
     def _claim(self, address: bytes, frame: bytes, seal: Seal, now: int) -> Claim:
+        # A proof does not cover the signature, so one device could get another's seal endorsed.
+        if seal.address != address:
+            raise BadFrameError(Reason.WRONG_PATH, "the seal is of another device or table")
         path = self._routes[address].path
         if (place := self._places.get(path)) is None:
             raise BadFrameError(Reason.WRONG_PATH, f"this gateway is not on the path {path}")

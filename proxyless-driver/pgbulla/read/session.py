@@ -246,7 +246,7 @@ class Snapshot:
     def _check_paths(self, table: Table, heads: list[Head], prover: Prover, walk: Walk) -> None:
         endorsed = self.session.endorsed
         new = [h for h in heads if h.path and endorsed.get((table.uuid, h.device.number)) is not h]
-        seals = newest_kept_seals(table, new, prover.seals, walk)
+        seals = newest_kept_seals(self.manifest.owner, table, new, prover.seals, walk)
         if failures := path_failures(table, seals, prover.paths):
             raise failures[0]
         endorsed.update({(table.uuid, head.device.number): head for head in new})

@@ -79,7 +79,7 @@ class Prover:
         """The "summary" or "filter" of each node, end to end in the order of their ids."""
         if part == "filter" and self._has_ahead(ids):
             return b"".join(self._ahead[id][1] for id in ids.tolist())
-        query = f"SELECT string_agg({part}, '') FROM bulla.prove_parts(%s, %s::bigint[])"
+        query = f"SELECT {part} FROM bulla.prove_parts(%s, %s::bigint[])"
         with self._expecting_entries(len(ids)):
             return self._joined(query, [_array(ids)])
 

@@ -3,17 +3,18 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from pgbulla.core import CoreError
-from pgbulla.core.history import parse_seal, seal_hash
+from pgbulla.core.history import Chain, node_bytes, parse_seal, seal_hash
 from pgbulla.errors import AlteredError, MissingError, VerificationError
-from pgbulla.manifest import Device, Pin, Table
+from pgbulla.manifest import Device, Table
 from pgbulla.verify import failure
-from pgbulla.verify.heads import Head, check_pins
+from pgbulla.verify.heads import Head, peaks_at
 from pgbulla.verify.tree import Walk
 
 Fetch = Callable[[Sequence[tuple[int, int]]], Mapping[tuple[int, int], bytes]]
 
 
 def newest_kept_seals(
+    owner: bytes,
     table: Table,
     heads: Sequence[Head],
     fetch: Callable[[Sequence[int]], Mapping[int, bytes]],
@@ -21,7 +22,7 @@ def newest_kept_seals(
 ) -> list[tuple[Device, bytes]]:
     """Where a head's own seal is excluded, `fetch` gives an older one by the id of its leaf.
 
-    That one counts by its history root, which must be that of the head's epochs up to its own.
+    That one is checked as a head is, against the peaks that the head's history had at the time.
     """
     older = {
         head.device.number << 38 | head.newest_kept << 6: head
@@ -29,20 +30,19 @@ def newest_kept_seals(
         if head.newest_kept < head.pin.epochs - 1
     }
     sent = fetch(list(older)) if older else {}
-    seals, pinned = {head.device.number: head.seal for head in heads}, []
+    seals = {head.device.number: head.seal for head in heads}
     for leaf, head in older.items():
         number, epoch = head.device.number, head.newest_kept
         if leaf not in sent:
             raise MissingError("the seal is not there", table.name, head.device.name, epoch)
+        chain, peaks = Chain(owner, table.uuid.bytes, number), peaks_at(head, epoch + 1, walk)
+        key = head.device.signer(epoch)
+        assert key
         try:
-            seal = parse_seal(sent[leaf])
+            chain.resume(parse_seal(sent[leaf]), node_bytes(peaks), key)
         except CoreError as error:
             raise failure(error, "the seal is", table, number, epoch) from None
-        if seal.epoch != epoch:
-            raise AlteredError("the seal is out of place", table.name, head.device.name, epoch)
         seals[number] = sent[leaf]
-        pinned.append((head, Pin(epoch + 1, bytes(seal.history_root))))
-    check_pins(table, pinned, walk)
     return [(head.device, seals[head.device.number]) for head in heads]
 
 
