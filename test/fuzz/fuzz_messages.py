@@ -86,7 +86,9 @@ def endorsed(data):
 
 
 def signed_seal():
-    seal, digest = ffi.new("bulla_seal *", {"version": 1, "rows": 3}), ffi.new("uint8_t[32]")
+    table, device = struct.unpack("<16sI", ADDRESS)
+    seal = ffi.new("bulla_seal *", {"version": 1, "table": table, "device": device, "rows": 3})
+    digest = ffi.new("uint8_t[32]")
     lib.bulla_seal_hash(digest, seal)
     return ffi.buffer(seal)[:-64] + DEVICE.sign(bytes(digest))
 
