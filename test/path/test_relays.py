@@ -1,12 +1,12 @@
 """Three gateways and three brokers on loopback, and readers of what the last one stores."""
 
-import hashlib
 import json
 from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
 from path.network import Relays, create_boards
+from spine.reference import digest, little
 
 from pgbulla.errors import AlteredError, MissingError, RolledBackError
 from pgbulla.path.proofs import Claim, Proof
@@ -189,9 +189,13 @@ def test_giving_up_an_epoch_vouches_for_none_before_it(net, tmp_path):
     )
     path = world.conn.tables()["unendorsed"].roster[0].path(1)
     of_another_device = kept[:8] + b"\1" + kept[9:]
-    for lie in (first, of_another_device, kept[:224] + first[224:], b"\1"):
+    # Histories of one epoch and of two each have one peak, so either count fits this one.
+    peak = f"SELECT node FROM bulla_data.nodes_{id} WHERE id = bulla.node_id(0, 1, 1)"
+    root = digest(3, little(1, 4) + digest(2, world.raw.execute(peak).fetchone()[0]))
+    of_another_epoch = first[:224] + root + board.key.sign(digest(5, first[:224] + root))
+    for lie in (first, of_another_device, of_another_epoch, kept[:224] + first[224:], b"\1"):
         # Relays endorse any history root that some device of their path has signed.
-        claim = Claim(path, hashlib.sha256(b"\5" + lie[:256]).digest(), Proof.start(0))
+        claim = Claim(path, digest(5, lie[:256]), Proof.start(0))
         for name in NAMES:
             claim = claim._replace(proof=net.relays.keys[name].endorse(claim))
         world.raw.execute(f"UPDATE {seals} SET seal = %s WHERE epoch = 1", [lie])

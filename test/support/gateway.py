@@ -19,6 +19,7 @@ import paho.mqtt.client as mqtt
 from prometheus_client.parser import text_string_to_metric_families
 
 from pgbulla._core import ffi, lib
+from pgbulla.core.crypto import SigningKey
 from support.broker import wait_for
 
 COMMAND = [Path(sys.executable).with_name("bulla"), "gateway"]
@@ -106,9 +107,8 @@ class Sensor:
         self.name = f"{table.hex}-{number}"
         self.rows = []
         seed = seed or hashlib.sha256(self.address).digest()
-        self._secret = ffi.new("uint8_t[64]")
-        lib.bulla_signing_key(self._secret, seed)
-        self.public_key = bytes(self._secret)[32:]
+        self.key = SigningKey(seed)
+        self.public_key = self.key.public
         self._columns = ffi.new("bulla_column[]", [(lib.BULLA_EXACT, 4)] * 4)
         self._root = ffi.new("bulla_range_key *")
         lib.bulla_range_root(self._root, seed, 0)
@@ -145,7 +145,7 @@ class Sensor:
         if self.writer.layout.signing & lib.BULLA_SIGNING_BUDGET:
             digests = ffi.new("uint8_t[]", lib.BULLA_DIGESTS_SIZE)
             lib.bulla_writer_digests(digests, self.writer)
-        assert lib.bulla_batch_seal(self.writer, self._peaks, START, self._secret) == 0
+        assert lib.bulla_batch_seal(self.writer, self._peaks, START, self.key.secret) == 0
         self.hash = bytes(self.writer.open.previous)
         bundle, at, nodes = ffi.buffer(self._bundle, self._peaks.bundle.size)[:], 320, []
         while at < len(bundle):

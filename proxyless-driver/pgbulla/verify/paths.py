@@ -39,9 +39,13 @@ def newest_kept_seals(
         key = head.device.signer(epoch)
         assert key
         try:
-            chain.resume(parse_seal(sent[leaf]), node_bytes(peaks), key)
+            seal = parse_seal(sent[leaf])
+            chain.resume(seal, node_bytes(peaks), key)
         except CoreError as error:
             raise failure(error, "the seal is", table, number, epoch) from None
+        # The root binds only the count that the seal itself states, and its epoch picks the path.
+        if seal.epoch != epoch:
+            raise AlteredError("the seal is out of place", table.name, head.device.name, epoch)
         seals[number] = sent[leaf]
     return [(head.device, seals[head.device.number]) for head in heads]
 
