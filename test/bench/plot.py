@@ -1,4 +1,4 @@
-"""Draws docs/benchmarks.svg from the tables of docs/benchmarks.md. Needs matplotlib."""
+"""Draws docs/benchmarks.svg from the tables of docs/benchmarks.md."""
 
 import re
 from pathlib import Path
@@ -6,15 +6,15 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 PAGE = Path(__file__).parents[2] / "docs" / "benchmarks.md"
-ROW = re.compile(r"^\| (.+?) \| ([\d,.]+)[^|]*\| at (most|least) ([\d,.]+)", re.MULTILINE)
+ROW = re.compile(r"^\| (.+?) \| (([\d,.]+)[^|]*) \| at (most|least) ([\d,.]+)", re.MULTILINE)
 
 
 def margins():
     """By what factor each figure beats its target."""
-    for name, figure, side, target in ROW.findall(PAGE.read_text()):
+    for name, shown, figure, side, target in ROW.findall(PAGE.read_text()):
         figure, target = (float(number.replace(",", "")) for number in (figure, target))
         if figure and target:
-            yield name, figure / target if side == "least" else target / figure
+            yield f"{name}: {shown}", figure / target if side == "least" else target / figure
 
 
 if __name__ == "__main__":

@@ -130,6 +130,18 @@ def test_revoking_shuts_out_every_certificate_of_one_name(broker):
     assert [admitted(broker, name) for name in ("one", "older", "two")] == [False, False, True]
 
 
+def test_renewing_the_broker_and_the_revocation_list(broker):
+    broker.authority("revoke", "one")
+    broker.authority("broker", "127.0.0.1", "730")
+    broker.authority("refresh", "30")
+    broker.restart()
+    served = x509.load_pem_x509_certificate((broker.directory / "broker.crt").read_bytes())
+    assert served.not_valid_after_utc - served.not_valid_before_utc == timedelta(days=730)
+    revoked = x509.load_pem_x509_crl((broker.directory / "crl.pem").read_bytes())
+    assert revoked.next_update_utc - revoked.last_update_utc == timedelta(days=30)
+    assert [admitted(broker, name) for name in ("one", "two")] == [False, True]
+
+
 def test_a_request_gets_the_name_that_the_operator_gives(broker):
     request, key = broker.directory / "request", broker.directory / "three.key"
     subject = ["-subj", "/CN=gateway", "-addext", "basicConstraints=CA:true"]

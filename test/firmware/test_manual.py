@@ -1,35 +1,47 @@
 """The pages on the broker, the gateway, devices and Zephyr, with every host on loopback."""
 
 import os
+import shlex
 import shutil
 import subprocess
 
 from support import ROOT
 from support.broker import Broker, wait_for
+from support.machine import other_machine
 from support.manual import AIR, following
 
 
-def test_from_a_board_through_the_broker_and_the_gateway(world, tmp_path):
+def test_the_brokers_page_on_debians_own_service(tmp_path):
     (tmp_path / "mosquitto").symlink_to(ROOT / "mosquitto")
-    (etc := tmp_path / "etc").joinpath("conf.d").mkdir(parents=True)
-    (etc / "bulla").mkdir()
+    with other_machine("/etc/mosquitto", "/var/lib/mosquitto", "/var/log/mosquitto") as there:
+        there = [*there, f"--wdns={tmp_path}"]
+        # With no systemd, the init script writes the pid file as root, and Mosquitto then cannot.
+        without_systemd = "mkdir /run/mosquitto; sed -i /^pid_file/d /etc/mosquitto/mosquitto.conf"
+        subprocess.run([*there, "sh", "-ec", without_systemd], check=True)
+        spell = {"broker.example.org": "127.0.0.1", "sudo": shlex.join(there), "NAME": "roof"}
+        with following("docs/broker.md", tmp_path, spell=spell) as page:
+            page.run(7)
+            request = ["openssl", "req", "-new", "-subj", "/CN=x", "-out", "board.csr"]
+            subprocess.run([*request, "-key", "pki/roof.key"], cwd=tmp_path, check=True)
+            page.run()
+        publish = [*there, "mosquitto_pub", "-h", "127.0.0.1", "-p", "8883", "-q", "1", "-n"]
+        publish += ["-t", "bulla/roof/up", "--cafile", "pki/ca.crt"]
+        as_roof = [*publish, "--cert", "pki/roof.crt", "--key", "pki/roof.key"]
+        wait_for(lambda: subprocess.run(as_roof).returncode == 0, "the broker to admit the device")
+        assert subprocess.run(publish).returncode != 0
+
+
+def test_from_a_board_through_the_broker_and_the_gateway(world, tmp_path):
     world.conn.execute(AIR)
     name = f"{world.conn.tables()['air'].uuid.hex}-0"
-    broker, pki = Broker(etc / "bulla"), tmp_path / "pki"
-    url = f"mqtts://127.0.0.1:{broker.port}"
-
-    spell = {"broker.example.org": "127.0.0.1", "sudo ": "", "-o mosquitto": "", "NAME": name}
-    with following("docs/broker.md", tmp_path, spell=spell | {"/etc/mosquitto": etc}) as page:
-        page.run(5)
-        page.skip("sudo systemctl", because="this test starts a broker of its own")
-        page.run()
-        request = ["openssl", "req", "-new", "-subj", "/CN=x", "-out", "board.csr", "-key"]
-        subprocess.run([*request, pki / f"{name}.key"], cwd=tmp_path, check=True)
-        page.run()
+    (pki := tmp_path / "pki").mkdir()
+    broker = Broker(pki, tls=True)
+    url = broker.url
+    for client in ("gateway", name):
+        broker.authority("issue", client)
     for suffix in ("crt", "key"):
         shutil.copy(pki / f"{name}.{suffix}", pki / f"roof.{suffix}")
 
-    broker.configure((etc / "conf.d" / "bulla.conf").read_text())
     broker.start()
     ports = [os.openpty() for _ in range(2)]
     spell = {f"/dev/ttyUSB{n}": os.ttyname(port) for n, (_, port) in enumerate(ports)}
@@ -56,9 +68,9 @@ def test_from_a_board_through_the_broker_and_the_gateway(world, tmp_path):
 def test_the_zephyr_sample_has_the_header_that_its_page_makes(world, tmp_path):
     header = "zephyr/samples/sensor/src/air.h"
     (tmp_path / header).parent.mkdir(parents=True)
+    (tmp_path / "scripts").symlink_to(ROOT / "scripts")
     with following("docs/zephyr.md", tmp_path, world.environment) as page:
-        page.skip("scripts/firmware-sources", because="board.py runs it")
-        page.run(3)
-        page.skip("west build", because="Zephyr is not to be had here")
+        page.finish()
+    assert (tmp_path / "build/firmware-sources/libsodium/src/libsodium/include/sodium.h").is_file()
     made, kept = ((root / header).read_text().split() for root in (tmp_path, ROOT))
     assert made == kept

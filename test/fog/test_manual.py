@@ -39,3 +39,15 @@ def test_the_page(tmp_path):
         page.run(BULLA_KEYS=mill)
         assert "now federated" in page.run()
         assert page.run(prelude="import pgbulla").startswith("roof air/roof b'")
+
+
+def test_the_direct_protocol_has_no_third_step(tmp_path):
+    farm, mill = Premises(tmp_path, ""), tmp_path / "mill"
+    other, letter = farm.fog("key", "--keys", mill), tmp_path / "letter"
+    farm.fog("federate", farm.site, farm.owner, other, "--protocol", "direct", "--out", letter)
+    for keys, peer in ((tmp_path / "keys", other), (mill, farm.owner)):
+        farm.write_policy(f'peers.neighbour.key = "{peer}"')
+        owner = "--keys", keys, "--policy", tmp_path / "fog.toml"
+        farm.fog("blind", letter, "--out", letter, *owner)
+    farm.fog("install", farm.site, letter)
+    assert "federat" in farm.fog("status", farm.site)

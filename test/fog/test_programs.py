@@ -5,6 +5,7 @@ import os
 import select
 import shutil
 import subprocess
+import termios
 import threading
 import time
 from contextlib import ExitStack
@@ -166,7 +167,7 @@ def test_a_cortex_m3_subscribes_and_publishes(site, tmp_path):
     assert flash <= 100_000 and ram <= 8_000 and not {"malloc", "randombytes_buf"} & set(symbols)
 
 
-def test_the_brokers_own_set_up_and_a_serial_line(tmp_path):
+def test_the_brokers_own_set_up_and_a_serial_line(tmp_path, monkeypatch):
     site, stopping = Premises(tmp_path, POLICY), threading.Event()
 
     def cable(a, b):
@@ -186,11 +187,18 @@ def test_the_brokers_own_set_up_and_a_serial_line(tmp_path):
             return dict(files, mqtt=broker.url)
 
         options = [f"--{name}={value}" for name, value in tls("fog").items()]
-        stack.enter_context(site.gateway(*options, "--serial", near))
+        stack.enter_context(site.gateway(*options, "--serial", near, "--baud", 9600))
         site.add("fan")
+        # A minute ahead is past the usual window, and a time that the subscriber must note.
+        monkeypatch.setattr(thing, "clock", lambda: time.time_ns() // 1000 + 60_000_000)
         desk = stack.enter_context(site.thing("desk", **tls(site.add("desk"))))
-        fan = stack.enter_context(site.thing("fan", "air/#", serial=far))
+        words = [site.credential("fan"), "air/#", "--serial", far, "--baud", "9600", "--count", "1"]
+        words += ["--timeout", "90", "--window", "120", "--state", tmp_path / "seen"]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        fan = stack.enter_context(subprocess.Popen([BULLA, "subscribe", *words], **pipes))
         site.delegate(2)
-        fan.wait(90)
+        assert b"subscribed\n" in iter(fan.stderr.readline, b"")
+        assert [termios.tcgetattr(end)[4] for end in (a, b)] == [termios.B9600] * 2
         desk.publish("air/desk", "hello", 90)
-        assert fan.receive(90).payload == b"hello"
+        assert fan.stdout.read().endswith(b" desk air/desk hello\n")
+        assert (tmp_path / "seen").exists()

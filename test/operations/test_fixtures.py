@@ -1,6 +1,9 @@
 """What each release stored opens whole. Each dump has the plaintext twins of its tables."""
 
+import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -15,11 +18,19 @@ from support.servers import temporary_database
 RELEASES = sorted(path.name for path in (ROOT / "test" / "fixtures").glob("[0-9]*"))
 
 
-@pytest.fixture(scope="module", params=RELEASES)
+def make_anew(directory):
+    """What the next release would commit."""
+    script = shutil.copy(ROOT / "test/fixtures/make.py", directory)
+    variables = os.environ | {"PYTHONPATH": str(ROOT / "test")}
+    subprocess.run([sys.executable, script], env=variables, check=True)
+    return directory / VERSION
+
+
+@pytest.fixture(scope="module", params=[*RELEASES, "made anew"])
 def old(request, server, tmp_path_factory):
     """The restored database, once its board has sent what its journal held."""
-    files = tmp_path_factory.mktemp("release") / request.param
-    shutil.copytree(ROOT / "test" / "fixtures" / request.param, files)
+    directory, kept = tmp_path_factory.mktemp("release"), ROOT / "test/fixtures" / request.param
+    files = shutil.copytree(kept, directory / "old") if kept.exists() else make_anew(directory)
     for path in files.rglob("*"):
         path.chmod(0o700 if path.is_dir() else 0o600)
     relay = "--relay-key", files / "mast.key", "--routes", files / "routes.json"

@@ -14,11 +14,10 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from support import ROOT
 from support.clusters import second_server
-from support.manual import AIR, commands, following
+from support.manual import AIR, PAGES, commands, following
 from support.servers import temporary_database
 from support.world import BULLA
 
-PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted((ROOT / "docs").glob("*.md")))]
 START = datetime(2015, 12, 31)
 
 
@@ -60,11 +59,12 @@ def test_links(page):
 
 def test_readme(home):
     (home / ".venv").symlink_to(ROOT / ".venv")
-    spell = {"make demo": f"make -C {ROOT} --assume-old=setup demo"}
+    spell = {"make ": f"make -C {ROOT} --assume-old=setup "}
     unoptimised = os.environ | {"BULLA_CFLAGS": "-O0 -g0 -w"}
     with following("README.md", home, unoptimised, spell) as page:
         assert "verification failed: missing" in page.run()
-        page.skip("make test", because="that is what runs this")
+        one_test = f"{__file__}::test_links[README.md] --basetemp {home.parent}/inner -n1"
+        assert "1 passed" in page.run(PYTEST_ADDOPTS=one_test, MAKEFLAGS="")
         try:
             assert "verdict: complete: air by summaries, 2 devices" in page.run(5)
             assert "complete" in page.run()

@@ -14,7 +14,7 @@ import pytest
 
 from pgbulla import cluster, extension
 from support import ROOT
-from support.manual import following
+from support.manual import commands, following
 from support.servers import temporary_server
 from support.world import BULLA
 
@@ -46,11 +46,10 @@ def clone(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def wheel(clone, tmp_path_factory):
-    directory = tmp_path_factory.mktemp("wheel")
-    run(*PIP, "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", directory, clone)
+def wheel(clone):
+    run("make", "--assume-old=setup", "wheel", f"BIN={Path(sys.executable).parent}", cwd=clone)
     shutil.rmtree(clone / "build")
-    return next(directory.iterdir())
+    return next((clone / "dist").iterdir())
 
 
 @pytest.fixture(scope="module")
@@ -95,8 +94,13 @@ def test_a_wheel_runs_the_demo_and_the_extension_installs(wheel, clone, tmp_path
         for way in ("make", "pgxn"):
             page.run(DESTDIR=tmp_path / way)
             check_installed(tmp_path / way, monkeypatch)
-        page.skip("make test-versions", because="it is outside the default run")
     shutil.rmtree(tmp_path / ".venvs")
+
+
+def test_the_pages_packages_are_those_that_make_setup_installs():
+    _, command = next(commands("docs/install.md"))
+    listed = (ROOT / "scripts/packages/build.txt").read_text().replace("@PG@", "all")
+    assert command.replace("\\", "").split() == ["sudo", "apt-get", "install", *listed.split()]
 
 
 def test_a_git_url_runs_the_demo_in_a_fresh_environment(clone, tmp_path):

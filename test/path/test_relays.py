@@ -95,6 +95,26 @@ def test_a_changed_payload_is_refused(net):
     assert count(net, "changed") == 4
 
 
+def test_a_relay_forwards_to_a_broker_with_its_own_set_up(net):
+    (board,) = create_boards(net.world, "guarded")
+    net.relays.require(net.world, "guarded", [board], NAMES[:2])
+    with temporary_broker() as near, temporary_broker(tls=True) as far, Radio(near) as radio:
+
+        def tls(name, *options):
+            far.authority("issue", name)
+            return map("{}={}".format, options, far.credentials(name))
+
+        first = "--mqtt", near.url, "--forward", far.url, *net.relays.options("mast")
+        onward = tls("relay", "--forward-cafile", "--forward-cert", "--forward-key")
+        last = "--mqtt", far.url, *tls("gateway", "--cafile", "--cert", "--key")
+        with (
+            running_gateway(net.world.dsn, *last, *net.relays.options("valley")),
+            running_gateway(net.world.dsn, *first, *onward),
+        ):
+            radio.deliver(board, board.epoch(3))
+    assert net.world.bulla("audit", "guarded").out.endswith("3 records, 1 path proof\n")
+
+
 def test_old_routes_store_nothing(net):
     net.radios[0].deliver(net.moved, net.moved.epoch(2))
     net.relays.require(net.world, "moved", [net.moved], ["other"])

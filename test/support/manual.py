@@ -14,6 +14,7 @@ from pathlib import Path
 from pgbulla import cluster
 from support import ROOT
 
+PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted((ROOT / "docs").glob("*.md")))]
 AIR = """
     CREATE TABLE air (station text, ts timestamptz, pm25 numeric(6,1), temp numeric(4,1), wd text)
     WITH (device = 'station', time = 'ts', epoch = '1 day')
@@ -38,6 +39,12 @@ def commands(name):
                     if shlex.split(command, comments=True):
                         yield language, command
                     command = ""
+
+
+def mentions(name):
+    """The code spans of a page's prose and tables."""
+    prose = re.sub(r"^```.*?^```$", "", (ROOT / name).read_text(), flags=re.MULTILINE | re.DOTALL)
+    return [" ".join(span.split()) for span in re.findall(r"`([^`]+)`", prose)]
 
 
 class Page:
@@ -94,11 +101,6 @@ class Page:
             )
         self.services.append(service)
         return log
-
-    def skip(self, *beginnings, because):
-        """For commands that another test runs, or that no test can."""
-        for beginning in beginnings:
-            assert self.left.popleft()[1].startswith(beginning), because
 
     def _next(self):
         language, text = self.left.popleft()
