@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Self
 
 from pgbulla import documents
+from pgbulla.broker import File
 from pgbulla.core import CoreError, fog
 from pgbulla.core.thing import Machine, Message, clock, link_name
 from pgbulla.device.links import make_link
 from pgbulla.errors import DataError, InterfaceError, NotGrantedError, OperationalError
 from pgbulla.fog.policy import TOPIC_RULE
-from pgbulla.tls import File
 
 __all__ = ["Message", "Thing"]
 

@@ -296,6 +296,8 @@ def test_a_wrong_broker_or_certificate_is_explained(site):
     blob = site.add("air", "roof")
     for url, options, message in (
         ("mqtt://127.0.0.1:port", {}, "give the broker"),
+        ("mqtt://[::1", {}, "give the broker"),
+        ("mqtt://127.0.0.1:1/topic", {}, "give the broker"),
         ("mqtts://127.0.0.1:1", {"cafile": site.directory / "absent"}, "absent"),
         ("mqtts://127.0.0.1:1", {"key": blob}, "needs its certificate"),
     ):

@@ -118,7 +118,7 @@ def test_refusals_say_why(site, monkeypatch):
     site.credential("cut").write_bytes(site.credential("fan").read_bytes()[:-1])
     with pytest.raises(pgbulla.InterfaceError, match="damaged"):
         site.open("cut")
-    with pytest.raises(pgbulla.InterfaceError, match="needs its certificate"):
+    with pytest.raises(pgbulla.InterfaceError, match="starts with mqtts"):
         site.open("fan", key="fan.key")
     with monkeypatch.context() as patch, pytest.raises(pgbulla.OperationalError, match="not set"):
         patch.setattr(thing, "clock", lambda: 0)

@@ -1,21 +1,17 @@
 """A device's ways to a gateway. Both reconnect by themselves, and may lose frames."""
 
 import os
-import ssl
 import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 import paho.mqtt.client as mqtt
 import serial
 from paho.mqtt.enums import CallbackAPIVersion
 
-from pgbulla.errors import InterfaceError
-from pgbulla.tls import File, tls_context
+from pgbulla.broker import Broker, File
 
-_PORTS = {"mqtt": 1883, "mqtts": 8883}
 _QUEUED = 1024
 _END, _ESC, _ESCAPED_END, _ESCAPED_ESC = b"\xc0", b"\xdb", b"\xdb\xdc", b"\xdb\xdd"
 
@@ -23,37 +19,21 @@ _END, _ESC, _ESCAPED_END, _ESCAPED_ESC = b"\xc0", b"\xdb", b"\xdb\xdc", b"\xdb\x
 class MqttLink:
     """`problem` says why the link is down, and `heard` is called when there is work."""
 
-    def __init__(
-        self, url: str, name: str, tls: ssl.SSLContext | None, heard: Callable[[], None]
-    ) -> None:
-        parts = urlsplit(url)
-        try:
-            port = _PORTS[parts.scheme] if parts.port is None else parts.port
-        except (KeyError, ValueError):
-            port = 0
-        if (
-            not port
-            or parts.scheme not in _PORTS
-            or not parts.hostname
-            or parts.password is not None
-        ):
-            raise InterfaceError("give the broker as mqtts://[USER@]HOST[:PORT], or with mqtt://")
-        if tls and parts.scheme != "mqtts":
-            raise InterfaceError("certificates need a broker's URL that starts with mqtts://")
-        self.problem = self._unreachable = f"cannot connect to {parts.scheme}://{parts.netloc}"
+    def __init__(self, broker: Broker, name: str, heard: Callable[[], None]) -> None:
+        self.problem = self._unreachable = f"cannot connect to {broker.name}"
         self._name, self._heard = name, heard
         self._inbox: deque[bytes] = deque(maxlen=_QUEUED)
         self._client = client = mqtt.Client(CallbackAPIVersion.VERSION2, name)
-        if parts.scheme == "mqtts":
-            client.tls_set_context(tls)
-        if parts.username:
-            client.username_pw_set(unquote(parts.username), os.environ.get("BULLA_MQTT_PASSWORD"))
+        if broker.tls:
+            client.tls_set_context(broker.tls)
+        if broker.user:
+            client.username_pw_set(broker.user, os.environ.get("BULLA_MQTT_PASSWORD"))
         client.on_connect, client.on_subscribe = self._on_connect, self._on_subscribe
         client.on_disconnect, client.on_message = self._on_disconnect, self._on_message
         client.max_queued_messages_set(_QUEUED)
         client.max_inflight_messages_set(_QUEUED)
         client.reconnect_delay_set(1, 30)
-        client.connect_async(parts.hostname, port)
+        client.connect_async(broker.host, broker.port)
 
     def open(self) -> None:
         self._client.loop_start()
@@ -140,5 +120,6 @@ def make_link(
     baud: int,
 ) -> MqttLink | SerialLink:
     """Over the serial port if one is given, and else to the broker. It is not open yet."""
-    tls = tls_context(*tls_files) if any(tls_files) else None
-    return SerialLink(os.fspath(port), baud) if port else MqttLink(url or "", name, tls, heard)
+    if port:
+        return SerialLink(os.fspath(port), baud)
+    return MqttLink(Broker(url or "", *tls_files), name, heard)

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Self
 
+from pgbulla.broker import File
 from pgbulla.core import CoreError
 from pgbulla.core.crypto import SigningKey
 from pgbulla.core.device import Blob, Machine, Progress
@@ -15,7 +16,6 @@ from pgbulla.device.journal import JournalFile
 from pgbulla.device.links import make_link
 from pgbulla.device.values import Names, encode
 from pgbulla.errors import DataError, InterfaceError, OperationalError, ProgrammingError
-from pgbulla.tls import File
 
 _POLL_SECONDS = 0.1
 _PROBLEMS = {

@@ -2,48 +2,24 @@
 
 import asyncio
 import itertools
-from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
-from pgbulla.errors import InterfaceError
+from pgbulla.broker import Broker
 from pgbulla.gateway import frames, packets
 from pgbulla.gateway.links import Delivery, Inbox, Link
-from pgbulla.tls import tls_context
 
 KEEPALIVE = 30
-_PORTS = {"mqtt": 1883, "mqtts": 8883}
 _LONGEST_PACKET = frames.MAX_FRAME + 65_540
 
 
 class MqttLink(Link):
-    """`url` is mqtt:// or mqtts://, then [user@]host[:port]. An `onward` link acts as devices."""
+    """An `onward` link acts as devices."""
 
     def __init__(
-        self,
-        url: str,
-        client_id: str,
-        password: str | None = None,
-        cafile: Path | None = None,
-        cert: Path | None = None,
-        key: Path | None = None,
-        onward: bool = False,
+        self, broker: Broker, client_id: str, password: str | None, onward: bool = False
     ) -> None:
+        super().__init__(broker.name)
         self._writes, self._reads = ("up", "bulla/+/down") if onward else ("down", "bulla/+/up")
-        try:
-            parts = urlsplit(url)
-            self._host, self._port = parts.hostname, parts.port or _PORTS[parts.scheme]
-            (self._host or "").encode("idna")
-        except (KeyError, ValueError):
-            self._host = None
-        if not self._host or parts.path.strip("/") or parts.query:
-            raise InterfaceError("give the broker as mqtts://HOST[:PORT] or mqtt://HOST[:PORT]")
-        if parts.password is not None:
-            raise InterfaceError("put the broker's password in BULLA_MQTT_PASSWORD, not in its URL")
-        super().__init__(f"{parts.scheme}://{parts.netloc}")
-        self._tls = tls_context(cafile, cert, key) if parts.scheme == "mqtts" else None
-        if not self._tls and (cafile or cert or key):
-            raise InterfaceError("certificates need a broker's URL that starts with mqtts://")
-        user = unquote(parts.username) if parts.username else None
+        self._broker, user = broker, broker.user
         self._hello = packets.connect(client_id, KEEPALIVE, user, password if user else None)
         self._packet_ids = itertools.count()
 
@@ -54,7 +30,7 @@ class MqttLink(Link):
     async def _session(self, inbox: Inbox) -> None:
         async with asyncio.timeout(KEEPALIVE):
             reader, writer = await asyncio.open_connection(
-                self._host, self._port, ssl=self._tls, limit=1 << 20
+                self._broker.host, self._broker.port, ssl=self._broker.tls, limit=1 << 20
             )
         pinger = asyncio.create_task(_ping(writer))
         try:

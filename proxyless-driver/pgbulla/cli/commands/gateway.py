@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from pgbulla.broker import Broker
 from pgbulla.cli import UsageError
 from pgbulla.fog.site import Site
 from pgbulla.gateway import Link, MqttLink, SerialLink, serve
@@ -83,8 +84,8 @@ def run(args: argparse.Namespace) -> None:
     links: list[Link] = [SerialLink(port, args.baud) for port in args.serial]
     if args.mqtt:
         password = os.environ.get("BULLA_MQTT_PASSWORD")
-        tls = args.cafile, args.cert, args.key
-        links.append(MqttLink(args.mqtt, args.client_id + "-fog" * bool(args.fog), password, *tls))
+        broker = Broker(args.mqtt, args.cafile, args.cert, args.key)
+        links.append(MqttLink(broker, args.client_id + "-fog" * bool(args.fog), password))
     if not links:
         raise UsageError("say where the devices are, with --mqtt or --serial")
     logging.basicConfig(
@@ -98,9 +99,8 @@ def run(args: argparse.Namespace) -> None:
         return exchange(Site(args.fog), links, args.metrics_port)
     if (hop := _hop(args)) and args.forward:
         password = os.environ.get("BULLA_FORWARD_PASSWORD")
-        tls = args.forward_cafile, args.forward_cert, args.forward_key
-        name = f"{args.client_id}-{hop.name}"
-        onward = MqttLink(args.forward, name, password, *tls, onward=True)
+        broker = Broker(args.forward, args.forward_cafile, args.forward_cert, args.forward_key)
+        onward = MqttLink(broker, f"{args.client_id}-{hop.name}", password, onward=True)
         return forward(links, onward, hop, args.metrics_port)
     dsn = os.environ.get("BULLA_DSN", "") if args.dsn is None else args.dsn
     serve(dsn, links, args.pending_limit << 20, args.budget_grace, args.metrics_port, hop)
