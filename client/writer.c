@@ -66,12 +66,15 @@ static bool fits(const bulla_writer *writer, int64_t time, size_t size,
                  const uint8_t incarnation[BULLA_INCARNATION_SIZE])
 {
     const bulla_seal *open = &writer->open;
+
+    /* Until a record sets the period, it may be any that an audited seal names. */
+    if (!open->rows)
+        return true;
     const int64_t start = open->period * writer->layout.epoch_length;
 
-    return !open->rows ||
-           (time >= start && time < start + writer->layout.epoch_length &&
-            open->rows < BULLA_MAX_EPOCH_ROWS && size <= BULLA_MAX_EPOCH_BYTES - writer->bytes &&
-            memcmp(open->incarnation, incarnation, BULLA_INCARNATION_SIZE) == 0);
+    return time >= start && time < start + writer->layout.epoch_length &&
+           open->rows < BULLA_MAX_EPOCH_ROWS && size <= BULLA_MAX_EPOCH_BYTES - writer->bytes &&
+           memcmp(open->incarnation, incarnation, BULLA_INCARNATION_SIZE) == 0;
 }
 
 bool bulla_writer_fits(const bulla_writer *writer, int64_t time, size_t payload_size)

@@ -1,17 +1,11 @@
+import shutil
 import subprocess
 
 from support import ROOT
 
-REGRESSIONS = {
-    "a peak of the wrong height": ("frames", "fe2b0002190000ecad00"),
-    "a point with a small coordinate": ("proofs", "ff0014" + "00" * 31),
-}
-
 
 def test_a_short_seeded_run_of_every_target(tmp_path):
-    for name, (target, data) in REGRESSIONS.items():
-        (tmp_path / f"{target}.corpus").mkdir(exist_ok=True)
-        (tmp_path / f"{target}.corpus" / name).write_bytes(bytes.fromhex(data))
+    shutil.copytree(ROOT / "test/fuzz/found", tmp_path, dirs_exist_ok=True)
     command = [
         "make",
         "-j2",
