@@ -47,12 +47,14 @@ BEGIN
     IF budgeted THEN
         bundles := bulla.note_levels(t.id, bundles);
     END IF;
-    SELECT * INTO head FROM bulla.prove_heads(table_name, ARRAY[device_name]);
-    epochs := bulla.check_chain(
-        t.owner, t.uuid, signer.device, signer.public_key, coalesce(head.seal, ''),
-        (SELECT coalesce(string_agg(n.node, '' ORDER BY n.id), '')
-         FROM bulla.prove_nodes(table_name, bulla.peak_ids(signer.device, head.epochs)) n),
-        bundles);
+    -- The provers would find the same, but their queries take longer to plan than an epoch to check.
+    EXECUTE format($sql$
+        SELECT seal, (SELECT string_agg(node, '' ORDER BY id) FROM %s
+                      WHERE id = ANY (bulla.peak_ids(device, epoch + 1))) AS peaks
+        FROM %s WHERE device = $1 ORDER BY epoch DESC LIMIT 1
+    $sql$, t.nodes, t.seals) INTO head USING signer.device;
+    epochs := bulla.check_chain(t.owner, t.uuid, signer.device, signer.public_key,
+                                coalesce(head.seal, ''), coalesce(head.peaks, ''), bundles);
     EXECUTE format($sql$
         WITH nodes AS (INSERT INTO %3$s SELECT n.* FROM unnest($1) b, bulla.read_nodes(b) n)
         INSERT INTO %2$s

@@ -67,32 +67,41 @@ COMMENT ON FUNCTION bulla.may_write IS
     'whether the current role may add to a table; NULL if there is no such table';
 
 CREATE FUNCTION bulla.refuse_other_table() RETURNS trigger
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 BEGIN
+    IF TG_LEVEL = 'STATEMENT' THEN
+        -- Anyone may delete what a dropped table left.
+        PERFORM FROM (SELECT table_id FROM changed GROUP BY 1 OFFSET 0) tables
+        WHERE NOT coalesce(bulla.may_write(table_id), TG_OP = 'DELETE');
+        IF NOT FOUND THEN
+            RETURN NULL;
+        END IF;
+    END IF;
     RAISE insufficient_privilege
     USING MESSAGE = format('permission denied for another table''s rows of %s', TG_TABLE_NAME);
 END $$;
 COMMENT ON FUNCTION bulla.refuse_other_table IS 'the trigger that bulla.confine installs';
 
--- Row-level security would rule out COPY, and a dump by anyone but the owner.
+-- Row-level security would rule out COPY, and a dump by anyone but the owner. Every record is
+-- inserted and deleted once, so those two ask once a statement.
 CREATE FUNCTION bulla.confine() RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     statement text;
 BEGIN
     FOR statement IN
-        SELECT format('CREATE TRIGGER %I AFTER %s ON bulla_data.%I FOR EACH ROW WHEN (%s)
-                       EXECUTE FUNCTION bulla.refuse_other_table()', name, event, relation, test)
+        SELECT format('CREATE TRIGGER %I AFTER %s ON bulla_data.%I %s
+                       EXECUTE FUNCTION bulla.refuse_other_table()', name, event, relation, firing)
         FROM (VALUES
             ('{pending, pending_records, pending_parts, rounds}', '{INSERT, UPDATE, DELETE}'),
             ('{levels, path_proofs}', '{INSERT, UPDATE}'),
             ('{roster}', '{UPDATE}')
         ) shared (relations, events), unnest(relations::text[]) relation, (VALUES
-            ('INSERT', 'confine_insert', 'bulla.may_write(NEW.table_id) IS NOT TRUE'),
-            ('UPDATE', 'confine_update',
-             'NEW.table_id <> OLD.table_id OR bulla.may_write(OLD.table_id) IS NOT TRUE'),
-            ('DELETE', 'confine_delete', 'bulla.may_write(OLD.table_id) IS FALSE')
-        ) guards (event, name, test)
+            ('INSERT', 'confine_insert', 'REFERENCING NEW TABLE changed'),
+            ('UPDATE', 'confine_update', 'FOR EACH ROW
+             WHEN (NEW.table_id <> OLD.table_id OR bulla.may_write(OLD.table_id) IS NOT TRUE)'),
+            ('DELETE', 'confine_delete', 'REFERENCING OLD TABLE changed')
+        ) guards (event, name, firing)
         WHERE event = ANY (events::text[]) AND NOT EXISTS (
             SELECT FROM pg_trigger
             WHERE tgrelid = format('bulla_data.%I', relation)::regclass AND tgname = name)
@@ -235,10 +244,10 @@ DECLARE
     bundle bytea;
 BEGIN
     SELECT format($sql$
+        WITH moved AS (DELETE FROM bulla_data.pending_records
+                       WHERE table_id = $1 AND device = $2 AND seq < $5 RETURNING seq, body)
         INSERT INTO %s (device, seq, "time", payload%s)
-        SELECT $3, seq, bulla.body_time(body), bulla.body_payload(body)%s
-        FROM bulla_data.pending_records
-        WHERE table_id = $1 AND device = $2 AND seq >= $4 AND seq < $5
+        SELECT $3, seq, bulla.body_time(body), bulla.body_payload(body)%s FROM moved WHERE seq >= $4
     $sql$, t.records, string_agg(format(', %I', d.column_name), ''), string_agg(format(
         ', coalesce(bulla.body_term(body, %1$s, 3), bulla.body_term(body, %1$s, 1),
                     bulla.body_term(body, %1$s, 2),
@@ -263,8 +272,6 @@ BEGIN
             BEGIN
                 EXECUTE move USING t.id, device, signer.name, sealed.first_seq, sealed.end_seq;
                 PERFORM bulla.accept(table_name, signer.name, ARRAY[bundle]);
-                DELETE FROM bulla_data.pending_records p
-                WHERE p.table_id = t.id AND p.device = settle.device AND p.seq < sealed.end_seq;
                 DELETE FROM bulla_data.pending_parts p
                 WHERE p.table_id = t.id AND p.device = settle.device AND p.epoch <= next_epoch;
                 next_epoch := next_epoch + 1;

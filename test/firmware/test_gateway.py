@@ -340,6 +340,14 @@ def test_a_role_changes_nothing_of_another_table(dsn):
             refused(f"DELETE FROM {relation} WHERE table_id = 2")
         refused("UPDATE roster SET table_id = 1 WHERE device = 1")
         refused("INSERT INTO pending VALUES (3, 0, '', 0, 0)")
+        refused("INSERT INTO rounds VALUES (1, 7, 1), (2, 7, 1)")
+        with (
+            pytest.raises(psycopg.errors.InsufficientPrivilege),
+            db.cursor().copy("COPY rounds FROM STDIN") as copy,
+        ):
+            copy.write("1\t7\t1\n2\t7\t1\n")
+        db.execute("CREATE TEMPORARY TABLE changed (table_id integer); DISCARD PLANS")
+        refused("INSERT INTO rounds VALUES (2, 7, 1)")
         refused("SELECT frame FROM set_aside")
         refused("UPDATE air SET payload = ''")
         refused("TABLE theirs")

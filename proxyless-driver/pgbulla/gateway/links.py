@@ -31,7 +31,7 @@ class Inbox:
 
     def __init__(self) -> None:
         self._waiting: list[tuple[Link, list[Delivery]]] = []
-        self._frames = self._bytes = 0
+        self.frames = self._bytes = 0
         self._room = asyncio.Event()
         self.started = asyncio.Event()
         self.full = asyncio.Event()
@@ -40,19 +40,19 @@ class Inbox:
         if not deliveries:
             return
         self._waiting.append((link, deliveries))
-        self._frames += len(deliveries)
+        self.frames += len(deliveries)
         self._bytes += size
         metrics.frames.inc(len(deliveries))
-        metrics.waiting.set(self._frames)
+        metrics.waiting.set(self.frames)
         self.started.set()
-        if self._frames >= MAX_BATCH_FRAMES or self._bytes >= MAX_BATCH_BYTES:
+        if self.frames >= MAX_BATCH_FRAMES or self._bytes >= MAX_BATCH_BYTES:
             self.full.set()
             self._room.clear()
             await self._room.wait()
 
     def take(self) -> list[tuple["Link", list[Delivery]]]:
         batch, self._waiting = self._waiting, []
-        self._frames = self._bytes = 0
+        self.frames = self._bytes = 0
         metrics.waiting.set(0)
         self.started.clear()
         self.full.clear()

@@ -4,7 +4,7 @@ Client libraries read and acknowledge one packet at a time, which takes longer t
 gateway then does with a record. Here one read yields every packet that has arrived.
 """
 
-CONNECT, CONNACK, PUBLISH, PUBACK, SUBSCRIBE, SUBACK, PINGREQ, PINGRESP = 1, 2, 3, 4, 8, 9, 12, 13
+CONNECT, CONNACK, PUBLISH, SUBSCRIBE, SUBACK, PINGREQ = 1, 2, 3, 8, 9, 12
 PING = bytes([PINGREQ << 4, 0])
 REFUSALS = {
     1: "it does not speak MQTT 3.1.1",

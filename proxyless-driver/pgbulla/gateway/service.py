@@ -14,6 +14,7 @@ from pgbulla.gateway.paths import Hop
 from pgbulla.gateway.store import Store
 
 LONGEST_GATHERING = 1.0
+LULL = 0.05
 
 
 def serve(
@@ -53,7 +54,7 @@ async def _run(store: Store, links: Sequence[Link], hop: Hop | None) -> None:
         while not last:
             await _wait(inbox.started, 1)
             # A quiet gateway commits at once. A busy one gathers, which makes each frame cheaper.
-            await _wait(inbox.full, min(2 * seconds, LONGEST_GATHERING))
+            await _gather(inbox, min(2 * seconds, LONGEST_GATHERING))
             last, batch, start = stopping.is_set(), inbox.take(), time.monotonic()
             for link, replies in (await asyncio.to_thread(batcher.process, batch)).items():
                 link.send(replies)
@@ -62,6 +63,14 @@ async def _run(store: Store, links: Sequence[Link], hop: Hop | None) -> None:
                 metrics.batch_seconds.observe(seconds)
         for reader in readers:
             reader.cancel()
+
+
+async def _gather(inbox: Inbox, seconds: float) -> None:
+    """Ends early when the inbox is full, or at a lull."""
+    end, seen = time.monotonic() + seconds, -1
+    while inbox.frames > seen and not inbox.full.is_set() and (left := end - time.monotonic()) > 0:
+        seen = inbox.frames
+        await _wait(inbox.full, min(left, LULL))
 
 
 async def _wait(event: asyncio.Event, seconds: float) -> None:
