@@ -193,9 +193,14 @@ SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 DECLARE
     t record := bulla.find_table(table_name);
 BEGIN
-    PERFORM pg_advisory_xact_lock(x'62756c61'::integer, t.id);
     IF everyone THEN
+        PERFORM pg_advisory_xact_lock(x'62756c61'::integer, t.id);
         devices := devices || ARRAY(SELECT p.device FROM bulla_data.pending p WHERE table_id = t.id);
+    ELSE
+        PERFORM pg_advisory_xact_lock_shared(x'62756c61'::integer, t.id);
+        -- One lock for each device would fill the lock table.
+        PERFORM pg_advisory_xact_lock(x'62756c70'::integer + lane, t.id)
+        FROM (SELECT DISTINCT d % 8 AS lane FROM unnest(devices) d ORDER BY 1) lanes;
     END IF;
     PERFORM bulla.forget_pending(t.id, p.device)
     FROM bulla_data.pending p
@@ -221,7 +226,7 @@ BEGIN
     $sql$ END) USING t.id, devices, table_name;
 END $$;
 COMMENT ON FUNCTION bulla.pending_state IS
-    'keeps other gateways from a table until the transaction ends, and says how far devices are: '
+    'keeps other gateways from devices until the transaction ends, and says how far they are: '
     'the last seal, the records held past a gap, and whether the next seal is in; everyone adds '
     'all the devices that a gateway has heard';
 

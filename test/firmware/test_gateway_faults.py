@@ -104,9 +104,10 @@ def test_frames_lost_repeated_reordered_and_corrupted(site, seed):
     assert_stored_once(site, journals)
 
 
-def test_two_gateways_that_hear_the_same_frames(site):
+@pytest.mark.parametrize(("sensors", "epochs"), [(8, 8), (80, 4)])
+def test_two_gateways_that_hear_the_same_frames(site, sensors, epochs):
     rng = random.Random(2)
-    journals = fleet(site, rng, 8, 8)
+    journals = fleet(site, rng, sensors, epochs)
     errors = site.gateway.metric("database_errors_total")
     with running_gateway(site.dsn, "--mqtt", site.broker.url, "--client-id", "spare") as second:
         list(stream(site.radio, journals, rng))

@@ -2,13 +2,15 @@
 
 import re
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 import psycopg
 import pytest
+from path.network import create_boards
 
 import pgbulla
 from pgbulla import admin
+from pgbulla.gateway.lanes import Lanes
 from pgbulla.read.session import Snapshot
 from pgbulla.write import Appender
 from support import estate, sampling, weather
@@ -287,6 +289,18 @@ def test_the_gateway_writes_to_the_owning_shard_and_survives_a_lost_commit(fleet
         rows = fleet.conn.execute("SELECT n FROM wired WHERE dev = %s ORDER BY 1", [name])
         assert rows.fetchall() == [(n,) for n in range(20)]
     assert fleet.bulla("audit", "wired").status == 0
+
+
+def test_a_gateways_two_connections_write_to_both_shards(fleet):
+    boards = create_boards(fleet, "burst", 40)
+    distribute(fleet.raw, "burst", fleet.shards)
+    with closing(Lanes(fleet.dsn, 1 << 25, 0)) as lanes:
+        for _ in range(3):
+            batches = {board.address: board.epoch(2) for board in boards}
+            outcomes = lanes.commit(boards[0].address[:16], batches, [])
+            assert [outcome.epochs for outcome in outcomes] == [20, 20]
+    assert all(homes(fleet, "burst"))
+    assert fleet.bulla("audit", "burst").out.endswith("240 records\n")
 
 
 def test_a_gateway_may_write_straight_to_a_shard(fleet, tmp_path):

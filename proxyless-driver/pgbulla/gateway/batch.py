@@ -11,10 +11,11 @@ import psycopg
 
 from pgbulla.gateway import frames, metrics
 from pgbulla.gateway.frames import BadFrameError, Reason, Rejected
+from pgbulla.gateway.lanes import Lanes
 from pgbulla.gateway.links import Delivery, Link, backoff, log
 from pgbulla.gateway.paths import Endorsed, Hop
 from pgbulla.gateway.placing import Placer
-from pgbulla.gateway.store import Store
+from pgbulla.gateway.store import Outcome
 
 SWEEP_SECONDS = 60
 QUIET_SECONDS = 10
@@ -26,8 +27,8 @@ Replies = dict[Link, list[bytes]]
 class Batcher:
     """While the database is away, process() waits for it, or for `stopping`."""
 
-    def __init__(self, store: Store, stopping: Event, hop: Hop | None = None) -> None:
-        self._store, self._stopping, self._hop = store, stopping, hop
+    def __init__(self, lanes: Lanes, stopping: Event, hop: Hop | None = None) -> None:
+        self._lanes, self._store, self._stopping, self._hop = lanes, lanes.first, stopping, hop
         self._placer = Placer()
         self._routes: dict[bytes, Link] = {}
         self._topics: dict[bytes, bytes] = {}
@@ -45,8 +46,7 @@ class Batcher:
         for address, received in heard.items():
             tables[address[:16]][address] = received
         for uuid, batches in tables.items():
-            proofs = [one for one in endorsed if one.address in batches]
-            self._attempt(partial(self._commit, uuid, batches, proofs, routes, replies, rejected))
+            self._attempt(partial(self._commit, uuid, batches, endorsed, routes, replies, rejected))
         if rejected:
             self._report(rejected)
             self._attempt(partial(self._store.set_aside, rejected))
@@ -86,10 +86,12 @@ class Batcher:
         replies: Replies,
         rejected: list[Rejected],
     ) -> None:
-        outcome = self._store.commit(uuid, batches, proofs)
-        rejected += outcome.rejected
-        if not outcome.intakes:
-            return
+        for outcome in self._lanes.commit(uuid, batches, proofs):
+            rejected += outcome.rejected
+            if outcome.intakes:
+                self._answer(outcome, routes, replies)
+
+    def _answer(self, outcome: Outcome, routes: dict[bytes, Link], replies: Replies) -> None:
         for intake in outcome.intakes:
             address = intake.address
             if intake.heard:
@@ -111,13 +113,13 @@ class Batcher:
     def _attempt(self, job: Callable[[], None]) -> None:
         """Runs it again if the connection broke. Giving up loses nothing: devices send again."""
         for _ in range(ATTEMPTS):
-            if self._store.connection.closed and not self._reconnect():
+            if self._lanes.broken and not self._reconnect():
                 return
             try:
                 return job()
             except psycopg.Error as error:
                 self._complain(error)
-                if not self._store.connection.closed:
+                if not self._lanes.broken:
                     return
 
     def _reconnect(self) -> bool:
@@ -125,7 +127,7 @@ class Batcher:
         delays = backoff()
         while not self._stopping.wait(next(delays)):
             try:
-                self._store.connect()
+                self._lanes.reconnect()
             except psycopg.Error as error:
                 self._complain(error)
             else:

@@ -9,9 +9,9 @@ from threading import Event
 
 from pgbulla.gateway import metrics
 from pgbulla.gateway.batch import Batcher
+from pgbulla.gateway.lanes import Lanes
 from pgbulla.gateway.links import Inbox, Link, log
 from pgbulla.gateway.paths import Hop
-from pgbulla.gateway.store import Store
 
 LONGEST_GATHERING = 1.0
 LULL = 0.05
@@ -26,20 +26,20 @@ def serve(
     hop: Hop | None = None,
 ) -> None:
     """Runs until SIGINT or SIGTERM. Raises if the database is unusable at the start."""
-    store = Store(dsn, pending_limit, grace)
+    lanes = Lanes(dsn, pending_limit, grace)
     try:
         log.info("database: connected")
         if metrics_port is not None:
             log.info("metrics: %s", metrics.publish(metrics_port))
-        asyncio.run(_run(store, links, hop))
+        asyncio.run(_run(lanes, links, hop))
     finally:
-        store.connection.close()
+        lanes.close()
     log.info("stopped")
 
 
-async def _run(store: Store, links: Sequence[Link], hop: Hop | None) -> None:
+async def _run(lanes: Lanes, links: Sequence[Link], hop: Hop | None) -> None:
     inbox, stopping = Inbox(), Event()
-    batcher = Batcher(store, stopping, hop)
+    batcher = Batcher(lanes, stopping, hop)
 
     def stop() -> None:
         stopping.set()
