@@ -67,41 +67,33 @@ COMMENT ON FUNCTION bulla.may_write IS
     'whether the current role may add to a table; NULL if there is no such table';
 
 CREATE FUNCTION bulla.refuse_other_table() RETURNS trigger
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF TG_LEVEL = 'STATEMENT' THEN
-        -- Anyone may delete what a dropped table left.
-        PERFORM FROM (SELECT table_id FROM changed GROUP BY 1 OFFSET 0) tables
-        WHERE NOT coalesce(bulla.may_write(table_id), TG_OP = 'DELETE');
-        IF NOT FOUND THEN
-            RETURN NULL;
-        END IF;
-    END IF;
     RAISE insufficient_privilege
     USING MESSAGE = format('permission denied for another table''s rows of %s', TG_TABLE_NAME);
 END $$;
 COMMENT ON FUNCTION bulla.refuse_other_table IS 'the trigger that bulla.confine installs';
 
--- Row-level security would rule out COPY, and a dump by anyone but the owner. Every record is
--- inserted and deleted once, so those two ask once a statement.
+-- Row-level security would rule out COPY, and a dump by anyone but the owner. Statement triggers
+-- would be cheaper, but some releases of PostgreSQL leave MERGE's rows out of a transition table.
 CREATE FUNCTION bulla.confine() RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     statement text;
 BEGIN
     FOR statement IN
-        SELECT format('CREATE TRIGGER %I AFTER %s ON bulla_data.%I %s
-                       EXECUTE FUNCTION bulla.refuse_other_table()', name, event, relation, firing)
+        SELECT format('CREATE TRIGGER %I AFTER %s ON bulla_data.%I FOR EACH ROW WHEN (%s)
+                       EXECUTE FUNCTION bulla.refuse_other_table()', name, event, relation, test)
         FROM (VALUES
             ('{pending, pending_records, pending_parts, rounds}', '{INSERT, UPDATE, DELETE}'),
             ('{levels, path_proofs}', '{INSERT, UPDATE}'),
             ('{roster}', '{UPDATE}')
         ) shared (relations, events), unnest(relations::text[]) relation, (VALUES
-            ('INSERT', 'confine_insert', 'REFERENCING NEW TABLE changed'),
-            ('UPDATE', 'confine_update', 'FOR EACH ROW
-             WHEN (NEW.table_id <> OLD.table_id OR bulla.may_write(OLD.table_id) IS NOT TRUE)'),
-            ('DELETE', 'confine_delete', 'REFERENCING OLD TABLE changed')
-        ) guards (event, name, firing)
+            ('INSERT', 'confine_insert', 'bulla.may_write(NEW.table_id) IS NOT TRUE'),
+            ('UPDATE', 'confine_update',
+             'NEW.table_id <> OLD.table_id OR bulla.may_write(OLD.table_id) IS NOT TRUE'),
+            ('DELETE', 'confine_delete', 'bulla.may_write(OLD.table_id) IS FALSE')
+        ) guards (event, name, test)
         WHERE event = ANY (events::text[]) AND NOT EXISTS (
             SELECT FROM pg_trigger
             WHERE tgrelid = format('bulla_data.%I', relation)::regclass AND tgname = name)
@@ -193,14 +185,17 @@ SET enable_seqscan = off SET enable_bitmapscan = off AS $$
 DECLARE
     t record := bulla.find_table(table_name);
 BEGIN
-    IF everyone THEN
+    -- No server would see a deadlock that runs through two shards.
+    IF everyone OR t.shards > 0 THEN
         PERFORM pg_advisory_xact_lock(x'62756c61'::integer, t.id);
-        devices := devices || ARRAY(SELECT p.device FROM bulla_data.pending p WHERE table_id = t.id);
     ELSE
         PERFORM pg_advisory_xact_lock_shared(x'62756c61'::integer, t.id);
         -- One lock for each device would fill the lock table.
         PERFORM pg_advisory_xact_lock(x'62756c70'::integer + lane, t.id)
         FROM (SELECT DISTINCT d % 8 AS lane FROM unnest(devices) d ORDER BY 1) lanes;
+    END IF;
+    IF everyone THEN
+        devices := devices || ARRAY(SELECT p.device FROM bulla_data.pending p WHERE table_id = t.id);
     END IF;
     PERFORM bulla.forget_pending(t.id, p.device)
     FROM bulla_data.pending p

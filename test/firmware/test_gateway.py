@@ -346,8 +346,6 @@ def test_a_role_changes_nothing_of_another_table(dsn):
             db.cursor().copy("COPY rounds FROM STDIN") as copy,
         ):
             copy.write("1\t7\t1\n2\t7\t1\n")
-        db.execute("CREATE TEMPORARY TABLE changed (table_id integer); DISCARD PLANS")
-        refused("INSERT INTO rounds VALUES (2, 7, 1)")
         refused("SELECT frame FROM set_aside")
         refused("UPDATE air SET payload = ''")
         refused("TABLE theirs")

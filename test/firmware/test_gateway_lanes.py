@@ -1,13 +1,16 @@
 """A large batch goes to the database on two connections at once."""
 
 from contextlib import closing
+from threading import Event
 from types import SimpleNamespace
 
 import psycopg
 import pytest
 from path.network import create_boards
 
+from pgbulla.gateway.batch import Batcher
 from pgbulla.gateway.lanes import Lanes
+from pgbulla.gateway.placing import Placer
 from support.gateway import stored
 
 DEVICES = 40
@@ -44,6 +47,17 @@ def test_one_lane_is_acknowledged_though_the_other_fails(site):
     assert sorted(outcome.epochs for outcome in site.commit(boards, batches)) == [0, DEVICES // 2]
     assert stored(site.db) == sorted(row for board in boards for row in board.rows)
     assert site.world.audit().findings == []
+
+
+def test_a_failure_to_place_tokens_costs_no_acknowledgement(site, monkeypatch):
+    def fail(*_):
+        raise psycopg.errors.LockNotAvailable
+
+    monkeypatch.setattr(Placer, "advance", fail)
+    batches = epochs(create_boards(site.world, "air", DEVICES))
+    heard = [(None, frame) for frames in batches.values() for frame in frames]
+    replies = Batcher(site.lanes, Event()).process([("link", heard)])
+    assert {frame[2:22] for frame in replies["link"]} == batches.keys()
 
 
 def test_a_budget_takes_one_transaction(site):

@@ -291,14 +291,22 @@ def test_the_gateway_writes_to_the_owning_shard_and_survives_a_lost_commit(fleet
     assert fleet.bulla("audit", "wired").status == 0
 
 
-def test_a_gateways_two_connections_write_to_both_shards(fleet):
+def test_a_shard_in_a_later_format_is_named(fleet):
+    fleet.shards[1].run("UPDATE bulla_data.format SET version = 2")
+    try:
+        assert "the tables are in format 2" in fleet.bulla("sql", "SELECT count(*) FROM air").err
+    finally:
+        fleet.shards[1].run("UPDATE bulla_data.format SET version = 1")
+
+
+def test_a_large_batch_reaches_both_shards_in_one_transaction(fleet):
     boards = create_boards(fleet, "burst", 40)
     distribute(fleet.raw, "burst", fleet.shards)
     with closing(Lanes(fleet.dsn, 1 << 25, 0)) as lanes:
         for _ in range(3):
             batches = {board.address: board.epoch(2) for board in boards}
             outcomes = lanes.commit(boards[0].address[:16], batches, [])
-            assert [outcome.epochs for outcome in outcomes] == [20, 20]
+            assert [outcome.epochs for outcome in outcomes] == [40]
     assert all(homes(fleet, "burst"))
     assert fleet.bulla("audit", "burst").out.endswith("240 records\n")
 

@@ -86,10 +86,15 @@ class Batcher:
         replies: Replies,
         rejected: list[Rejected],
     ) -> None:
+        served = []
         for outcome in self._lanes.commit(uuid, batches, proofs):
             rejected += outcome.rejected
             if outcome.intakes:
                 self._answer(outcome, routes, replies)
+                served.append(outcome)
+        # Last, so that its failure costs no acknowledgement.
+        for outcome in served:
+            self._placer.advance(self._store.connection, outcome.table, outcome.intakes)
 
     def _answer(self, outcome: Outcome, routes: dict[bytes, Link], replies: Replies) -> None:
         for intake in outcome.intakes:
@@ -108,7 +113,6 @@ class Batcher:
         metrics.records.labels(outcome.table).inc(outcome.records)
         metrics.epochs.labels(outcome.table).inc(outcome.epochs)
         metrics.repeats.labels(outcome.table).inc(sum(i.repeats for i in outcome.intakes))
-        self._placer.advance(self._store.connection, outcome.table, outcome.intakes)
 
     def _attempt(self, job: Callable[[], None]) -> None:
         """Runs it again if the connection broke. Giving up loses nothing: devices send again."""

@@ -38,8 +38,8 @@ class Lanes:
     ) -> Iterator[Outcome]:
         """Yields what was committed before it raises what failed."""
         table = len(batches) >= FEWEST_TO_DIVIDE and find_table(self.first.connection, uuid)
-        # A budget is shared by all of a table's devices.
-        lanes = LANES if table and table.budget is None else 1
+        # With a budget or shards, bulla.pending_state locks the whole table.
+        lanes = LANES if table and table.budget is None and not table.shards else 1
 
         def commit(lane: int) -> Outcome:
             share = {at: some for at, some in batches.items() if frames.number(at) % lanes == lane}

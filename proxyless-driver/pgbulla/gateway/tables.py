@@ -18,11 +18,12 @@ class Table(NamedTuple):
     budget: int | None
     epoch_length: int
     granted: bool
+    shards: int
 
 
 def find_table(connection: Connection[Any], uuid: bytes) -> Table | None:
     row = connection.execute(
-        "SELECT id, name, budget, coalesce(epoch_length, 0), bulla.may_write(id)"
+        "SELECT id, name, budget, coalesce(epoch_length, 0), bulla.may_write(id), shards"
         " FROM bulla_data.tables WHERE uuid = %s",
         [UUID(bytes=uuid)],
     ).fetchone()
