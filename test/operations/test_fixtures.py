@@ -4,12 +4,16 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import chdir
 
 import pytest
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.sql import SQL
 
 import pgbulla
+from pgbulla import cli
 from pgbulla.server import VERSION
-from support import ROOT, estate
+from support import ROOT, estate, sampling
 from support.broker import temporary_broker
 from support.clusters import tool
 from support.gateway import running_gateway
@@ -34,9 +38,17 @@ def old(request, server, tmp_path_factory):
     for path in files.rglob("*"):
         path.chmod(0o700 if path.is_dir() else 0o600)
     relay = "--relay-key", files / "mast.key", "--routes", files / "routes.json"
-    with temporary_database(server) as dsn, temporary_broker() as broker:
-        tool("pg_restore", "--exit-on-error", "--no-owner", "-d", dsn, files / "database.dump")
+    with (
+        temporary_database(server) as dsn,
+        temporary_database(server) as shard,
+        temporary_broker() as broker,
+    ):
+        for target, dump in ((dsn, "database.dump"), (shard, "shard.dump")):
+            tool("pg_restore", "--exit-on-error", "--no-owner", "-d", target, files / dump)
         with estate.visit(dsn, files / "keys") as world:
+            place = "SET host {host}, SET port {port}, SET dbname {dbname}"
+            moved = SQL(f'ALTER SERVER "shard 0" OPTIONS ({place})')
+            world.raw.execute(moved.format(**conninfo_to_dict(shard)))
             assert world.conn.execute("SELECT FROM air WHERE station = 'roof'").rowcount == 3
             with (
                 running_gateway(dsn, "--mqtt", broker.url, *relay),
@@ -67,9 +79,35 @@ def test_exclusions_added_columns_and_new_rows(old):
     assert "wrong.csv" in old.bulla("loads", "packed").out
 
 
-def test_saved_proof(old):
-    ran = old.bulla("verify", old.files / "answer.proof", "--format", "csv")
-    assert (ran.status, ran.out) == (0, (old.files / "answer.csv").read_text())
+def test_a_distributed_table(old):
+    sampling.fill(old, "spread", "ac", 2, 2000, 5, "1 day")
+    old.same("SELECT * FROM spread ORDER BY dev, ts")
+    old.same(
+        "SELECT n FROM spread WHERE v > 5 ORDER BY 1", plan="rows by terms", verify="authentic"
+    )
+
+
+def test_a_replacement_continues_a_history(old):
+    files = old.files / "heir.blob", old.files / "heir.journal"
+    with (
+        running_gateway(old.dsn, "--mqtt", old.broker.url),
+        pgbulla.Device(*files, mqtt=old.broker.url) as heir,
+    ):
+        heir.append({"n": 5})
+        heir.flush()
+    cursor = old.conn.execute("SELECT count(*) FROM spare WHERE n = 5 OR dev = 'b'")
+    assert cursor.fetchone() == (6,) and cursor.verdict.tables[0].devices["b"].retired
+
+
+def test_a_relays_public_key(old):
+    assert old.bulla("path", "set", "air", "roof", "--via", old.files / "mast.relay").status == 0
+
+
+@pytest.mark.parametrize("name", ["summaries", "latest", "endorsed", "sample", "seeded"])
+def test_saved_proof(old, name):
+    ran = old.bulla("verify", old.files / f"{name}.proof", "--format", "csv")
+    assert (ran.status, ran.out) == (0, (old.files / f"{name}.csv").read_text())
+    assert len(ran.out.splitlines()) > 1
 
 
 def test_grant(old):
@@ -77,6 +115,16 @@ def test_grant(old):
     assert old.bulla("keys", "import", old.files / "ann.grant", "--keys", ann).status == 0
     with old.connect(keys=ann) as conn:
         assert conn.execute("SELECT sum(pm) FROM air WHERE station = 'roof'").fetchone() == (15,)
+
+
+def test_a_grantees_keyring_and_grants_that_are_not_sealed(old, tmp_path):
+    for name in ("bob", "eve"):
+        grant = old.files / f"{name}.grant"
+        assert old.bulla("keys", "import", grant, "--keys", tmp_path / name).status == 0
+    assert old.bulla("audit", "stars", "--keys", tmp_path / "eve").status == 0
+    for keys in (old.files / "bob", tmp_path / "bob"):
+        with old.connect(keys=keys) as conn:
+            assert conn.execute("SELECT count(*) FROM stars").fetchone() == (400,)
 
 
 def test_backup(old, tmp_path, monkeypatch):
@@ -93,7 +141,21 @@ def test_fog_gateway_and_things(old):
         pgbulla.Thing(old.files / "roof.thing", mqtt=old.broker.url) as roof,
         pgbulla.Thing(old.files / "fan.thing", ["air/#"], mqtt=old.broker.url) as fan,
     ):
+        assert (old.files / "fan.thing.seen").exists()
         roof.wait(90)
         fan.wait(90)
         roof.publish("air/roof", b"still here")
         assert fan.receive(90).payload == b"still here"
+
+
+def test_fog_policy_letters_and_federations(old, capsys):
+    with chdir(old.files):
+        for command in (
+            "delegate requests.letter --out answer --keys keys",
+            "install barn answer",
+            "install barn pond.letter",
+            "status barn",
+        ):
+            assert cli.run(["fog", *command.split()]) == 0
+    states = [line.split()[0] for line in capsys.readouterr().out.splitlines()]
+    assert states == ["delegated", "delegated", "federated", "federated"]
