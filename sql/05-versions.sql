@@ -32,3 +32,21 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION bulla.check_version IS
     'raises unless the library, the extension and the client agree in major and minor version';
+
+-- A dump has no version of the extension, so the tables carry their own.
+CREATE FUNCTION bulla.check_format() RETURNS void
+LANGUAGE plpgsql STABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    stored integer;
+BEGIN
+    IF to_regclass('bulla_data.format') IS NULL THEN
+        RETURN;
+    END IF;
+    SELECT f.version INTO stored FROM bulla_data.format f;
+    IF stored IS DISTINCT FROM 1 THEN
+        RAISE object_not_in_prerequisite_state USING MESSAGE = format(
+            'the tables are in format %s, and bulla %s reads format 1; upgrade bulla on the server',
+            stored, bulla.extension_version());
+    END IF;
+END $$;
+COMMENT ON FUNCTION bulla.check_format IS 'raises if there are tables in another release''s format';

@@ -23,7 +23,7 @@ DECLARE
     arguments text;
     answer json;
 BEGIN
-    PERFORM bulla.check_version('coordinator', call ->> 'version');
+    PERFORM bulla.check_version('coordinator', call ->> 'version'), bulla.check_format();
     SELECT string_agg(format($sql$(SELECT x FROM jsonb_to_record(jsonb_build_object('x', $1 -> %s))
                                    AS given (x %s))$sql$, place - 1, type::regtype),
                       ', ' ORDER BY place)

@@ -17,6 +17,7 @@ DECLARE
     t record;
     term record;
 BEGIN
+    PERFORM bulla.check_format();
     IF to_regclass('bulla_data.versions') IS NOT NULL THEN
         RETURN;
     END IF;
@@ -45,23 +46,15 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION bulla.attach IS 'makes the views and triggers that DROP EXTENSION takes';
 
--- A dump has no version of the extension, so the tables carry their own.
 CREATE FUNCTION bulla.check_database(client text, version text) RETURNS void
 LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    stored integer;
 BEGIN
     PERFORM bulla.check_version(client, version);
     IF to_regclass('bulla_data.versions') IS NULL THEN
         RAISE object_not_in_prerequisite_state USING MESSAGE =
             'the extension was dropped and created again: run bulla init, or SELECT bulla.setup()';
     END IF;
-    SELECT f.version INTO stored FROM bulla_data.format f;
-    IF stored IS DISTINCT FROM 1 THEN
-        RAISE object_not_in_prerequisite_state USING MESSAGE = format(
-            'the tables are in format %s, and bulla %s reads format 1; upgrade bulla on the server',
-            stored, bulla.extension_version());
-    END IF;
+    PERFORM bulla.check_format();
 END $$;
 COMMENT ON FUNCTION bulla.check_database IS
     'like check_version, and raises unless the tables are attached and in this release''s format';

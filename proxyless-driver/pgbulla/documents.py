@@ -13,6 +13,10 @@ from pgbulla.errors import DataError
 VERSION = 1
 
 
+class LaterFormatError(DataError):
+    pass
+
+
 def dump(kind: str, fields: Mapping[str, Any]) -> bytes:
     return json.dumps({"format": f"bulla {kind}", "version": VERSION, **fields}).encode() + b"\n"
 
@@ -25,7 +29,7 @@ def parsing(kind: str, data: bytes, source: object) -> Iterator[dict[str, Any]]:
         if fields["format"] != f"bulla {kind}":
             raise ValueError
         if fields["version"] != VERSION:
-            raise DataError(f"{source} is in format {fields['version']}: upgrade pgbulla")
+            raise LaterFormatError(f"{source} is in format {fields['version']}: upgrade pgbulla")
         yield fields
     except (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError):
         raise DataError(f"{source} is not a {kind} file, or is damaged") from None

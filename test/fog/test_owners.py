@@ -65,6 +65,13 @@ class TestDelegation:
             net.install(old)
         assert farm.roof.machine.state == "pending" and not net.site.grants().things
 
+    def test_a_delegation_in_a_later_format_is_kept(self, net, farm, tmp_path):
+        letter = net.delegate(farm.owner).letter
+        [file] = tmp_path.glob("barn/granted/*.delegation")
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"version": 2}))
+        with pytest.raises(DataError, match="in format 2: upgrade"):
+            net.install(letter)
+
     def test_one_owner_cannot_take_anothers_link(self, net, farm):
         link = f'[things.x]\nlink = "{farm.roof.address[:16].hex()}-0"'
         net.thing(other := net.owner("other", link), "x")
@@ -115,6 +122,7 @@ def test_letters_are_checked():
     ("text", "problem"),
     [
         ("[thing.a]", "cannot have 'thing'"),
+        ("version = 2\n[thing.a]", "in format 2: upgrade"),
         ("things = 1", "must be a table"),
         ('[things."a b"]', "ASCII letters"),
         ("[things.a]\nsubcribe = []", "cannot have 'subcribe'"),

@@ -11,6 +11,7 @@ import pytest
 
 import pgbulla
 from pgbulla import extension
+from pgbulla.core.crypto import manifest_hash
 from pgbulla.server import VERSION
 from support import ROOT, estate
 from support.clusters import second_server
@@ -39,6 +40,15 @@ def test_a_client_of_another_release_is_named(world, monkeypatch):
     assert world.bulla("sql", "SELECT 1").status == 0
     world.raw.execute("UPDATE bulla_data.format SET version = 2")
     assert "the tables are in format 2" in world.bulla("sql", "SELECT 1").err
+
+
+def test_a_manifest_entry_of_a_later_release_is_no_tampering(world):
+    with world.session() as session, session.snapshot() as snapshot:
+        body = b"\2" + snapshot.manifest.header()[1:]
+        entry = body + session.keyring.owner.sign(manifest_hash(body))
+        serial = len(snapshot.manifest.hashes)
+    world.raw.execute("INSERT INTO bulla_data.manifest VALUES (%s, %s)", [serial, entry])
+    assert world.bulla("audit")[::2] == (1, "bulla: the manifest is in format 2: upgrade pgbulla\n")
 
 
 def test_the_next_release_is_built_installed_and_updated_to(server, tmp_path, monkeypatch):

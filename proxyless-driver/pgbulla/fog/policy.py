@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from pgbulla.core import fog
+from pgbulla.documents import VERSION
 from pgbulla.errors import DataError
 from pgbulla.fog.letters import public_key
 from pgbulla.schema import MAX_TIME
@@ -48,7 +49,10 @@ class Policy(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        top = _table("the policy", tomllib.loads(text), "gateways things peers")
+        top = tomllib.loads(text)
+        if (version := top.pop("version", VERSION)) != VERSION:
+            raise ValueError(f"the policy is in format {version}: upgrade pgbulla")
+        _table("the policy", top, "gateways things peers")
         gateways: dict[bytes, str] = {}
         things: dict[str, Thing] = {}
         peers: dict[bytes, Peer] = {}

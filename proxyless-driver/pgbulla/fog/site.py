@@ -2,7 +2,6 @@
 
 import os
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -108,10 +107,13 @@ class Site:
             owner, grants = letter.sender, self.grants(without=letter.sender)
             grants.add_delegation(letter)
         file = self._granted / f"{owner.hex()}.delegation"
-        # A damaged one may be replaced by any.
-        newest = 0
-        with suppress(OSError, DataError), self._party.reading(file.read_bytes(), file) as last:
-            newest = last.fields["issued"]
+        try:
+            with self._party.reading(file.read_bytes(), file) as last:
+                newest = last.fields["issued"]
+        except documents.LaterFormatError:
+            raise
+        except (OSError, DataError):
+            newest = 0  # a damaged one may be replaced by any
         if grants.issued[owner] < newest:
             raise DataError(f"{source} is older than the delegation that is installed")
         documents.save(file, data, replace=True)

@@ -84,7 +84,8 @@ class Hop:
             try:
                 proof = Proof.parse(frame[22 : 22 + PROOF_SIZE])
             except ValueError:
-                raise BadFrameError(Reason.MALFORMED, "the path proof is malformed") from None
+                problem = "the path proof is malformed, or in a later format"
+                raise BadFrameError(Reason.MALFORMED, problem) from None
             if not proof.hops:
                 raise BadFrameError(Reason.MALFORMED, "the path proof has no hop")
         if proof.hops != place:

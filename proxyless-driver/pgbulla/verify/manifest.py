@@ -6,7 +6,14 @@ from typing import NamedTuple
 
 from pgbulla.core import lib
 from pgbulla.core.crypto import is_signed, manifest_hash
-from pgbulla.errors import AlteredError, DataError, MissingError, RolledBackError, WrongKeyError
+from pgbulla.errors import (
+    AlteredError,
+    DataError,
+    MissingError,
+    NotSupportedError,
+    RolledBackError,
+    WrongKeyError,
+)
 from pgbulla.manifest import HEADER, VERSION, Manifest
 
 _MALFORMED = ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError
@@ -35,7 +42,7 @@ def extend(manifest: Manifest, entries: Sequence[bytes]) -> Manifest:
         if owner != manifest.owner:
             raise WrongKeyError("the manifest is another owner's: is this the right keyring?")
         if version != VERSION:
-            raise AlteredError(f"the manifest is in format {version}: upgrade pgbulla")
+            raise NotSupportedError(f"the manifest is in format {version}: upgrade pgbulla")
         if number > serial:
             raise MissingError(f"entry {serial} of the manifest is not there")
         if number != serial or previous != (hashes[-1] if hashes else bytes(32)):

@@ -71,7 +71,8 @@ def path_failures(
         except KeyError:
             failures.append(MissingError(f"there is no proof of the path {path}", *place))
         except ValueError:
-            failures.append(AlteredError(f"the proof of the path {path} is malformed", *place))
+            problem = f"the proof of the path {path} is malformed, or in a later format"
+            failures.append(AlteredError(problem, *place))
         else:
             claims.append(Claim(path, seal_hash(seal), proof))
             places.append(place)
