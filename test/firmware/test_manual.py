@@ -46,7 +46,6 @@ def test_from_a_board_through_the_broker_and_the_gateway(world, tmp_path):
     ports = [os.openpty() for _ in range(2)]
     spell = {f"/dev/ttyUSB{n}": os.ttyname(port) for n, (_, port) in enumerate(ports)}
     spell |= {"mqtts://broker.example.org": url, "mqtts://broker.example": url, "9464": 0}
-    spell |= {"ROLE gateway": "ROLE documented", "'gateway')": "'documented')"}
     try:
         with (
             following("docs/gateway.md", pki, world.environment, spell) as gateway,
@@ -57,7 +56,6 @@ def test_from_a_board_through_the_broker_and_the_gateway(world, tmp_path):
             devices.run(prelude="import pgbulla")
             wait_for(lambda: serial.read_text().count(": connected") == 3, "both ports")
             assert "(0 rows)" in gateway.run(psql=world.dsn)
-            gateway.run(psql=world.dsn)
     finally:
         broker.kill()
         for descriptor in (each for pair in ports for each in pair):
