@@ -21,18 +21,13 @@ def broker():
         yield broker
 
 
-def tls_options(broker, name):
-    options = zip(("--cafile", "--cert", "--key"), broker.credentials(name), strict=True)
-    return [word for option in options for word in option]
-
-
 def admits(broker, options):
     command = ["mosquitto_pub", "-h", "127.0.0.1", "-p", str(broker.port), "-q", "1", "-t", "t"]
     return subprocess.run([*command, "-n", *options], capture_output=True).returncode == 0
 
 
 def admitted(broker, name):
-    return admits(broker, tls_options(broker, name))
+    return admits(broker, broker.tls_options(name))
 
 
 def test_records_arrive_over_mutual_tls(broker, dsn):
@@ -40,7 +35,7 @@ def test_records_arrive_over_mutual_tls(broker, dsn):
         (sensor,) = create_fleet(db, 1)
         broker.authority("issue", sensor.name)
         with (
-            running_gateway(dsn, "--mqtt", broker.url, *tls_options(broker, "gateway")),
+            running_gateway(dsn, "--mqtt", broker.url, *broker.tls_options("gateway")),
             Radio(broker, sensor.name, f"bulla/{sensor.name}/down") as radio,
         ):
             radio.deliver(sensor, sensor.epoch(100))
@@ -50,7 +45,7 @@ def test_records_arrive_over_mutual_tls(broker, dsn):
 def test_the_gateway_refuses_a_broker_of_another_authority(broker, dsn):
     with psycopg.connect(dsn, autocommit=True) as db, temporary_broker(tls=True) as other:
         create_fleet(db, 0)
-        options = tls_options(broker, "gateway")
+        options = broker.tls_options("gateway")
         with running_gateway(dsn, "--mqtt", other.url, *options, wait=False) as gateway:
             gateway.wait_for_log("certificate verify failed")
             assert gateway.metric("connected", peer=other.url) == 0
@@ -58,13 +53,13 @@ def test_the_gateway_refuses_a_broker_of_another_authority(broker, dsn):
 
 def test_a_client_needs_a_certificate_of_this_authority(broker):
     assert admitted(broker, "one")
-    trust = tls_options(broker, "one")[:2]
+    trust = broker.tls_options("one")[:2]
     assert not admits(broker, [])
     assert not admits(broker, [*trust, "-u", "gateway"])
     assert not admitted(broker, "broker")
     with temporary_broker(tls=True) as other:
         other.authority("issue", "one")
-        assert not admits(broker, [*trust, *tls_options(other, "one")[2:]])
+        assert not admits(broker, [*trust, *other.tls_options("one")[2:]])
 
 
 def test_a_device_has_its_own_two_topics_and_no_other(broker):

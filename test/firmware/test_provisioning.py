@@ -141,8 +141,7 @@ def test_a_board_with_its_own_key_over_mutual_tls(site):
     with temporary_broker(tls=True) as broker:
         for name in ("gateway", site.link_name):
             broker.authority("issue", name)
-        ca, cert, key = broker.credentials("gateway")
-        options = ["--mqtt", broker.url, "--cafile", ca, "--cert", cert, "--key", key]
+        options = ["--mqtt", broker.url, *broker.tls_options("gateway")]
         ca, cert, key = broker.credentials(site.link_name)
         with (
             running_gateway(site.dsn, *options),

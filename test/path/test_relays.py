@@ -99,14 +99,11 @@ def test_a_relay_forwards_to_a_broker_with_its_own_set_up(net):
     (board,) = create_boards(net.world, "guarded")
     net.relays.require(net.world, "guarded", [board], NAMES[:2])
     with temporary_broker() as near, temporary_broker(tls=True) as far, Radio(near) as radio:
-
-        def tls(name, *options):
+        for name in ("relay", "gateway"):
             far.authority("issue", name)
-            return map("{}={}".format, options, far.credentials(name))
-
         first = "--mqtt", near.url, "--forward", far.url, *net.relays.options("mast")
-        onward = tls("relay", "--forward-cafile", "--forward-cert", "--forward-key")
-        last = "--mqtt", far.url, *tls("gateway", "--cafile", "--cert", "--key")
+        onward = far.tls_options("relay", ("--forward-cafile", "--forward-cert", "--forward-key"))
+        last = "--mqtt", far.url, *far.tls_options("gateway")
         with (
             running_gateway(net.world.dsn, *last, *net.relays.options("valley")),
             running_gateway(net.world.dsn, *first, *onward),

@@ -42,10 +42,7 @@ class Broker:
         else:
             lines = [line for line in lines if not line.startswith(TLS_OPTIONS)]
             lines[lines.index("allow_anonymous false")] = "allow_anonymous true"
-        self.configure("\n".join(lines))
-
-    def configure(self, text):
-        text = text.replace("/etc/mosquitto/bulla", str(self.directory))
+        text = "\n".join(lines).replace("/etc/mosquitto/bulla", str(self.directory))
         text = text.replace("listener 8883", f"listener {self.port} 127.0.0.1")
         (self.directory / "mosquitto.conf").write_text(f"{text}\nuser {getpass.getuser()}\n")
 
@@ -56,6 +53,10 @@ class Broker:
     def credentials(self, name):
         """The authority's certificate, and a client's certificate and key."""
         return [str(self.directory / file) for file in ("ca.crt", f"{name}.crt", f"{name}.key")]
+
+    def tls_options(self, name, options=("--cafile", "--cert", "--key")):
+        """The same, as options of a gateway or of Mosquitto's clients."""
+        return [word for pair in zip(options, self.credentials(name), strict=True) for word in pair]
 
     def start(self):
         with self.log.open("w") as log:
