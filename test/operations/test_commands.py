@@ -65,6 +65,8 @@ def options_of_commands(parser, words=("bulla",)):
 
 
 COMMANDS = options_of_commands(cli._parser([]))
+OPTIONS = set().union(*COMMANDS.values())
+FOLLOWED = "".join(text for page in PAGES for _, text in commands(page))
 
 
 def options_in(text):
@@ -91,25 +93,23 @@ def test_only_explain_analyze_reads_the_records(world):
 
 
 def test_each_command_is_in_the_tour_or_on_a_page_that_is_followed():
-    run = [text for page in PAGES for _, text in commands(page)] + [text for text, _ in TOUR]
-    left = [words for words in COMMANDS if " ".join(words) not in "".join(run)]
+    run = FOLLOWED + "".join(text for text, _ in TOUR)
+    left = [words for words in COMMANDS if " ".join(words) not in run]
     assert left == [("bulla", "fog", "status")], "which that page's test waits on"
 
 
 def test_each_option_is_in_the_manual_and_in_a_test():
-    options = set().union(*COMMANDS.values())
     manual = "".join((ROOT / page).read_text() for page in PAGES)
-    run = [text for page in PAGES for _, text in commands(page)]
-    run += [path.read_text() for path in (ROOT / "test").rglob("*.py")]
-    assert options - options_in(manual) == set()
-    assert options - options_in("".join(run)) == set()
+    run = FOLLOWED + "".join(path.read_text() for path in (ROOT / "test").rglob("*.py"))
+    assert OPTIONS - options_in(manual) == set()
+    assert OPTIONS - options_in(run) == set()
 
 
 @pytest.mark.parametrize("page", PAGES)
 def test_what_a_page_mentions_exists(page):
     for mention in mentions(page):
         if mention.startswith("--") and mention != "--gc-sections":  # the linker's
-            assert options_in(mention) <= set().union(*COMMANDS.values()), mention
+            assert options_in(mention) <= OPTIONS, mention
         elif mention.startswith("bulla "):
             words = tuple(re.match(r"[a-z]+( [a-z]+)*", mention)[0].split())
             command = max((known for known in COMMANDS if words[: len(known)] == known), key=len)
