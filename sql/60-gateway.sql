@@ -61,8 +61,8 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION bulla.gateway_setup IS 'creates the gateways'' tables, unless they are there';
 
-CREATE FUNCTION bulla.may_write(table_id integer) RETURNS boolean LANGUAGE sql STABLE
-RETURN has_table_privilege(to_regclass('bulla_data.seals_' || table_id::text), 'INSERT');
+CREATE FUNCTION bulla.may_write(table_id integer) RETURNS boolean
+AS 'MODULE_PATHNAME', 'bulla_may_write' LANGUAGE C STABLE STRICT PARALLEL SAFE;
 COMMENT ON FUNCTION bulla.may_write IS
     'whether the current role may add to a table; NULL if there is no such table';
 
