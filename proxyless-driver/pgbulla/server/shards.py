@@ -6,7 +6,7 @@ An aggregate goes there only if it is grouped by device, and a subquery only as 
 import json
 from collections.abc import Sequence
 
-from pgbulla.server.search import Search, Sql, aggregate, labels_of
+from pgbulla.server.search import Search, Sql, TokenSet, aggregate, labels_of
 from pgbulla.server.terms import Dictionary
 from pgbulla.terms import Term
 from pgbulla.terms.requests import GroupKey, Top, Truncated
@@ -25,7 +25,9 @@ class ShardSearch(Search):
             self._by_device(Sql("count(*)"), [Sql(term.name)], where),
             Sql("token <> %s", (null,)) if null else Sql("true"),
         )
-        return super().top(Sql.join(" AND ", [where, self._in(term, first)]), top, null, most)
+        # As a subquery, its LIMIT could leave a slow shard's connection busy for the outer scan.
+        among = self.among(term, TokenSet([token for (token,) in self._ask(first, bytes)]))
+        return super().top(Sql.join(" AND ", [where, among]), top, null, most)
 
     def _in(self, term: Term, tokens: Sql) -> Sql:
         return Sql.format(f"{term.name} = ANY (ARRAY({{}}))", tokens)
