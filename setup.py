@@ -9,16 +9,16 @@ from setuptools import setup
 from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
 
-system = runpy.run_path("proxyless-driver/pgbulla/system.py")
+toolchain = runpy.run_path("proxyless-driver/pgbulla/toolchain.py")
 
 
 class BuildCore(build_ext):
     def run(self) -> None:
-        missing = system["missing_for_compiling"]()
+        missing = toolchain["missing_for_compiling"]()
         if not Path(sysconfig.get_path("include"), "Python.h").exists():
             missing["Python.h"] = f"python{sysconfig.get_python_version()}-dev"
         if missing:
-            raise SystemExit(f"error: {system['advice'](missing)}")
+            raise SystemExit(f"error: {toolchain['advice'](missing)}")
         super().run()
 
 
@@ -28,7 +28,7 @@ class BuildWithSources(build_py):
         target = Path(self.build_lib, "pgbulla", "source")
         # A file left by an earlier build would be compiled into the extension.
         shutil.rmtree(target, ignore_errors=True)
-        for file in system["extension_sources"](Path()):
+        for file in toolchain["extension_sources"](Path()):
             (target / file).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(file, target / file)
 

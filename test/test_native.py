@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from pgbulla import cluster
+from pgbulla.postgres import cluster
 from support import ROOT
 from support.servers import temporary_database, temporary_server
 from support.world import World

@@ -42,8 +42,8 @@ if TYPE_CHECKING:
     from pgbulla.dbapi.connection import Connection, connect
     from pgbulla.dbapi.cursor import Cursor
     from pgbulla.device import Device
-    from pgbulla.thing import Thing
-    from pgbulla.verdict import Verdict
+    from pgbulla.fog.thing import Thing
+    from pgbulla.verify.verdict import Verdict
 
 # Imported on first use, so that a gateway's process never loads the keyring's code.
 _LAZY = {
@@ -51,8 +51,8 @@ _LAZY = {
     "connect": "dbapi.connection",
     "Cursor": "dbapi.cursor",
     "Device": "device",
-    "Thing": "thing",
-    "Verdict": "verdict",
+    "Thing": "fog.thing",
+    "Verdict": "verify.verdict",
 }
 
 apilevel = "2.0"

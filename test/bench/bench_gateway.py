@@ -10,7 +10,7 @@ from contextlib import ExitStack
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from pgbulla.gateway import packets
+from pgbulla.link import packets
 from support.broker import temporary_broker, wait_for
 from support.gateway import ACK, create_fleet, running_gateway, stored
 from support.measure import report

@@ -4,9 +4,9 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from pgbulla import exclude
-from pgbulla.loads import list_loads
-from pgbulla.schema import DAY
+from pgbulla.model.schema import DAY
+from pgbulla.owner import exclude
+from pgbulla.owner.provenance import list_loads
 from support.measure import interleaved, report
 from support.servers import temporary_server
 from support.world import temporary_world

@@ -15,12 +15,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from pgbulla.cluster import program
-from pgbulla.core import ffi, lib
+from pgbulla.core.binding import ffi, lib
 from pgbulla.core.crypto import SigningKey
 from pgbulla.core.layout import Layout
 from pgbulla.core.writer import Writer
 from pgbulla.files import Options, read_files
+from pgbulla.postgres.cluster import program
 from support import REAL_DATA
 from support.measure import report
 from support.servers import temporary_server

@@ -10,8 +10,8 @@ from bench.bench_gateway import RECORDS, Device, send
 from path.network import Relays, create_boards
 
 from pgbulla.gateway.frames import ENDORSED
-from pgbulla.path import Path as RelayPath
-from pgbulla.path.proofs import Claim, Proof
+from pgbulla.manifest.endorsements import Claim, Proof
+from pgbulla.manifest.paths import Path as RelayPath
 from support.broker import temporary_broker
 from support.gateway import running_gateway
 from support.measure import report

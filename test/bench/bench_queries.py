@@ -9,11 +9,11 @@ from statistics import mean
 import numpy as np
 import pyarrow as pa
 
-from pgbulla import admin
 from pgbulla.core.history import NODE_SIZE
 from pgbulla.core.rows import COPY_HEADER, COPY_TRAILER, binary_copy
-from pgbulla.manifest import FILTER_ERROR_RATE
-from pgbulla.write import appending
+from pgbulla.manifest.state import FILTER_ERROR_RATE
+from pgbulla.owner import admin
+from pgbulla.owner.write import appending
 from support import REAL_DATA
 from support.measure import interleaved, report
 from support.servers import temporary_server

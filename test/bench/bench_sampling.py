@@ -12,7 +12,7 @@ from unittest import mock
 
 from bench_load import AIR, FLEET, write_fleet, write_tidy_beijing
 
-from pgbulla.server import Server
+from pgbulla.server.connection import Server
 from support import REAL_DATA, ROOT
 from support.measure import interleaved, report
 from support.servers import temporary_server

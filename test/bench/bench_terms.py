@@ -12,14 +12,14 @@ import phe
 import pyarrow as pa
 import pyarrow.csv
 
-from pgbulla import sharing
 from pgbulla.core import terms as core
-from pgbulla.load import load
+from pgbulla.model.schema import Type
+from pgbulla.model.terms import sortable
+from pgbulla.model.terms.ranges import key_of
+from pgbulla.owner import sharing
+from pgbulla.owner.load import load
 from pgbulla.read.order import search
-from pgbulla.schema import Type
-from pgbulla.server.terms import Dictionary, TermStore
-from pgbulla.terms import sortable
-from pgbulla.terms.ranges import key_of
+from pgbulla.server.upkeep import Dictionary, TermStore
 from support.measure import interleaved, report
 from support.servers import temporary_server
 from support.world import temporary_world

@@ -3,7 +3,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from pgbulla.errors import DataError
-from pgbulla.schema import DAY, SECOND
+from pgbulla.model.schema import DAY, SECOND
 from support.files import described, read
 
 

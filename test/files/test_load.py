@@ -16,7 +16,7 @@ import pytest
 from pgbulla.cli.commands.load import _identifier
 from pgbulla.errors import OperationalError
 from pgbulla.files import repeats
-from pgbulla.load import load
+from pgbulla.owner.load import load
 from support import REAL_DATA, needs_real_data
 
 AIR = """CREATE TABLE air (station text, ts timestamptz, pm25 numeric(6,1), wd text)

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from pgbulla.gateway import packets
+from pgbulla.link import packets
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -16,8 +16,8 @@ import pytest
 import pgbulla
 from firmware.deployment import borrowed, connected_site
 from pgbulla.device import JournalFull
-from pgbulla.keyring import Keyring
-from pgbulla.keyring.terms import TermKeys
+from pgbulla.keyring.keyring import Keyring
+from pgbulla.keyring.term_keys import TermKeys
 from support import ROOT
 from support.broker import free_port, temporary_broker, wait_for
 from support.gateway import running_gateway

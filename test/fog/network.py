@@ -4,7 +4,7 @@ import struct
 import zlib
 from collections import defaultdict
 
-from pgbulla.core import CoreError
+from pgbulla.core.binding import CoreError
 from pgbulla.core.crypto import derive
 from pgbulla.core.thing import Machine
 from pgbulla.fog.owner import Owner, party

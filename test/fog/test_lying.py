@@ -12,7 +12,8 @@ from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 
 from fog.network import POLICY, SECOND, Thing, flipped, reframe
 from pgbulla._core import ffi, lib
-from pgbulla.core import CoreError, fog
+from pgbulla.core import fog
+from pgbulla.core.binding import CoreError
 from pgbulla.core.crypto import SigningKey
 from pgbulla.fog.grants import Grants, Passage
 

@@ -6,7 +6,8 @@ from base64 import b64decode, b64encode
 import pytest
 
 from fog.network import POLICY, Network, Thing, flipped, key_of, reframe, secret_of
-from pgbulla.core import CoreError, boxes, fog
+from pgbulla.core import boxes, fog
+from pgbulla.core.binding import CoreError
 from pgbulla.core.crypto import derive
 from pgbulla.errors import DataError
 from pgbulla.fog import site

@@ -16,8 +16,9 @@ import pgbulla
 from firmware.board import Toolchain, footprint, powered, printed
 from fog.network import flipped
 from fog.premises import Premises, serial_line
-from pgbulla import cli, thing
+from pgbulla import cli
 from pgbulla.core import fog
+from pgbulla.fog import thing
 from support.broker import temporary_broker, wait_for
 from support.gateway import Radio
 from support.world import BULLA

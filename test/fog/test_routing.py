@@ -7,7 +7,8 @@ import pytest
 from paho.mqtt.client import topic_matches_sub
 
 from fog.network import POLICY, Thing, flipped, reframe
-from pgbulla.core import CoreError, fog
+from pgbulla.core import fog
+from pgbulla.core.binding import CoreError
 
 
 def lose_once(net, kind):

@@ -13,8 +13,9 @@ from fuzz.harness import fuzz, mutate_json
 from psycopg.sql import SQL
 
 with atheris.instrument_imports(include=["pgbulla"]):
-    from pgbulla import cli, execute
-    from pgbulla.evaluate import Evaluator
+    from pgbulla import cli
+    from pgbulla.query import executor
+    from pgbulla.query.evaluate.evaluator import Evaluator
 
 SPECIMENS = Path(os.environ["BULLA_SPECIMENS"])
 answers = {}
@@ -61,6 +62,6 @@ def parse(data):
     return True
 
 
-execute.Evaluator = kept_evaluator
+executor.Evaluator = kept_evaluator
 seeds = [json.dumps(json.loads(p.read_text())).encode() for p in sorted(SPECIMENS.glob("*.proof"))]
 fuzz(parse, seeds, mutate_json)

@@ -11,7 +11,7 @@ from fuzz.harness import fuzz, mutate_json
 with atheris.instrument_imports(include=["pgbulla"]):
     from pgbulla.core.crypto import SigningKey, manifest_hash
     from pgbulla.errors import Error, VerificationError
-    from pgbulla.manifest import Manifest
+    from pgbulla.manifest.state import Manifest
     from pgbulla.verify.manifest import extend
 
 OWNER = SigningKey(bytes(32))

@@ -8,13 +8,14 @@ import atheris
 from fuzz.harness import fuzz
 
 with atheris.instrument_imports(include=["pgbulla"]):
-    from pgbulla.core import CoreError, ffi, lib
+    from pgbulla.core.binding import CoreError, ffi, lib
     from pgbulla.core.crypto import SigningKey
     from pgbulla.core.parts import Seal, node_position
-    from pgbulla.gateway import frames, packets, paths
-    from pgbulla.path import Path
-    from pgbulla.path.files import Route
-    from pgbulla.path.proofs import RelayKey
+    from pgbulla.gateway import frames, paths
+    from pgbulla.link import packets
+    from pgbulla.manifest.endorsements import RelayKey
+    from pgbulla.manifest.paths import Path
+    from pgbulla.manifest.routes import Route
 
 ADDRESS = bytes(range(20))
 DEVICE = SigningKey(bytes(32))

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from pgbulla.manifest import HEADER
+from pgbulla.manifest.state import HEADER
 from support.servers import temporary_server
 from support.world import temporary_world
 

@@ -9,7 +9,8 @@ from datetime import timedelta
 import pytest
 
 import pgbulla
-from pgbulla import StaleError, admin
+from pgbulla import StaleError
+from pgbulla.owner import admin
 
 COUNT = "SELECT count(*) FROM t"
 

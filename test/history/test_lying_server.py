@@ -6,10 +6,10 @@ import pyarrow
 import pytest
 
 from pgbulla import AlteredError, MissingError, VerificationError
-from pgbulla.evaluate.partials import Classifier
-from pgbulla.execute.aggregate import partial_aggregates
-from pgbulla.execute.evidence import Evidence, RecordingSession, ReplaySession
-from pgbulla.execute.latest import newest_rows
+from pgbulla.query.aggregate import partial_aggregates
+from pgbulla.query.evaluate.partials import Classifier
+from pgbulla.query.evidence import Evidence, RecordingSession, ReplaySession
+from pgbulla.query.latest import newest_rows
 from pgbulla.read.history import Window
 
 START = datetime(2024, 1, 1, tzinfo=UTC)

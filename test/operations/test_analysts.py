@@ -15,8 +15,9 @@ import sqlalchemy as sa
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 import pgbulla
-from pgbulla import admin, cluster
-from pgbulla.evaluate.private import PrivateServer
+from pgbulla.owner import admin
+from pgbulla.postgres import cluster
+from pgbulla.postgres.private import PrivateServer
 from support import weather
 from support.manual import following
 from support.world import BULLA, printed

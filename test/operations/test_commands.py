@@ -8,7 +8,7 @@ from contextlib import chdir
 import pytest
 
 from pgbulla import cli
-from pgbulla.server import VERSION
+from pgbulla.server.connection import VERSION
 from support import ROOT
 from support.manual import AIR, PAGES, commands, mentions
 

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from pgbulla import AlteredError, MissingError, RolledBackError, VerificationError
-from pgbulla.execute.evidence import Evidence, RecordingSession, ReplaySession
+from pgbulla.query.evidence import Evidence, RecordingSession, ReplaySession
 from pgbulla.server import changes
 from support.estate import visit
 from support.lifecycle import QUERIES, create, listed, load, prune, readings, run

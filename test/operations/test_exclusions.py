@@ -10,10 +10,10 @@ from datetime import timedelta
 import psycopg
 import pytest
 
-from pgbulla import exclude, sharing
-from pgbulla.maintain import maintain
+from pgbulla.owner import exclude, sharing
+from pgbulla.owner.maintain import maintain
 from pgbulla.read.session import Session
-from pgbulla.server import Server
+from pgbulla.server.connection import Server
 from support.broker import wait_for
 from support.lifecycle import (
     START,
@@ -312,7 +312,7 @@ def test_a_kill_before_any_commit_is_finished_by_the_next_run(world, monkeypatch
 
     create(world, "")
     load(world, readings([900]))
-    monkeypatch.setattr("pgbulla.exclude._DEVICES_AT_ONCE", 1)
+    monkeypatch.setattr("pgbulla.owner.exclude._DEVICES_AT_ONCE", 1)
     transaction, states = Server.transaction, set()
     for turn in range(20):
         name = load(world, readings(range(20)), twin=False)

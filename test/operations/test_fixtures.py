@@ -12,7 +12,7 @@ from psycopg.sql import SQL
 
 import pgbulla
 from pgbulla import cli
-from pgbulla.server import VERSION
+from pgbulla.server.connection import VERSION
 from support import ROOT, estate, sampling
 from support.broker import temporary_broker
 from support.clusters import tool

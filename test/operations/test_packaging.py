@@ -12,7 +12,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from pgbulla import cluster, extension
+from pgbulla.postgres import cluster, extension
 from support import ROOT
 from support.manual import commands, following
 from support.servers import temporary_server

@@ -8,9 +8,11 @@ import threading
 
 import pytest
 
-from pgbulla import AlteredError, NotSupportedError, manifest
+from pgbulla import AlteredError, NotSupportedError
+from pgbulla.manifest import state as manifest
 from pgbulla.read import session
-from pgbulla.server import Server, proofs, replies
+from pgbulla.server import proofs, replies
+from pgbulla.server.connection import Server
 from pgbulla.server.replies import ReplyTooLargeError
 
 MIB = 1 << 20

@@ -9,10 +9,10 @@ import pytest
 from path.network import create_boards
 
 import pgbulla
-from pgbulla import admin
 from pgbulla.gateway.lanes import Lanes
+from pgbulla.owner import admin
+from pgbulla.owner.write import Appender
 from pgbulla.read.session import Snapshot
-from pgbulla.write import Appender
 from support import estate, sampling, weather
 from support.broker import temporary_broker, wait_for
 from support.clusters import kill
@@ -141,7 +141,7 @@ def test_subtotals_are_made_on_the_shards(fleet):
 
 def test_unplaced_terms_and_long_ranges(fleet, monkeypatch):
     monkeypatch.setattr("pgbulla.read.order._MOST_LISTED", 2)
-    monkeypatch.setattr("pgbulla.write.place_written", lambda *_: None)
+    monkeypatch.setattr("pgbulla.owner.write.place_written", lambda *_: None)
     fleet.insert("air", weather.rows(12, seed=7))
     [(name,)] = fleet.raw.execute("SELECT max(dictionary) FROM bulla.device_terms('air')")
     assert fleet.raw.execute(f"TABLE bulla_data.{name}_pending").fetchall()
@@ -205,7 +205,7 @@ def test_nor_is_it_to_other_commands(fleet, monkeypatch, command):
         return find(*arguments)
 
     monkeypatch.setattr(Snapshot, "table", overtaken)
-    monkeypatch.setattr("pgbulla.audit.open_shards", lambda *_: None)
+    monkeypatch.setattr("pgbulla.owner.audit.open_shards", lambda *_: None)
     ran = fleet.bulla(command, table)
     assert ran.status == 0, ran.err
 

@@ -10,9 +10,9 @@ import psycopg
 import pytest
 
 import pgbulla
-from pgbulla import extension
 from pgbulla.core.crypto import manifest_hash
-from pgbulla.server import VERSION
+from pgbulla.postgres import extension
+from pgbulla.server.connection import VERSION
 from support import ROOT, estate
 from support.clusters import second_server
 from support.gateway import COMMAND
@@ -29,14 +29,14 @@ def test_every_part_has_one_version(world):
 
 
 def test_a_client_of_another_release_is_named(world, monkeypatch):
-    monkeypatch.setattr("pgbulla.server.VERSION", NEXT)
+    monkeypatch.setattr("pgbulla.server.connection.VERSION", NEXT)
     ran = world.bulla("sql", "SELECT 1")
     assert (ran.status, ran.err) == (
         1,
         f"bulla: bulla's versions differ: library {VERSION}, extension {VERSION}, driver {NEXT};"
         " upgrade bulla on the server\n",
     )
-    monkeypatch.setattr("pgbulla.server.VERSION", re.sub(r"\d+$", "99", VERSION))
+    monkeypatch.setattr("pgbulla.server.connection.VERSION", re.sub(r"\d+$", "99", VERSION))
     assert world.bulla("sql", "SELECT 1").status == 0
     world.raw.execute("UPDATE bulla_data.format SET version = 2")
     assert "the tables are in format 2" in world.bulla("sql", "SELECT 1").err
@@ -87,7 +87,7 @@ def test_the_next_release_is_built_installed_and_updated_to(server, tmp_path, mo
         command = [*COMMAND, "--dsn", site.dsn, "--serial", tmp_path / "port"]
         ran = subprocess.run(command, capture_output=True, text=True, timeout=60)
         assert ran.returncode == 1 and f"gateway {VERSION}; upgrade the gateway" in ran.stderr
-        monkeypatch.setattr("pgbulla.server.VERSION", NEXT)
+        monkeypatch.setattr("pgbulla.server.connection.VERSION", NEXT)
         with estate.visit(site.dsn, world.keys) as updated:
             estate.check(updated)
 

@@ -2,9 +2,9 @@
 
 import os
 
-from pgbulla import admin
 from pgbulla._core import lib
-from pgbulla.path import files
+from pgbulla.manifest import routes as files
+from pgbulla.owner import admin
 from support.gateway import Sensor
 
 

@@ -14,9 +14,9 @@ from pyblst import BlstP2Element as G2
 from pgbulla.errors import DataError
 from pgbulla.gateway.frames import ENDORSED
 from pgbulla.gateway.paths import MAX_AGE, Hop
-from pgbulla.path import Path, Relay
-from pgbulla.path.files import Route
-from pgbulla.path.proofs import Claim, Proof, RelayKey, check, check_path
+from pgbulla.manifest.endorsements import Claim, Proof, RelayKey, check, check_path
+from pgbulla.manifest.paths import Path, Relay
+from pgbulla.manifest.routes import Route
 from support.gateway import Sensor
 
 KEYS = [RelayKey(f"r{n}", bytes([n]) * 32) for n in range(41)]

@@ -9,7 +9,7 @@ from path.network import Relays, create_boards
 from spine.reference import digest, little
 
 from pgbulla.errors import AlteredError, MissingError, RolledBackError
-from pgbulla.path.proofs import Claim, Proof
+from pgbulla.manifest.endorsements import Claim, Proof
 from support import estate
 from support.broker import temporary_broker, wait_for
 from support.gateway import RECORD, Radio, running_gateway

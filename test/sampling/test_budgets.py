@@ -4,7 +4,7 @@ import pytest
 
 import pgbulla
 from pgbulla.dbapi.connection import Connection
-from pgbulla.execute import Demands, Executor
+from pgbulla.query.executor import Demands, Executor
 from pgbulla.server.proofs import Prover
 from support.sampling import START, caught, create, fill, sampled
 

@@ -6,7 +6,7 @@ import pytest
 
 import pgbulla
 from pgbulla.core import ranges
-from pgbulla.keyring import Keyring
+from pgbulla.keyring.keyring import Keyring
 from pgbulla.read.history import ALL_TIME
 from pgbulla.verify.contents import check_parts, check_rows
 

@@ -6,10 +6,10 @@ import pytest
 from cryptography.hazmat.primitives.kdf.argon2 import Argon2id
 
 import pgbulla
-from pgbulla import admin, sharing
 from pgbulla.core import boxes
-from pgbulla.keyring import Keyring
-from pgbulla.manifest import Manifest
+from pgbulla.keyring.keyring import Keyring
+from pgbulla.manifest.state import Manifest
+from pgbulla.owner import admin, sharing
 from pgbulla.read.history import ALL_TIME
 from pgbulla.verify.contents import check_rows
 from pgbulla.verify.manifest import extend

@@ -17,7 +17,7 @@ import pytest
 from psycopg.rows import dict_row
 
 import pgbulla
-from pgbulla.keyring import Keyring
+from pgbulla.keyring.keyring import Keyring
 from support.world import BULLA
 
 CREATE = "CREATE TABLE t (d text, ts timestamptz, v numeric(4,1)) WITH (device = 'd', time = 'ts')"

@@ -11,7 +11,7 @@ from decimal import Decimal
 import pytest
 from spine import reference
 
-from pgbulla import admin
+from pgbulla.owner import admin
 
 HEX = bytes.fromhex
 START = datetime(1969, 12, 31, 21, tzinfo=UTC)

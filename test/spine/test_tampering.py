@@ -5,8 +5,9 @@ import shutil
 import pytest
 
 import pgbulla
-from pgbulla import AlteredError, MissingError, RolledBackError, WrongKeyError, admin
+from pgbulla import AlteredError, MissingError, RolledBackError, WrongKeyError
 from pgbulla.core.crypto import SigningKey
+from pgbulla.owner import admin
 from support.world import temporary_world
 
 SCAN = "SELECT * FROM air ORDER BY 1, 2"

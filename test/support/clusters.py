@@ -11,8 +11,8 @@ from pathlib import Path
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from pgbulla import cluster
-from pgbulla.local import LocalServer
+from pgbulla.postgres import cluster
+from pgbulla.postgres.local import LocalServer
 from support.broker import wait_for
 
 

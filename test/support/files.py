@@ -1,7 +1,7 @@
 """Tables and files for the tests of reading and loading."""
 
 from pgbulla.files import Options, read_files
-from pgbulla.schema import DAY, Column, Schema, Type
+from pgbulla.model.schema import DAY, Column, Schema, Type
 
 
 def table(**types):

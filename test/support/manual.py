@@ -11,7 +11,7 @@ from collections import deque
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from pgbulla import cluster
+from pgbulla.postgres import cluster
 from support import ROOT
 
 PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted((ROOT / "docs").glob("*.md")))]

@@ -9,7 +9,7 @@ from pathlib import Path
 import psycopg
 from psycopg.conninfo import make_conninfo
 
-from pgbulla.local import LocalServer
+from pgbulla.postgres.local import LocalServer
 
 _numbers = itertools.count()
 

@@ -7,7 +7,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.sql import SQL, Identifier
 
-from pgbulla.local import LocalServer
+from pgbulla.postgres.local import LocalServer
 from support.servers import temporary_database
 
 

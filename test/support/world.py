@@ -13,11 +13,12 @@ import psycopg
 from psycopg.sql import SQL
 
 import pgbulla
-from pgbulla import admin, cli
-from pgbulla.audit import audit
-from pgbulla.keyring import Keyring
+from pgbulla import cli
+from pgbulla.keyring.keyring import Keyring
+from pgbulla.owner import admin
+from pgbulla.owner.audit import audit
 from pgbulla.read.session import Session
-from pgbulla.server import Server
+from pgbulla.server.connection import Server
 from support.servers import temporary_database
 
 FIRST_USER_OID = 16384

@@ -4,11 +4,11 @@ import datetime as dt
 
 import pytest
 
-from pgbulla import admin
 from pgbulla.errors import AlteredError, VerificationError
+from pgbulla.owner import admin
+from pgbulla.owner.write import appending
 from pgbulla.server.search import Search
-from pgbulla.server.terms import TermStore
-from pgbulla.write import appending
+from pgbulla.server.upkeep import TermStore
 from support import weather
 
 ORDER, EQUAL, SUM = "term_1", "term_2", "term_3"

@@ -234,14 +234,14 @@ def test_long_ranges_stay_on_the_server(air, monkeypatch):
 
 
 def test_too_many_for_terms_is_a_verified_scan(air, monkeypatch):
-    monkeypatch.setattr("pgbulla.read.terms.MOST_GROUPS", 5)
-    monkeypatch.setattr("pgbulla.read.terms.MOST_ROWS", 5)
+    monkeypatch.setattr("pgbulla.read.search.MOST_GROUPS", 5)
+    monkeypatch.setattr("pgbulla.read.search.MOST_ROWS", 5)
     for text in ("SELECT wd, sum(pm) FROM air GROUP BY 1", "SELECT ts, note FROM air WHERE ok"):
         assert air.same(f"{text} ORDER BY 1", plan=SCAN, verify="none").verdict.level == "complete"
 
 
 def test_too_many_bytes_for_terms_is_a_verified_scan(air, monkeypatch):
-    for module in ("server.search", "read.terms"):
+    for module in ("server.search", "read.search"):
         monkeypatch.setattr(f"pgbulla.{module}.MOST_BYTES", 1000)
     for text in ("SELECT n, sum(pm) FROM air GROUP BY 1", "SELECT ts, note FROM air WHERE ok"):
         air.same(f"{text} ORDER BY 1", plan=SCAN, verify="authentic")

@@ -6,13 +6,13 @@ import pyarrow as pa
 import pytest
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 
-from pgbulla import admin, sharing
-from pgbulla.core import ffi, lib
 from pgbulla.core import terms as core
+from pgbulla.core.binding import ffi, lib
 from pgbulla.core.history import parse_seal
 from pgbulla.errors import AlteredError
-from pgbulla.keyring.terms import TermKeys
-from pgbulla.maintain import maintain
+from pgbulla.keyring.term_keys import TermKeys
+from pgbulla.owner import admin, sharing
+from pgbulla.owner.maintain import maintain
 from pgbulla.server.search import Search, Sql
 
 ROWS = "SELECT station, n FROM air WHERE wd = 'N' ORDER BY 1, 2"

@@ -9,11 +9,11 @@ from decimal import Decimal
 import psycopg
 import pytest
 
-from pgbulla import maintain
 from pgbulla.errors import NotSupportedError, ProgrammingError
-from pgbulla.keyring.terms import TermKeys
-from pgbulla.server import Server
-from pgbulla.server.terms import TermStore
+from pgbulla.keyring.term_keys import TermKeys
+from pgbulla.owner import maintain
+from pgbulla.server.connection import Server
+from pgbulla.server.upkeep import TermStore
 from support import weather
 from support.manual import following
 
@@ -154,7 +154,7 @@ def test_load_writes_and_places_terms_under_any_name(world, tmp_path):
 
 def test_answers_hold_while_others_insert_and_rebalance(world, monkeypatch):
     """Each device's value at position i is known, so the verdict says what the answer must be."""
-    monkeypatch.setattr("pgbulla.write.terms._ENTRIES_PER_PLACEMENT", 2)
+    monkeypatch.setattr("pgbulla.owner.indexing._ENTRIES_PER_PLACEMENT", 2)
     world.conn.execute(
         "CREATE TABLE t (device text, ts timestamptz, x integer)"
         " WITH (device = 'device', time = 'ts', ordered = 'x', summable = 'x')"

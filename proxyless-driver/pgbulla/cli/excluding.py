@@ -3,8 +3,8 @@
 import argparse
 
 from pgbulla.cli import add_connection_options, say
-from pgbulla.exclude import Outcome
-from pgbulla.verdict import counted, to_datetime
+from pgbulla.owner.exclude import Outcome
+from pgbulla.verify.verdict import counted, to_datetime
 
 
 def add_options(parser: argparse.ArgumentParser, reason_required: bool = True) -> None:

@@ -7,7 +7,7 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
-from pgbulla.cluster import local_directory
+from pgbulla.postgres.cluster import local_directory
 
 _RECALLED = 1000
 

@@ -2,12 +2,12 @@
 
 import argparse
 
-from pgbulla import sharing
 from pgbulla.cli import say
 from pgbulla.cli.maintaining import maintain_each
-from pgbulla.manifest import Table
+from pgbulla.manifest.state import Table
+from pgbulla.owner import sharing
 from pgbulla.read.session import Session, Snapshot
-from pgbulla.verdict import counted
+from pgbulla.verify.verdict import counted
 
 _NAMES_SHOWN = 10
 

@@ -6,7 +6,7 @@ from tqdm import tqdm
 
 from pgbulla.cli import say
 from pgbulla.errors import VerificationError
-from pgbulla.maintain import Work, maintain
+from pgbulla.owner.maintain import Work, maintain
 from pgbulla.read.session import Session
 
 

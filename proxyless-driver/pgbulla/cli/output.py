@@ -12,7 +12,7 @@ import psycopg
 
 from pgbulla.cli import UsageError, say
 from pgbulla.dbapi.result import Result
-from pgbulla.verdict import Verdict, counted
+from pgbulla.verify.verdict import Verdict, counted
 
 _NUMBERS = ("int2", "int4", "int8", "float4", "float8", "numeric")
 _CONTROLS = {code: ascii(chr(code))[1:-1] for code in [*range(32), *range(127, 160)]}

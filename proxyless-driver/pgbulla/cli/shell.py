@@ -11,9 +11,9 @@ from pgbulla.cli.output import Printer, aligned
 from pgbulla.cli.statement import run_statement
 from pgbulla.dbapi.connection import Connection
 from pgbulla.errors import Error, ProgrammingError, VerificationError
-from pgbulla.manifest import Table
-from pgbulla.plan.lexer import quote, tokenize
-from pgbulla.plan.statement import split, table_name
+from pgbulla.manifest.state import Table
+from pgbulla.query.plan.lexer import quote, tokenize
+from pgbulla.query.plan.statement import split, table_name
 
 _HELP = r"""A statement ends with a semicolon. Ctrl-C cancels it.
   \d                list the tables

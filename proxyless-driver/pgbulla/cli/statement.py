@@ -5,7 +5,7 @@ from psycopg import sql
 from pgbulla.cli import say
 from pgbulla.cli.output import Printer
 from pgbulla.dbapi.connection import Connection
-from pgbulla.plan.statement import Statement
+from pgbulla.query.plan.statement import Statement
 
 
 def run_statement(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pgbulla.cli import say
 from pgbulla.errors import OperationalError
-from pgbulla.thing import Thing
+from pgbulla.fog.thing import Thing
 
 
 def add_thing_options(parser: argparse.ArgumentParser) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pgbulla.core import ffi, lib
+from pgbulla.core.binding import ffi, lib
 from pgbulla.errors import OperationalError
 
 SALT_SIZE: int = lib.BULLA_SALT_SIZE

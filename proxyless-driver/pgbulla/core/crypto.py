@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from pgbulla.core import check, ffi, lib
-from pgbulla.schema import DAY
+from pgbulla.core.binding import check, ffi, lib
+from pgbulla.model.schema import DAY
 
 _YEAR_2100 = 47_482 * DAY
 

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from pgbulla.core import check, ffi, lib
+from pgbulla.core.binding import check, ffi, lib
 
 MAX_DOWN_FRAME: int = lib.BULLA_FRAME_DOWN_MAX
 SCHEMES = ("equality", "ordered", "padded", "elgamal")

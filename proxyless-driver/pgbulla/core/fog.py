@@ -4,7 +4,7 @@ import os
 import zlib
 from typing import Any, NamedTuple, Self
 
-from pgbulla.core import check, ffi, lib
+from pgbulla.core.binding import check, ffi, lib
 from pgbulla.core.crypto import SigningKey
 
 HELLO, KEY, MESSAGE, WANT = range(lib.BULLA_FOG_HELLO, lib.BULLA_FOG_WANT + 1)

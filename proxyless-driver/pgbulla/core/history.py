@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from pgbulla.core import check, ffi, lib
+from pgbulla.core.binding import check, ffi, lib
 from pgbulla.core.crypto import RangeKeys
 from pgbulla.core.layout import Layout
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from pgbulla.core import ffi, lib
-from pgbulla.schema import Column, Schema, Type
+from pgbulla.core.binding import ffi, lib
+from pgbulla.model.schema import Column, Schema, Type
 
 _EMPTY = ffi.new("uint8_t[1]")
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Self
 
-from pgbulla.core import check, ffi, lib
+from pgbulla.core.binding import check, ffi, lib
 
 
 def node_position(entry: bytes) -> tuple[int, int]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgbulla.core import check, ffi, lib
+from pgbulla.core.binding import check, ffi, lib
 from pgbulla.core.history import Integers
 
 _DEPTH: int = lib.BULLA_RANGE_DEPTH

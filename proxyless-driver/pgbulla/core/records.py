@@ -3,11 +3,11 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from pgbulla.core import CoreError, ffi, lib
+from pgbulla.core.binding import CoreError, ffi, lib
 from pgbulla.core.crypto import RangeKeys
 from pgbulla.core.layout import Layout
 from pgbulla.core.rows import Rows, RowsBuilder
-from pgbulla.schema import Column
+from pgbulla.model.schema import Column
 
 START_SIZE = 12
 

@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pgbulla.core import CoreError, check, ffi, lib
+from pgbulla.core.binding import CoreError, check, ffi, lib
 from pgbulla.core.crypto import RangeKeys
 from pgbulla.core.history import Integers, Nodes
 from pgbulla.core.layout import Arrays, Layout
 from pgbulla.core.sample import Sample
-from pgbulla.schema import DAY, Column, Type
+from pgbulla.model.schema import DAY, Column, Type
 
 COPY_HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 COPY_TRAILER = b"\xff\xff"

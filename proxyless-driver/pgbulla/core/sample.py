@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pgbulla.core import check, ffi, lib
+from pgbulla.core.binding import check, ffi, lib
 from pgbulla.core.history import SEAL_SIZE, Nodes, parse_seal
 from pgbulla.errors import AlteredError
 

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pgbulla.core import ffi, lib
+from pgbulla.core.binding import ffi, lib
 from pgbulla.errors import AlteredError, DataError
-from pgbulla.schema import Type
-from pgbulla.terms import sortable
+from pgbulla.model.schema import Type
+from pgbulla.model.terms import sortable
 
 _GROUP = np.dtype([("low", "u8"), ("rest", "i8", 6)])
 _MOST_TOKEN_OVERHEAD = 34

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
-from pgbulla.core import check, ffi, lib
+from pgbulla.core.binding import check, ffi, lib
 from pgbulla.core.fog import MAX_MESSAGE, OVERHEAD, text
 
 STATES = ("alone", "pending", "delegated")

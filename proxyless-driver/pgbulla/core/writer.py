@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pgbulla.core import CoreError, check, ffi, lib
+from pgbulla.core.binding import CoreError, check, ffi, lib
 from pgbulla.core.crypto import RangeKeys, SigningKey
 from pgbulla.core.history import NODE_SIZE, SEAL_SIZE, parse_nodes, parse_seal
 from pgbulla.core.layout import Arrays, Layout

@@ -12,12 +12,12 @@ from psycopg.rows import RowFactory, tuple_row
 
 from pgbulla.dbapi.cursor import Cursor, Query, query_text
 from pgbulla.errors import InterfaceError, ProgrammingError
-from pgbulla.execute import Demands, Executor
-from pgbulla.execute.follow import Follower
-from pgbulla.execute.insert import commit
-from pgbulla.keyring import Location
-from pgbulla.manifest import Table
-from pgbulla.plan.statement import Params, split
+from pgbulla.keyring.keyring import Location
+from pgbulla.manifest.state import Table
+from pgbulla.query.executor import Demands, Executor
+from pgbulla.query.follow import Follower
+from pgbulla.query.insert import commit
+from pgbulla.query.plan.statement import Params, split
 from pgbulla.read.session import Session
 
 

@@ -10,19 +10,20 @@ import pyarrow as pa
 from psycopg.rows import RowFactory
 from psycopg.sql import Composable
 
-from pgbulla import admin
 from pgbulla.dbapi.result import Result
 from pgbulla.errors import InterfaceError, NotSupportedError, ProgrammingError
-from pgbulla.execute import APPEND_ONLY, Demands, definitions
-from pgbulla.execute.explain import explain
-from pgbulla.execute.insert import insert
-from pgbulla.maintain import alter_terms
-from pgbulla.manifest import Table
-from pgbulla.plan import statement as statements
-from pgbulla.plan.lexer import quote, starts
-from pgbulla.plan.statement import Params, Statement
-from pgbulla.plan.terms import alter_table
-from pgbulla.verdict import Verdict
+from pgbulla.manifest.state import Table
+from pgbulla.owner import admin
+from pgbulla.owner.maintain import alter_terms
+from pgbulla.query import definitions
+from pgbulla.query.executor import APPEND_ONLY, Demands
+from pgbulla.query.explain import explain
+from pgbulla.query.insert import insert
+from pgbulla.query.plan import statement as statements
+from pgbulla.query.plan.lexer import quote, starts
+from pgbulla.query.plan.statement import Params, Statement
+from pgbulla.query.plan.terms import alter_table
+from pgbulla.verify.verdict import Verdict
 
 if TYPE_CHECKING:
     import pandas

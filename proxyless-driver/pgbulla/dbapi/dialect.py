@@ -12,8 +12,8 @@ from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
 from sqlalchemy.engine import Inspector, ObjectKind, ObjectScope
 
 from pgbulla.dbapi.connection import Connection as Driver
-from pgbulla.manifest import Table
-from pgbulla.schema import Type
+from pgbulla.manifest.state import Table
+from pgbulla.model.schema import Type
 
 _SCHEMA = "public"
 _ADDRESS = {"host", "hostaddr", "port", "dbname", "user", "service"}

@@ -9,13 +9,13 @@ from psycopg import sql
 
 from pgbulla.dbapi.connection import Connection
 from pgbulla.errors import NotSupportedError, ProgrammingError
-from pgbulla.evaluate import Evaluator
-from pgbulla.plan.lexer import quote
-from pgbulla.plan.statement import Statement
-from pgbulla.schema import MAX_NAME_BYTES
-from pgbulla.server import Server
+from pgbulla.model.schema import MAX_NAME_BYTES
+from pgbulla.query.evaluate.evaluator import Evaluator
+from pgbulla.query.plan.lexer import quote
+from pgbulla.query.plan.statement import Statement
+from pgbulla.server.connection import Server
 from pgbulla.server.status import system_identifier
-from pgbulla.verdict import Verdict
+from pgbulla.verify.verdict import Verdict
 
 # Starts the comment of each table made here. No other table is ever overwritten.
 _MARK = "written by bulla sql --into: "

@@ -7,7 +7,7 @@ import psycopg
 import pyarrow as pa
 from psycopg.rows import tuple_row
 
-from pgbulla.schema import MAX_PRECISION
+from pgbulla.model.schema import MAX_PRECISION
 
 _ARROW = {
     "bool": pa.bool_(),

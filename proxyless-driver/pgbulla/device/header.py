@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from pgbulla.core.device import Blob
 from pgbulla.core.layout import slot
-from pgbulla.device.values import Names
-from pgbulla.schema import TIME_TYPES, Column, Type
+from pgbulla.core.values import Names
+from pgbulla.model.schema import TIME_TYPES, Column, Type
 
 _RESERVED = re.compile(
     r"alignas|alignof|asm|auto|bool|break|case|char|class|const|constexpr|continue|default|delete"

@@ -8,14 +8,14 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Self
 
-from pgbulla.broker import File
-from pgbulla.core import CoreError
+from pgbulla.core.binding import CoreError
 from pgbulla.core.crypto import SigningKey
 from pgbulla.core.device import Blob, Machine, Progress
+from pgbulla.core.values import Names, encode
 from pgbulla.device.journal import JournalFile
-from pgbulla.device.links import make_link
-from pgbulla.device.values import Names, encode
 from pgbulla.errors import DataError, InterfaceError, OperationalError, ProgrammingError
+from pgbulla.link.broker import File
+from pgbulla.link.uplinks import make_link
 
 _POLL_SECONDS = 0.1
 _PROBLEMS = {

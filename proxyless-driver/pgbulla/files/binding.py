@@ -11,7 +11,7 @@ from pgbulla.files import names
 from pgbulla.files.chunk import quoted
 from pgbulla.files.options import Options
 from pgbulla.files.times import CLOCK_ONLY, DATED
-from pgbulla.schema import Column, Schema
+from pgbulla.model.schema import Column, Schema
 
 DEVICE_HINT = "use --device-column COLUMN, --device NAME or --device-from-filename"
 TIME_HINT = "name its column or columns with --time"

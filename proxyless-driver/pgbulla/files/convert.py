@@ -31,7 +31,7 @@ from pgbulla.files.delimited import Delimited
 from pgbulla.files.inputs import Input
 from pgbulla.files.jsonl import JsonLines
 from pgbulla.files.options import Options
-from pgbulla.schema import DAY, MAX_DEVICE_BYTES, MAX_TIME, MIN_TIME, Column, Schema
+from pgbulla.model.schema import DAY, MAX_DEVICE_BYTES, MAX_TIME, MIN_TIME, Column, Schema
 
 MAX_TEXT_BYTES = 1 << 20
 _TEMPORAL = ("date", "timestamp", "timestamptz")

@@ -15,7 +15,7 @@ from pgbulla.files.convert import FileReader
 from pgbulla.files.numbers import NOT_FINITE, NUMBER
 from pgbulla.files.options import Options
 from pgbulla.files.times import DATED
-from pgbulla.schema import DAY, DEVICE_TYPES, MAX_PRECISION, SECOND, Column, Schema, Type
+from pgbulla.model.schema import DAY, DEVICE_TYPES, MAX_PRECISION, SECOND, Column, Schema, Type
 
 EPOCH_ROWS = 256
 _EPOCHS = (

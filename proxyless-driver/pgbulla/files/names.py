@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 
-from pgbulla.schema import MAX_NAME_BYTES
+from pgbulla.model.schema import MAX_NAME_BYTES
 
 # Keys of the usual names, likeliest first.
 TIME_NAMES = (

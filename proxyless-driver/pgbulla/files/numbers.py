@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgbulla.files.chunk import Chunk, Converted, indices, mask, matches, only, present
-from pgbulla.schema import Type
+from pgbulla.model.schema import Type
 
 NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,6})?"
 NOT_FINITE = r"(?i:[+-]?(?:inf|infinity|nan))"

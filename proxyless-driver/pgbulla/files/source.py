@@ -22,8 +22,8 @@ from pgbulla.files.infer import choose_epoch, extend_schema, infer_schema
 from pgbulla.files.inputs import STDIN, Input
 from pgbulla.files.options import Options
 from pgbulla.files.sorter import Sorter
-from pgbulla.manifest import device_name
-from pgbulla.schema import Schema
+from pgbulla.manifest.state import device_name
+from pgbulla.model.schema import Schema
 
 # Called with the step's name, the bytes done, and the bytes in all.
 Progress = Callable[[str, int, int], None]

@@ -12,7 +12,7 @@ from tzlocal import get_localzone_name
 
 from pgbulla.errors import ProgrammingError
 from pgbulla.files.chunk import Integers, quoted
-from pgbulla.schema import DAY, MAX_TIME, MIN_TIME, SECOND
+from pgbulla.model.schema import DAY, MAX_TIME, MIN_TIME, SECOND
 
 _OFFSET = re.compile(r"([+-]?)(0?\d|1[0-5])(?::?([0-5]\d))?")
 _POSIX = re.compile(r"(?:[A-Za-z]{3,}|<[^>]+>)?([+-]?\d\d?(?::\d\d)?)")

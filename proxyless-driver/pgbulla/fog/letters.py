@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from pgbulla import documents
-from pgbulla.core import CoreError, boxes, fog
+from pgbulla.core import boxes, fog
+from pgbulla.core.binding import CoreError
 from pgbulla.core.crypto import SigningKey, derive, is_signed
 from pgbulla.errors import DataError
+from pgbulla.model import documents
 
 
 class Letter(NamedTuple):

@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from pgbulla.core import CoreError, fog
+from pgbulla.core import fog
+from pgbulla.core.binding import CoreError
 from pgbulla.core.crypto import derive
 from pgbulla.core.fog import Request
 from pgbulla.errors import DataError, ProgrammingError

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 from pgbulla.core import fog
 from pgbulla.errors import DataError
 from pgbulla.fog.letters import public_key
-from pgbulla.schema import MAX_TIME
+from pgbulla.model.schema import MAX_TIME
 
 VERSION = 1
 TOPIC_RULE = "1 to 63 visible ASCII characters"

@@ -5,12 +5,13 @@ import re
 from pathlib import Path
 from typing import Self
 
-from pgbulla import documents
-from pgbulla.core import CoreError, fog
+from pgbulla.core import fog
+from pgbulla.core.binding import CoreError
 from pgbulla.core.fog import Request
 from pgbulla.errors import DataError, OperationalError
 from pgbulla.fog.grants import Grants, scalar
 from pgbulla.fog.letters import Letter, Outgoing, Party
+from pgbulla.model import documents
 
 PROTOCOLS = ("direct", "mediated")
 MAX_WAITING = 10_000

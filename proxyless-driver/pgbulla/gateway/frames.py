@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from pgbulla.core.parts import Seal
-from pgbulla.schema import MAX_TIME, MIN_TIME
+from pgbulla.model.schema import MAX_TIME, MIN_TIME
 
 RECORD, NODE, SEAL, ANSWER, ACK, QUESTION, ROUND = 1, 2, 3, 4, 128, 129, 130
 ENDORSED = 16

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from pgbulla.core import CoreError
+from pgbulla.core.binding import CoreError
 from pgbulla.core.parts import Seal, node_position
 from pgbulla.gateway import frames
 from pgbulla.gateway.frames import Answer, BadFrameError, Reason, Rejected

@@ -3,9 +3,10 @@
 import asyncio
 import itertools
 
-from pgbulla.broker import Broker
-from pgbulla.gateway import frames, packets
+from pgbulla.gateway import frames
 from pgbulla.gateway.links import Delivery, Inbox, Link
+from pgbulla.link import packets
+from pgbulla.link.broker import Broker
 
 KEEPALIVE = 30
 _LONGEST_PACKET = frames.MAX_FRAME + 65_540

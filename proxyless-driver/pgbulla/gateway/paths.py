@@ -4,12 +4,12 @@ import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from pgbulla.core import CoreError
+from pgbulla.core.binding import CoreError
 from pgbulla.core.parts import Seal
 from pgbulla.gateway import frames
 from pgbulla.gateway.frames import ENDORSED, SEAL, BadFrameError, Reason, Rejected
-from pgbulla.path.files import Route
-from pgbulla.path.proofs import PROOF_SIZE, Claim, Proof, RelayKey, check
+from pgbulla.manifest.endorsements import PROOF_SIZE, Claim, Proof, RelayKey, check
+from pgbulla.manifest.routes import Route
 
 # How far the first relay's time may be from this one's, in microseconds.
 MAX_AGE = 600_000_000

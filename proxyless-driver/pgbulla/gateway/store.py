@@ -17,7 +17,7 @@ from pgbulla.gateway.frames import Reason, Rejected
 from pgbulla.gateway.intake import Intake
 from pgbulla.gateway.paths import Endorsed
 from pgbulla.gateway.tables import Table, find_table, write_parts, write_progress, write_records
-from pgbulla.server import VERSION
+from pgbulla.server.connection import VERSION
 
 # In MiB. It is past the largest epoch of a device, with its terms and nodes.
 LEAST_PENDING_LIMIT = 32

@@ -5,7 +5,8 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from pgbulla.core import CoreError, fog
+from pgbulla.core import fog
+from pgbulla.core.binding import CoreError
 from pgbulla.core.fog import Epoch, Hello, Request
 from pgbulla.fog.grants import Grant, Grants, Passage, any_meets
 from pgbulla.gateway import frames

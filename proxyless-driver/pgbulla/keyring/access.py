@@ -7,8 +7,8 @@ import numpy as np
 from pgbulla.core.history import Mask, Nodes
 from pgbulla.errors import NotGrantedError
 from pgbulla.keyring.grants import Share
-from pgbulla.manifest import Device, Table
-from pgbulla.schema import MAX_TIME, MIN_TIME
+from pgbulla.manifest.state import Device, Table
+from pgbulla.model.schema import MAX_TIME, MIN_TIME
 
 
 class Access:

@@ -7,9 +7,10 @@ import numpy as np
 
 from pgbulla.core import boxes
 from pgbulla.core.history import Integers
-from pgbulla.keyring import Keyring, files
+from pgbulla.keyring import files
 from pgbulla.keyring.grants import Grant, Share
-from pgbulla.manifest import Table
+from pgbulla.keyring.keyring import Keyring
+from pgbulla.manifest.state import Table
 
 
 class Exposure(NamedTuple):

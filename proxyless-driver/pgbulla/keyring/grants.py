@@ -15,8 +15,8 @@ from pgbulla.core.crypto import SigningKey, derive, is_signed
 from pgbulla.core.history import Mask, Nodes
 from pgbulla.core.ranges import FIRST_PERIOD, LAST_PERIOD
 from pgbulla.keyring.files import Fields, binary, compact, text
-from pgbulla.manifest import Table
-from pgbulla.schema import MAX_TIME, MIN_TIME
+from pgbulla.manifest.state import Table
+from pgbulla.model.schema import MAX_TIME, MIN_TIME
 
 
 @dataclass(frozen=True)

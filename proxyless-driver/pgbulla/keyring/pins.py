@@ -9,7 +9,7 @@ from typing import Any, Self
 from uuid import UUID
 
 from pgbulla.errors import OperationalError
-from pgbulla.manifest import Pin, Table
+from pgbulla.manifest.state import Pin, Table
 from pgbulla.verify.manifest import ManifestPin
 
 VERSION = 1

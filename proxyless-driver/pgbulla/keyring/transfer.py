@@ -10,18 +10,18 @@ from pathlib import Path
 
 from pgbulla.core import boxes
 from pgbulla.errors import OperationalError
-from pgbulla.keyring import (
+from pgbulla.keyring import files
+from pgbulla.keyring.files import Fields, binary, compact, text
+from pgbulla.keyring.grants import Grant, checked, signed
+from pgbulla.keyring.keyring import (
     GRANTEE_FILE,
     OWNER_FILE,
     Keyring,
     Location,
-    files,
     key_file,
     keyring_directory,
     parse_keys,
 )
-from pgbulla.keyring.files import Fields, binary, compact, text
-from pgbulla.keyring.grants import Grant, checked, signed
 from pgbulla.keyring.pins import Pins, Seen
 
 

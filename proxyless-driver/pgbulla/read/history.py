@@ -13,16 +13,16 @@ from pgbulla.core.history import SEAL_SIZE, Mask, Nodes, may_hold, pick
 from pgbulla.core.rows import Rows
 from pgbulla.core.sample import Sample
 from pgbulla.errors import NotGrantedError
-from pgbulla.keyring import Keyring
-from pgbulla.manifest import Table
+from pgbulla.keyring.keyring import Keyring
+from pgbulla.manifest.state import Table
+from pgbulla.model.schema import MAX_TIME, MIN_TIME, Column
 from pgbulla.read.rounds import Rounds
-from pgbulla.schema import MAX_TIME, MIN_TIME, Column
 from pgbulla.server.proofs import Prover
 from pgbulla.server.replies import ROW_OVERHEAD, expecting
-from pgbulla.verdict import Sampled
 from pgbulla.verify.contents import check_entries, check_parts, check_rows
 from pgbulla.verify.heads import Head, peaks_of, roots_of
 from pgbulla.verify.tree import NO_NODES, Walk
+from pgbulla.verify.verdict import Sampled
 
 _BATCH_BYTES = 3 << 20
 _LARGE_BATCH = 64 << 20

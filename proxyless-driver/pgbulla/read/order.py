@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from pgbulla.core.terms import Tokens
 from pgbulla.errors import AlteredError
+from pgbulla.model.terms.ranges import END, LEAST, Key, Ranges, key_of, sortable_of
 from pgbulla.server.search import TokenSet
-from pgbulla.server.terms import Dictionary
-from pgbulla.terms.ranges import END, LEAST, Key, Ranges, key_of, sortable_of
+from pgbulla.server.upkeep import Dictionary
 
 # Each round at least halves what is left, in a dictionary that is not being attacked.
 _MOST_ROUNDS = 200

@@ -6,8 +6,8 @@ import numpy as np
 
 from pgbulla.core.history import Integers, Nodes, pick
 from pgbulla.errors import NotSupportedError
-from pgbulla.manifest import Table
-from pgbulla.schema import MAX_TIME, MIN_TIME
+from pgbulla.manifest.state import Table
+from pgbulla.model.schema import MAX_TIME, MIN_TIME
 from pgbulla.verify.rounds import final_rounds, periods_of
 
 

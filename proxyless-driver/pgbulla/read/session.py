@@ -11,12 +11,12 @@ from uuid import UUID
 import psycopg
 
 from pgbulla.errors import MissingError, StaleError, VerificationError
-from pgbulla.keyring import Keyring, Location
+from pgbulla.keyring.keyring import Keyring, Location
 from pgbulla.keyring.pins import Seen
-from pgbulla.manifest import Device, Manifest, Pin, Table
+from pgbulla.manifest.state import Device, Manifest, Pin, Table
 from pgbulla.read.history import History, Window
 from pgbulla.read.rounds import Rounds
-from pgbulla.server import READING, NotSetUp, Server
+from pgbulla.server.connection import READING, NotSetUp, Server
 from pgbulla.server.proofs import PAGE_BYTES, Prover, has_shards, manifest_entries
 from pgbulla.verify import heads as verify_heads
 from pgbulla.verify.heads import Head

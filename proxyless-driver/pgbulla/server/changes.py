@@ -8,8 +8,8 @@ from psycopg import sql
 
 from pgbulla.core.rows import COPY_HEADER, COPY_TRAILER
 from pgbulla.errors import OperationalError
-from pgbulla.manifest import Device, Table
-from pgbulla.server import VERSION, Server
+from pgbulla.manifest.state import Device, Table
+from pgbulla.server.connection import VERSION, Server
 
 
 def install(server: Server) -> None:

@@ -9,12 +9,12 @@ import psycopg
 from psycopg import sql
 
 from pgbulla.errors import OperationalError
-from pgbulla.exclusions import Gap
-from pgbulla.manifest import Device, Table
-from pgbulla.server import WRITING, Server
+from pgbulla.manifest.exclusions import Gap
+from pgbulla.manifest.state import Device, Table
 from pgbulla.server.changes import records_relation, shard_count
+from pgbulla.server.connection import WRITING, Server
 from pgbulla.server.search import Sql
-from pgbulla.server.terms import TermStore
+from pgbulla.server.upkeep import TermStore
 
 _POLL_SECONDS = 0.05
 

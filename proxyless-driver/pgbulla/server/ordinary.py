@@ -6,7 +6,7 @@ from typing import NamedTuple
 from psycopg import sql
 from psycopg.abc import Buffer
 
-from pgbulla.server import Server
+from pgbulla.server.connection import Server
 
 
 class OrdinaryTable(NamedTuple):

@@ -11,12 +11,12 @@ import psycopg
 from pgbulla.core.history import NODE_SIZE, SEAL_SIZE, Integers, Mask
 from pgbulla.core.sample import Sample
 from pgbulla.errors import AlteredError, MissingError
-from pgbulla.manifest import MAX_ENTRY, Table
-from pgbulla.path import PROOF
-from pgbulla.schema import MAX_DEVICE_BYTES, MAX_TIME, MIN_TIME
-from pgbulla.server import Server
+from pgbulla.manifest.paths import PROOF
+from pgbulla.manifest.state import MAX_ENTRY, Table
+from pgbulla.model.schema import MAX_DEVICE_BYTES, MAX_TIME, MIN_TIME
+from pgbulla.server.connection import Server
 from pgbulla.server.replies import ROW_OVERHEAD, expecting
-from pgbulla.verdict import to_datetime
+from pgbulla.verify.verdict import to_datetime
 
 PAGE_BYTES = 8 << 20
 _BYTES = (bytes, type(None))

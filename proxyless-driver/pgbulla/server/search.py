@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-from pgbulla.schema import MAX_TIME, MIN_TIME, Column
-from pgbulla.server.terms import NULLABLE_BYTES, Dictionary, TermStore
-from pgbulla.terms import Term
-from pgbulla.terms.filters import Filter, Joined, Within
-from pgbulla.terms.ranges import Key, Ranges, time_from
-from pgbulla.terms.requests import Binned, GroupKey, Top, Truncated, token_term
-from pgbulla.verdict import to_datetime
+from pgbulla.model.schema import MAX_TIME, MIN_TIME, Column
+from pgbulla.model.terms.declare import Term
+from pgbulla.model.terms.filters import Filter, Joined, Within
+from pgbulla.model.terms.ranges import Key, Ranges, time_from
+from pgbulla.model.terms.requests import Binned, GroupKey, Top, Truncated, token_term
+from pgbulla.server.upkeep import NULLABLE_BYTES, Dictionary, TermStore
+from pgbulla.verify.verdict import to_datetime
 
 MOST_BYTES = 256 << 20
 

@@ -6,10 +6,10 @@ An aggregate goes there only if it is grouped by device, and a subquery only as 
 import json
 from collections.abc import Sequence
 
+from pgbulla.model.terms.declare import Term
+from pgbulla.model.terms.requests import GroupKey, Top, Truncated
 from pgbulla.server.search import Search, Sql, TokenSet, aggregate, labels_of
-from pgbulla.server.terms import Dictionary
-from pgbulla.terms import Term
-from pgbulla.terms.requests import GroupKey, Top, Truncated
+from pgbulla.server.upkeep import Dictionary
 
 
 class ShardSearch(Search):

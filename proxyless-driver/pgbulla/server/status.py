@@ -1,8 +1,8 @@
 """What a server says of itself. None of it can be checked."""
 
 from pgbulla.errors import OperationalError
-from pgbulla.manifest import Table
-from pgbulla.server import Server
+from pgbulla.manifest.state import Table
+from pgbulla.server.connection import Server
 
 
 def sizes(server: Server, table: Table) -> tuple[int, int]:

@@ -7,16 +7,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pgbulla.core import CoreError
+from pgbulla.core.binding import CoreError
 from pgbulla.core.crypto import RangeKeys
 from pgbulla.core.device import checked_entry
 from pgbulla.core.history import Nodes, epoch_of, node_bytes, open_parts
 from pgbulla.core.rows import Rows, read_epochs
 from pgbulla.core.sample import Sample
 from pgbulla.errors import DataError, MissingError, VerificationError
-from pgbulla.manifest import Table
-from pgbulla.schema import Column
-from pgbulla.verify import failure
+from pgbulla.manifest.state import Table
+from pgbulla.model.schema import Column
+from pgbulla.verify.failures import failure
 
 KeysOf: TypeAlias = Callable[[int], RangeKeys]
 

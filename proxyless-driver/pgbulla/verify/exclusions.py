@@ -8,8 +8,8 @@ from pgbulla.core.history import Integers, Mask, Nodes, children_of, epoch_of, f
 from pgbulla.core.rows import Rows
 from pgbulla.core.terms import Span
 from pgbulla.errors import AlteredError
-from pgbulla.exclusions import Gap
-from pgbulla.manifest import Table
+from pgbulla.manifest.exclusions import Gap
+from pgbulla.manifest.state import Table
 
 
 class EpochRanges:

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import numpy as np
 
-from pgbulla.core import CoreError
+from pgbulla.core.binding import CoreError
 from pgbulla.core.history import (
     NODE,
     SEAL_SIZE,
@@ -22,11 +22,11 @@ from pgbulla.core.history import (
     pick,
 )
 from pgbulla.errors import AlteredError, RolledBackError, StaleError
-from pgbulla.manifest import Device, Manifest, Pin, Table
-from pgbulla.path import Path
-from pgbulla.schema import SECOND
-from pgbulla.verify import failure
+from pgbulla.manifest.paths import Path
+from pgbulla.manifest.state import Device, Manifest, Pin, Table
+from pgbulla.model.schema import SECOND
 from pgbulla.verify.exclusions import EpochRanges, ids_beside
+from pgbulla.verify.failures import failure
 from pgbulla.verify.tree import Walk
 
 CLOCK_SKEW = 5 * SECOND

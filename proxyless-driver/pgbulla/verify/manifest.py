@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pgbulla.core import lib
+from pgbulla.core.binding import lib
 from pgbulla.core.crypto import is_signed, manifest_hash
 from pgbulla.errors import (
     AlteredError,
@@ -14,7 +14,7 @@ from pgbulla.errors import (
     RolledBackError,
     WrongKeyError,
 )
-from pgbulla.manifest import HEADER, VERSION, Manifest
+from pgbulla.manifest.state import HEADER, VERSION, Manifest
 
 _MALFORMED = ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError
 

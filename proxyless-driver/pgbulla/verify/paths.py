@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from pgbulla.core import CoreError
+from pgbulla.core.binding import CoreError
 from pgbulla.core.history import Chain, node_bytes, parse_seal, seal_hash
 from pgbulla.errors import AlteredError, MissingError, VerificationError
-from pgbulla.manifest import Device, Table
-from pgbulla.verify import failure
+from pgbulla.manifest.state import Device, Table
+from pgbulla.verify.failures import failure
 from pgbulla.verify.heads import Head, peaks_at
 from pgbulla.verify.tree import Walk
 
@@ -59,7 +59,7 @@ def path_failures(
     if not bound:
         return []
     # Loading blst would slow the start of every command that meets no path.
-    from pgbulla.path.proofs import Claim, Proof, check
+    from pgbulla.manifest.endorsements import Claim, Proof, check
 
     sent = fetch([(device.number, seal.epoch) for device, seal, _ in bound])
     failures: list[VerificationError] = []

@@ -6,7 +6,7 @@ import numpy as np
 
 from pgbulla.core.history import Integers, Nodes
 from pgbulla.core.sample import LEVELS, count_levels, levels, positions, round_of
-from pgbulla.manifest import Table
+from pgbulla.manifest.state import Table
 
 
 def periods_of(table: Table, leaves: Nodes) -> Integers:

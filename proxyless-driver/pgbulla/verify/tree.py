@@ -18,7 +18,7 @@ from pgbulla.core.history import (
     pick,
 )
 from pgbulla.errors import AlteredError, MissingError, VerificationError
-from pgbulla.manifest import Table
+from pgbulla.manifest.state import Table
 
 NO_NODES: Nodes = np.empty(0, NODE)
 

@@ -4,10 +4,10 @@ import argparse
 
 from tqdm import tqdm
 
-from pgbulla.audit import audit
 from pgbulla.cli import UNVERIFIED, add_connection_options, say
+from pgbulla.owner.audit import audit
 from pgbulla.read.session import Session
-from pgbulla.verdict import counted
+from pgbulla.verify.verdict import counted
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

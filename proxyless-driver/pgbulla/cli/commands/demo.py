@@ -13,10 +13,11 @@ import tempfile
 from contextlib import chdir, redirect_stderr
 from pathlib import Path
 
-from pgbulla import cli, cluster, extension
+from pgbulla import cli
 from pgbulla.cli import UNVERIFIED, say
 from pgbulla.errors import OperationalError
-from pgbulla.local import LocalServer
+from pgbulla.postgres import cluster, extension
+from pgbulla.postgres.local import LocalServer
 
 # Hourly weather at New York's airports in 2013, CC0. Only this file is read from the package.
 PACKAGE = (

@@ -7,11 +7,11 @@ from pathlib import Path
 from pgbulla.cli import UsageError, add_connection_options, say
 from pgbulla.cli.listing import add_format_option, print_list
 from pgbulla.core.device import Blob
-from pgbulla.device import provision
 from pgbulla.device.header import c_header, identifier
+from pgbulla.owner import provision
 from pgbulla.read.session import Session
-from pgbulla.verdict import to_datetime
 from pgbulla.verify.heads import Head
+from pgbulla.verify.verdict import to_datetime
 
 _SUMMARIES = {
     "add": "enrol a board, and write its blob",

@@ -4,7 +4,7 @@ import argparse
 import re
 
 from pgbulla.cli import excluding
-from pgbulla.exclude import give_up
+from pgbulla.owner.exclude import give_up
 from pgbulla.read.session import Session
 
 

@@ -5,7 +5,7 @@ import argparse
 from pgbulla.cli import add_connection_options
 from pgbulla.cli.listing import add_format_option, print_list
 from pgbulla.read.session import Session
-from pgbulla.verdict import EXCLUSION_FIELDS, exclusion_fields
+from pgbulla.verify.verdict import EXCLUSION_FIELDS, exclusion_fields
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -3,14 +3,14 @@
 import argparse
 from pathlib import Path
 
-from pgbulla import documents
 from pgbulla.cli import UsageError, say
 from pgbulla.core.thing import link_name
 from pgbulla.fog.letters import Outgoing, public_key
 from pgbulla.fog.owner import Owner, party
 from pgbulla.fog.policy import Policy
 from pgbulla.fog.site import PROTOCOLS, Site
-from pgbulla.keyring import Keyring
+from pgbulla.keyring.keyring import Keyring
+from pgbulla.model import documents
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from pgbulla.broker import Broker
 from pgbulla.cli import UsageError
 from pgbulla.fog.site import Site
 from pgbulla.gateway import Link, MqttLink, SerialLink, serve
@@ -14,7 +13,8 @@ from pgbulla.gateway.fog import exchange
 from pgbulla.gateway.paths import Hop
 from pgbulla.gateway.relay import forward
 from pgbulla.gateway.store import LEAST_PENDING_LIMIT
-from pgbulla.path.files import read_key, read_routes
+from pgbulla.link.broker import Broker
+from pgbulla.manifest.routes import read_key, read_routes
 
 
 def _number(least: int, most: int) -> Callable[[str], int]:

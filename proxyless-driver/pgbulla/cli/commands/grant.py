@@ -4,12 +4,12 @@ import argparse
 from contextlib import closing
 from pathlib import Path
 
-from pgbulla import sharing
 from pgbulla.cli import UsageError, add_connection_options, say
 from pgbulla.cli.keys import public_key
-from pgbulla.execute import Executor
-from pgbulla.execute.definitions import moment
-from pgbulla.manifest import Table
+from pgbulla.manifest.state import Table
+from pgbulla.owner import sharing
+from pgbulla.query.definitions import moment
+from pgbulla.query.executor import Executor
 from pgbulla.read.session import Session
 
 

@@ -3,9 +3,9 @@
 import argparse
 
 from pgbulla.cli import add_connection_options, say
+from pgbulla.owner.write import appending
 from pgbulla.read.session import Session
-from pgbulla.verdict import counted
-from pgbulla.write import appending
+from pgbulla.verify.verdict import counted
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -2,11 +2,11 @@
 
 import argparse
 
-from pgbulla import admin, sharing
 from pgbulla.cli import add_connection_options, say
-from pgbulla.keyring import Keyring, key_file, keyring_directory
+from pgbulla.keyring.keyring import Keyring, key_file, keyring_directory
+from pgbulla.owner import admin, sharing
 from pgbulla.read.session import Session
-from pgbulla.server import Server
+from pgbulla.server.connection import Server
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -7,13 +7,14 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from pgbulla import sharing
 from pgbulla.cli import add_connection_options, say
 from pgbulla.cli.keys import finish_rotation, public_key, warn_of_boards
 from pgbulla.errors import OperationalError
-from pgbulla.keyring import Keyring, files, transfer
+from pgbulla.keyring import files, transfer
 from pgbulla.keyring.grants import Grant
-from pgbulla.manifest import Manifest
+from pgbulla.keyring.keyring import Keyring
+from pgbulla.manifest.state import Manifest
+from pgbulla.owner import sharing
 from pgbulla.read.session import Session
 
 

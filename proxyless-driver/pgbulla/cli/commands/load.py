@@ -14,10 +14,10 @@ from pgbulla.cli import UsageError, add_connection_options, say
 from pgbulla.errors import ProgrammingError
 from pgbulla.files import Options
 from pgbulla.files.source import Progress
-from pgbulla.load import Report, load
+from pgbulla.model.schema import DAY, SECOND
+from pgbulla.owner.load import Report, load
 from pgbulla.read.session import Session
-from pgbulla.schema import DAY, SECOND
-from pgbulla.verdict import counted
+from pgbulla.verify.verdict import counted
 
 _UNITS = {"day": DAY, "hour": 3600 * SECOND, "minute": 60 * SECOND, "second": SECOND}
 _RESERVED = (

@@ -4,9 +4,9 @@ import argparse
 
 from pgbulla.cli import add_connection_options
 from pgbulla.cli.listing import add_format_option, print_list
-from pgbulla.loads import Load, list_loads
+from pgbulla.owner.provenance import Load, list_loads
 from pgbulla.read.session import Session
-from pgbulla.verdict import to_datetime
+from pgbulla.verify.verdict import to_datetime
 
 _COLUMNS = (
     *("load", "table", "loaded_at", "devices", "records", "first_time", "last_time"),

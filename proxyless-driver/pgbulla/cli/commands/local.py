@@ -3,8 +3,8 @@
 import argparse
 
 from pgbulla.cli import FAILED, say
-from pgbulla.cluster import local_directory
-from pgbulla.local import LocalServer
+from pgbulla.postgres.cluster import local_directory
+from pgbulla.postgres.local import LocalServer
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ import argparse
 from pgbulla.cli import add_connection_options
 from pgbulla.cli.maintaining import maintain_each
 from pgbulla.read.session import Session
-from pgbulla.verdict import counted
+from pgbulla.verify.verdict import counted
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -4,9 +4,10 @@ import argparse
 import pathlib
 import sys
 
-from pgbulla import routing
 from pgbulla.cli import add_connection_options, say
-from pgbulla.path import Path, files
+from pgbulla.manifest import routes as files
+from pgbulla.manifest.paths import Path
+from pgbulla.owner import routing
 from pgbulla.read.session import Session
 
 

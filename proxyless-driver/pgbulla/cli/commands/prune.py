@@ -4,11 +4,11 @@ import argparse
 from contextlib import closing
 
 from pgbulla.cli import UsageError, excluding, say
-from pgbulla.exclude import prune
-from pgbulla.execute import Executor
-from pgbulla.execute.definitions import moment
+from pgbulla.owner.exclude import prune
+from pgbulla.query.definitions import moment
+from pgbulla.query.executor import Executor
 from pgbulla.read.session import Session
-from pgbulla.verdict import counted
+from pgbulla.verify.verdict import counted
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

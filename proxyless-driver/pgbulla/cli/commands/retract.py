@@ -3,7 +3,7 @@
 import argparse
 
 from pgbulla.cli import excluding
-from pgbulla.exclude import retract
+from pgbulla.owner.exclude import retract
 from pgbulla.read.session import Session
 
 

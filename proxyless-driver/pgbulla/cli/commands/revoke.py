@@ -2,9 +2,9 @@
 
 import argparse
 
-from pgbulla import sharing
 from pgbulla.cli import add_connection_options, say
 from pgbulla.cli.keys import finish_rotation
+from pgbulla.owner import sharing
 from pgbulla.read.session import Session
 
 

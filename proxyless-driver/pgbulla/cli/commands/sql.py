@@ -12,11 +12,11 @@ from pgbulla.cli.statement import run_statement
 from pgbulla.dbapi.connection import Connection, connect
 from pgbulla.dbapi.export import export
 from pgbulla.errors import NotSupportedError
-from pgbulla.execute import Demands, Executor
-from pgbulla.execute.evidence import Evidence, RecordingSession
-from pgbulla.plan.statement import Statement, split
+from pgbulla.query.evidence import Evidence, RecordingSession
+from pgbulla.query.executor import Demands, Executor
+from pgbulla.query.plan.statement import Statement, split
 from pgbulla.read.session import Session
-from pgbulla.verdict import LEVELS, counted
+from pgbulla.verify.verdict import LEVELS, counted
 
 _POLL_SECONDS = 0.5
 

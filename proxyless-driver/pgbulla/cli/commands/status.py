@@ -18,11 +18,11 @@ from pgbulla.cli import UNVERIFIED, add_connection_options, say
 from pgbulla.cli.output import aligned, printable
 from pgbulla.dbapi.connection import connect
 from pgbulla.errors import StaleError, VerificationError
-from pgbulla.execute.definitions import interval
+from pgbulla.query.definitions import interval
 from pgbulla.read.session import Snapshot
 from pgbulla.server.status import sizes
-from pgbulla.verdict import counted, to_datetime
 from pgbulla.verify.heads import Head, check_fresh, roots_of
+from pgbulla.verify.verdict import counted, to_datetime
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

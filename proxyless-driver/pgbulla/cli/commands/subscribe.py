@@ -10,7 +10,7 @@ from pathlib import Path
 from pgbulla.cli import UNVERIFIED, say
 from pgbulla.cli.things import add_thing_options, await_owner, open_thing, positive
 from pgbulla.errors import OperationalError
-from pgbulla.thing import Message
+from pgbulla.fog.thing import Message
 
 
 def _sender(message: Message) -> str:

@@ -7,10 +7,10 @@ from pgbulla.cli import add_connection_options, say
 from pgbulla.cli.output import Printer, add_output_options
 from pgbulla.dbapi.connection import Connection
 from pgbulla.errors import DataError
-from pgbulla.execute import Demands, Executor
-from pgbulla.execute.evidence import Evidence, ReplaySession
-from pgbulla.keyring import Keyring
-from pgbulla.plan.statement import at_moment, split
+from pgbulla.keyring.keyring import Keyring
+from pgbulla.query.evidence import Evidence, ReplaySession
+from pgbulla.query.executor import Demands, Executor
+from pgbulla.query.plan.statement import at_moment, split
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

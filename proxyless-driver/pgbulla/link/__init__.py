@@ -1,0 +1,1 @@
+"""MQTT and serial lines, for devices, things and gateways alike."""

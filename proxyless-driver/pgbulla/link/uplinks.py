@@ -1,0 +1,125 @@
+"""A device's ways to a gateway. Both reconnect by themselves, and may lose frames."""
+
+import os
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import paho.mqtt.client as mqtt
+import serial
+from paho.mqtt.enums import CallbackAPIVersion
+
+from pgbulla.link.broker import Broker, File
+
+_QUEUED = 1024
+_END, _ESC, _ESCAPED_END, _ESCAPED_ESC = b"\xc0", b"\xdb", b"\xdb\xdc", b"\xdb\xdd"
+
+
+class MqttLink:
+    """`problem` says why the link is down, and `heard` is called when there is work."""
+
+    def __init__(self, broker: Broker, name: str, heard: Callable[[], None]) -> None:
+        self.problem = self._unreachable = f"cannot connect to {broker.name}"
+        self._name, self._heard = name, heard
+        self._inbox: deque[bytes] = deque(maxlen=_QUEUED)
+        self._client = client = mqtt.Client(CallbackAPIVersion.VERSION2, name)
+        if broker.tls:
+            client.tls_set_context(broker.tls)
+        if broker.user:
+            client.username_pw_set(broker.user, os.environ.get("BULLA_MQTT_PASSWORD"))
+        client.on_connect, client.on_subscribe = self._on_connect, self._on_subscribe
+        client.on_disconnect, client.on_message = self._on_disconnect, self._on_message
+        client.max_queued_messages_set(_QUEUED)
+        client.max_inflight_messages_set(_QUEUED)
+        client.reconnect_delay_set(1, 30)
+        client.connect_async(broker.host, broker.port)
+
+    def open(self) -> None:
+        self._client.loop_start()
+
+    def send(self, frame: bytes) -> bool:
+        return not self.problem and not self._client.publish(f"bulla/{self._name}/up", frame, 1).rc
+
+    def receive(self) -> bytes:
+        return self._inbox.popleft() if self._inbox else b""
+
+    def close(self) -> None:
+        self._client.disconnect()
+        self._client.loop_stop()
+
+    def _on_connect(self, client: mqtt.Client, _: Any, __: Any, reason: Any, ___: Any) -> None:
+        if reason.is_failure:
+            self.problem = f"the broker refused the connection: {reason}"
+        else:
+            client.subscribe(f"bulla/{self._name}/down", 1)
+
+    def _on_subscribe(self, _: Any, __: Any, ___: Any, reasons: Any, ____: Any) -> None:
+        self.problem = "the broker refused the subscription" if reasons[0].is_failure else ""
+        self._heard()
+
+    def _on_disconnect(self, *_: Any) -> None:
+        self.problem = self.problem or self._unreachable
+
+    def _on_message(self, _: Any, __: Any, message: mqtt.MQTTMessage) -> None:
+        self._inbox.append(bytes(message.payload))
+        self._heard()
+
+
+class SerialLink:
+    def __init__(self, path: str, baud: int) -> None:
+        self.problem = ""
+        self._port = serial.Serial(None, baud, timeout=0, write_timeout=5, exclusive=True)
+        self._port.port = path
+        self._received, self._retry_at = b"", 0.0
+
+    def open(self) -> None:
+        if self._port.is_open or time.monotonic() < self._retry_at:
+            return
+        try:
+            self._port.open()
+            self.problem = ""
+        except OSError as error:
+            self._failed(error)
+
+    def send(self, frame: bytes) -> bool:
+        packet = _END + frame.replace(_ESC, _ESCAPED_ESC).replace(_END, _ESCAPED_END) + _END
+        try:
+            return self._port.is_open and self._port.write(packet) == len(packet)
+        except OSError as error:
+            self._failed(error)
+            return False
+
+    def receive(self) -> bytes:
+        self.open()
+        if self._port.is_open and _END not in self._received.lstrip(_END):
+            try:
+                self._received = self._received[-_QUEUED:] + self._port.read(65_536)
+            except OSError as error:
+                self._failed(error)
+        packet, ended, rest = self._received.lstrip(_END).partition(_END)
+        if not ended:
+            return b""
+        self._received = rest
+        return packet.replace(_ESCAPED_END, _END).replace(_ESCAPED_ESC, _ESC)
+
+    def close(self) -> None:
+        self._port.close()
+
+    def _failed(self, error: OSError) -> None:
+        self.problem, self._retry_at = str(error), time.monotonic() + 1
+        self.close()
+
+
+def make_link(
+    name: str,
+    heard: Callable[[], None],
+    url: str | None,
+    tls_files: tuple[File | None, File | None, File | None],
+    port: File | None,
+    baud: int,
+) -> MqttLink | SerialLink:
+    """Over the serial port if one is given, and else to the broker. It is not open yet."""
+    if port:
+        return SerialLink(os.fspath(port), baud)
+    return MqttLink(Broker(url or "", *tls_files), name, heard)

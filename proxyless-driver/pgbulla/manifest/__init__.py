@@ -1,0 +1,1 @@
+"""What the owner has declared: tables, devices, exclusions and paths."""

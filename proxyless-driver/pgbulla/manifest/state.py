@@ -1,0 +1,319 @@
+"""The manifest: what the owner has declared, as the sum of a chain of changes."""
+
+import json
+import math
+import struct
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+from uuid import UUID
+
+import numpy as np
+import pyarrow as pa
+
+from pgbulla.core.crypto import SigningKey, manifest_hash
+from pgbulla.core.layout import Layout
+from pgbulla.core.sample import BUDGET, GSC
+from pgbulla.errors import NotSupportedError
+from pgbulla.manifest.exclusions import Exclusion, Exclusions, Gap, merged
+from pgbulla.manifest.paths import Path
+from pgbulla.model.schema import Column, Schema, Type
+from pgbulla.model.terms.declare import Term
+
+VERSION = 1
+HEADER = struct.Struct("<B32sI32s")  # version, owner, serial, previous entry's hash
+MAX_ENTRY = 64 << 20
+FILTER_ERROR_RATE = 0.01
+SIGNINGS = {"dtc": 0, "gsc": GSC}
+Change: TypeAlias = dict[str, Any]
+
+
+class Pin(NamedTuple):
+    """A device's history at one moment. Any later history must extend it."""
+
+    epochs: int
+    root: bytes
+
+
+@dataclass(frozen=True)
+class Device:
+    """`signers` gives the public key that signs from each epoch on, and None once retired.
+
+    Its board has the keys of `generation`. Boards that it once had have none newer than `lost`.
+    `gaps` are its excluded epochs.
+    """
+
+    number: int
+    name: str
+    signers: tuple[tuple[int, bytes | None], ...]
+    pins: tuple[Pin, ...] = ()
+    paths: tuple[tuple[int, Path | None], ...] = ()
+    generation: int = 0
+    lost: int = -1
+    gaps: tuple[Gap, ...] = ()
+
+    def signer(self, epoch: int) -> bytes | None:
+        return next(key for first, key in reversed(self.signers) if first <= epoch)
+
+    def path(self, epoch: int) -> Path | None:
+        """The relays that must have endorsed this epoch's seal."""
+        return next((path for first, path in reversed(self.paths) if first <= epoch), None)
+
+    @property
+    def retired(self) -> bool:
+        return self.signers[-1][1] is None
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """`roster` is in the order of the devices' numbers.
+
+    Each of `renewals` is a generation, a grant's id, and that grant's keys in a sealed box.
+    `salts` has one for each generation that a rotation started. `granted` has the generation, id
+    and note of every grant made in the table's life, revoked or not, whichever tables it opens.
+    `least_rounds` is by period, for those that excluded epochs had helped to thin.
+    """
+
+    id: int
+    uuid: UUID
+    name: str
+    schema: Schema
+    key: Column
+    filter_size: int
+    filter_height: int
+    generation: int = 0
+    roster: tuple[Device, ...] = ()
+    terms: tuple[Term, ...] = ()
+    term_options: Mapping[str, str] = field(default_factory=dict)
+    next_term: int = 1
+    renewals: tuple[tuple[int, str, str], ...] = ()
+    salts: Mapping[int, bytes] = field(default_factory=dict)
+    signing: int = 0  # as in a seal
+    budget: int | None = None
+    database: str = ""
+    granted: tuple[tuple[int, str, str], ...] = ()
+    exclusions: tuple[Exclusion, ...] = ()
+    least_rounds: Mapping[int, int] = field(default_factory=dict)
+
+    @cached_property
+    def excluded(self) -> Exclusions:
+        return Exclusions(self.exclusions)
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.schema, self.key, self.filter_size, self.filter_height, self.signing)
+
+    @cached_property
+    def devices(self) -> Mapping[str, Device]:
+        return {device.name: device for device in self.roster}
+
+    @cached_property
+    def device_values(self) -> pa.Array:
+        """The device column's value for each number."""
+        type, names = self.schema.device.type, [device.name for device in self.roster]
+        if type.name == "uuid":
+            return pa.array([UUID(name).bytes for name in names], type.arrow)
+        return pa.array(names, pa.string()).cast(type.arrow)
+
+
+def device_name(value: str | int | bytes | UUID) -> str:
+    """How the roster spells a value of the device column."""
+    return str(UUID(bytes=value) if isinstance(value, bytes) else value)
+
+
+def filter_size(keys: int) -> int:
+    """The bytes of a Bloom filter for this many keys: -n ln E / (ln 2)^2 bits."""
+    return math.ceil(-keys * math.log(FILTER_ERROR_RATE) / math.log(2) ** 2 / 8)
+
+
+@dataclass(frozen=True, eq=False)
+class Manifest:
+    """`hashes` has one hash for each entry. `locale` holds initdb's options for text's order."""
+
+    owner: bytes
+    hashes: tuple[bytes, ...] = ()
+    database: str = ""
+    locale: Mapping[str, str] = field(default_factory=dict)
+    tables: Mapping[str, Table] = field(default_factory=dict)
+    next_table: int = 1
+    generation: int = 0
+    grants: Mapping[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def known(self) -> frozenset[bytes]:
+        return frozenset(self.hashes)
+
+    def header(self) -> bytes:
+        """How the next entry starts."""
+        previous = self.hashes[-1] if self.hashes else bytes(32)
+        return HEADER.pack(VERSION, self.owner, len(self.hashes), previous)
+
+    def entry(self, changes: Sequence[Change], key: SigningKey) -> bytes:
+        body = self.header() + json.dumps(changes, separators=(",", ":")).encode()
+        if len(body) + 64 > MAX_ENTRY:
+            raise NotSupportedError(
+                f"one change to the manifest has at most {MAX_ENTRY >> 20} MiB:"
+                " enrol fewer devices at a time"
+            )
+        return body + key.sign(manifest_hash(body))
+
+    def after(self, changes: Iterable[Change], hashes: Sequence[bytes]) -> "Manifest":
+        manifest = replace(self, hashes=(*self.hashes, *hashes))
+        for change in changes:
+            if change["change"] not in _CHANGES:
+                raise NotSupportedError(
+                    f'the manifest has a change "{change["change"]}" from a later pgbulla: upgrade'
+                )
+            manifest = _CHANGES[change["change"]](manifest, change)
+        return manifest
+
+    def with_table(self, table: Table) -> "Manifest":
+        return replace(self, tables={**self.tables, table.name: table})
+
+
+def _init(manifest: Manifest, change: Change) -> Manifest:
+    return replace(manifest, database=change["database"], locale=change["locale"])
+
+
+def _create_table(manifest: Manifest, change: Change) -> Manifest:
+    columns = {
+        c["id"]: Column(c["id"], c["name"], Type.parse(c["type"]), c["not_null"])
+        for c in change["columns"]
+    }
+    device, time, key = (columns[change[role]] for role in ("device", "time", "key"))
+    table = Table(
+        manifest.next_table,
+        UUID(change["uuid"]),
+        change["table"],
+        Schema(tuple(columns.values()), device, time, change["epoch"]),
+        key,
+        change["filter_size"],
+        change["filter_height"],
+        manifest.generation,
+        database=manifest.database,
+    )
+    return replace(manifest.with_table(table), next_table=table.id + 1)
+
+
+def _add_columns(manifest: Manifest, change: Change) -> Manifest:
+    table = manifest.tables[change["table"]]
+    added = [Column(c["id"], c["name"], Type.parse(c["type"])) for c in change["columns"]]
+    schema = replace(table.schema, columns=(*table.schema.columns, *added))
+    return manifest.with_table(replace(table, schema=schema))
+
+
+def _drop_table(manifest: Manifest, change: Change) -> Manifest:
+    kept = {name: table for name, table in manifest.tables.items() if name != change["table"]}
+    return replace(manifest, tables=kept)
+
+
+def _enrol(manifest: Manifest, change: Change) -> Manifest:
+    table = manifest.tables[change["table"]]
+    added = [
+        Device(number, name, ((0, bytes.fromhex(key)),), generation=table.generation)
+        for number, (name, key) in enumerate(change["devices"], len(table.roster))
+    ]
+    return manifest.with_table(replace(table, roster=(*table.roster, *added)))
+
+
+def _set_signer(manifest: Manifest, change: Change) -> Manifest:
+    """The pin keeps the old key from signing another past, and the new one too."""
+    table = manifest.tables[change["table"]]
+    roster, epochs = list(table.roster), change["epochs"]
+    device = roster[change["device"]]
+    key = bytes.fromhex(change["key"]) if change["key"] else None
+    pins = (*device.pins, Pin(epochs, bytes.fromhex(change["root"])))
+    device = replace(device, generation=table.generation, lost=device.generation)
+    roster[device.number] = replace(device, signers=(*device.signers, (epochs, key)), pins=pins)
+    return manifest.with_table(replace(table, roster=tuple(roster)))
+
+
+def _exclude(manifest: Manifest, change: Change) -> Manifest:
+    """The pin says which history the epochs are of. The owner has checked it against older pins."""
+    table = manifest.tables[change["table"]]
+    roster, listed = list(table.roster), []
+    for number, epochs, root, ranges in change["devices"]:
+        if not all(0 <= first < end <= epochs for first, end, *_ in ranges):
+            raise ValueError("a range is outside the pinned history")
+        gaps = merged([*roster[number].gaps, *(Gap(*each[:4]) for each in ranges)])
+        pin = Pin(epochs, bytes.fromhex(root))
+        roster[number] = replace(roster[number], gaps=gaps, pins=(pin,))
+        listed += [[number, *each] for each in ranges]
+    kind, reason, at, load = (change[member] for member in ("kind", "reason", "at", "load"))
+    added = Exclusion(len(table.exclusions) + 1, kind, reason, at, load, np.array(listed, np.int64))
+    rounds = {**table.least_rounds, **dict(change["rounds"])}
+    rounds = {period: round for period, round in rounds.items() if round}
+    table = replace(table, exclusions=(*table.exclusions, added), least_rounds=rounds)
+    return manifest.with_table(replace(table, roster=tuple(roster)))
+
+
+def _set_terms(manifest: Manifest, change: Change) -> Manifest:
+    table = manifest.tables[change["table"]]
+    columns = {column.id: column for column in table.schema.columns}
+    terms = tuple(
+        Term(**term | {"columns": tuple(columns[id] for id in term["columns"])})
+        for term in change["terms"]
+    )
+    unused = max([table.next_term, *(term.number + 1 for term in terms)])
+    return manifest.with_table(
+        replace(table, terms=terms, term_options=change["options"], next_term=unused)
+    )
+
+
+def _grant(manifest: Manifest, change: Change) -> Manifest:
+    id, note = change["id"], change["note"]
+    tables = {
+        name: replace(table, granted=(*table.granted, (table.generation, id, note)))
+        for name, table in manifest.tables.items()
+    }
+    return replace(manifest, grants={**manifest.grants, id: note}, tables=tables)
+
+
+def _revoke(manifest: Manifest, change: Change) -> Manifest:
+    kept = {id: note for id, note in manifest.grants.items() if id not in change["ids"]}
+    return replace(manifest, grants=kept)
+
+
+def _rotate(manifest: Manifest, change: Change) -> Manifest:
+    """Generations are counted across tables, which share the keys of join groups."""
+    table, generation = manifest.tables[change["table"]], change["generation"]
+    added = [(generation, id, box) for id, box in change["renewals"].items()]
+    salts = {**table.salts, generation: bytes.fromhex(change["salt"])}
+    table = replace(table, generation=generation, renewals=(*table.renewals, *added), salts=salts)
+    return replace(manifest.with_table(table), generation=generation)
+
+
+def _set_signing(manifest: Manifest, change: Change) -> Manifest:
+    """Only ever declared along with its table."""
+    signing = SIGNINGS[change["signing"]] | (BUDGET if change["budget"] else 0)
+    table = manifest.tables[change["table"]]
+    return manifest.with_table(replace(table, signing=signing, budget=change["budget"]))
+
+
+def _set_path(manifest: Manifest, change: Change) -> Manifest:
+    """The pin keeps a stolen key from signing a history that ends before the path starts."""
+    table = manifest.tables[change["table"]]
+    roster, path = list(table.roster), change["relays"] and Path.from_json(change["relays"])
+    for number, epochs, root in change["devices"]:
+        device, pin = roster[number], Pin(epochs, bytes.fromhex(root))
+        paths = (*device.paths, (epochs, path))
+        roster[number] = replace(device, paths=paths, pins=(*device.pins, pin))
+    return manifest.with_table(replace(table, roster=tuple(roster)))
+
+
+_CHANGES: dict[str, Callable[[Manifest, Change], Manifest]] = {
+    "init": _init,
+    "create_table": _create_table,
+    "add_columns": _add_columns,
+    "drop_table": _drop_table,
+    "exclude": _exclude,
+    "enrol": _enrol,
+    "set_path": _set_path,
+    "set_terms": _set_terms,
+    "set_signer": _set_signer,
+    "grant": _grant,
+    "revoke": _revoke,
+    "rotate": _rotate,
+    "set_signing": _set_signing,
+}

@@ -1,0 +1,1 @@
+"""Terms: the encrypted columns that the server can filter, sort, group and add."""

@@ -1,0 +1,1 @@
+"""What takes the owner's keyring: changing the manifest, writing, sharing and auditing."""

@@ -1,0 +1,251 @@
+"""What only the owner does: each change is one signed entry of the manifest."""
+
+import json
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from uuid import uuid4
+
+import psycopg
+
+from pgbulla.errors import DataError, NotSupportedError, OperationalError, ProgrammingError
+from pgbulla.manifest.state import SIGNINGS, Change, Device, Manifest, Table, filter_size
+from pgbulla.model.schema import MAX_DEVICE_BYTES, MAX_NAME_BYTES, Column, Schema, Type
+from pgbulla.model.terms.declare import declare
+from pgbulla.read.session import Session, Snapshot
+from pgbulla.server import changes
+from pgbulla.server.connection import WRITING, NotSetUp
+from pgbulla.server.upkeep import TermStore
+from pgbulla.verify.manifest import ManifestPin, extend
+
+DEFAULT_KEYS = 1024
+DEFAULT_FILTER_HEIGHT = 8
+MAX_BUDGET = 10**15
+MAX_KEYS = 500_000
+MAX_DEVICES = 1 << 24
+_KEY_TYPES = ("text", "bytea", "uuid", "smallint", "integer", "bigint", "numeric")
+_RESERVED = ("bulla_rows", "bulla_dropped", "tableoid", "ctid", "xmin", "xmax", "cmin", "cmax")
+_TRIES = 20
+_ONE_AT_A_TIME = "SHARE ROW EXCLUSIVE"
+
+
+class Amendment:
+    """A transaction that holds the manifest. `manifest` includes what has been declared in it.
+
+    All of it becomes one entry, since a server can show any prefix of the entries: a revocation
+    without its rotation, say.
+    """
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot, self.manifest = snapshot, snapshot.manifest
+        self.server = snapshot.session.server
+        self._declared: list[Change] = []
+
+    def declare(self, *declared: Change) -> Manifest:
+        self._declared += (as_read := json.loads(json.dumps(declared)))
+        self.manifest = self.manifest.after(as_read, ())
+        return self.manifest
+
+    def sign(self) -> None:
+        if self._declared:
+            before = self.snapshot.manifest
+            entry = before.entry(self._declared, self.snapshot.session.keyring.owner)
+            self.manifest = extend(before, [entry])
+            changes.append_entry(self.server, len(before.hashes), entry, self.manifest.hashes[-1])
+
+
+@contextmanager
+def amending(session: Session, lock: str = _ONE_AT_A_TIME) -> Iterator[Amendment]:
+    with session.snapshot(WRITING, lock) as snapshot:
+        amendment = Amendment(snapshot)
+        yield amendment
+        amendment.sign()
+    session.adopt(amendment.manifest, ManifestPin.of(snapshot.manifest))
+
+
+def init(session: Session, start_over: bool = False) -> bool:
+    """Installs the extension and starts the manifest. Returns False if it was there already."""
+    changes.install(session.server)
+    empty, seen = Manifest(session.manifest.owner), session.seen()
+    with session.server.transaction(WRITING, _ONE_AT_A_TIME):
+        if start_over:
+            found = session.extended(empty)
+            tables = list(found.tables.values())
+            session.keyring.pins.forget(session.server.address, found.database, tables)
+            session.manifest, seen = empty, session.seen()
+        with suppress(NotSetUp):
+            session.view(seen)
+            return False
+        amendment = Amendment(Snapshot(session, empty, seen))
+        locale = changes.locale(session.server)
+        amendment.declare({"change": "init", "database": str(uuid4()), "locale": locale})
+        amendment.sign()
+    session.adopt(amendment.manifest, None)
+    return True
+
+
+def create_table(
+    session: Session,
+    name: str,
+    schema: Schema,
+    *,
+    key: Column | None = None,
+    keys: int = DEFAULT_KEYS,
+    filter_height: int = DEFAULT_FILTER_HEIGHT,
+    if_not_exists: bool = False,
+    terms: Mapping[str, str] | None = None,
+    signing: str = "dtc",
+    budget: int | None = None,
+) -> Table:
+    if signing not in SIGNINGS:
+        raise ProgrammingError(f"signing must be one of {', '.join(SIGNINGS)}")
+    if budget is not None and not 1 <= budget <= MAX_BUDGET:
+        raise ProgrammingError(f"budget must be from 1 to {MAX_BUDGET:,}")
+    key = key or schema.device
+    if key.type.name not in _KEY_TYPES:
+        raise NotSupportedError(f"the key column must be one of {', '.join(_KEY_TYPES)}")
+    if not 1 <= keys <= MAX_KEYS or not 0 <= filter_height <= 32:
+        raise ProgrammingError(f"keys must be from 1 to {MAX_KEYS}, and filter_height from 0 to 32")
+    if not 0 < len(name.encode()) <= (longest := MAX_NAME_BYTES - len("_latest")):
+        raise ProgrammingError(f"a table's name has from 1 to {longest} bytes")
+    _check_names(column.name for column in schema.columns)
+    with amending(session) as amendment:
+        if name in amendment.manifest.tables:
+            if if_not_exists:
+                return amendment.manifest.tables[name]
+            raise psycopg.errors.DuplicateTable(f'table "{name}" already exists')
+        columns = [
+            {"id": c.id, "name": c.name, "type": str(c.type), "not_null": c.not_null}
+            for c in schema.columns
+        ]
+        manifest = amendment.declare(
+            {
+                "change": "create_table",
+                "table": name,
+                "uuid": str(uuid4()),
+                "columns": columns,
+                "device": schema.device.id,
+                "time": schema.time.id,
+                "key": key.id,
+                "epoch": schema.epoch,
+                "filter_size": filter_size(keys),
+                "filter_height": filter_height,
+            }
+        )
+        changes.create_table(session.server, manifest.owner, manifest.tables[name])
+        if signing != "dtc" or budget:
+            change = {"change": "set_signing", "table": name, "signing": signing, "budget": budget}
+            changes.set_signing(session.server, amendment.declare(change).tables[name])
+        if terms:
+            amend_terms(amendment, name, terms)
+    return amendment.manifest.tables[name]
+
+
+def _check_names(columns: Iterable[str]) -> None:
+    if taken := [name for name in columns if name in _RESERVED]:
+        raise ProgrammingError(f'a column cannot be named "{taken[0]}"')
+
+
+def add_columns(
+    session: Session, table_name: str, types: Mapping[str, Type], optional: Collection[str] = ()
+) -> list[str]:
+    """Returns those added; the `optional` ones may exist already. No record changes.
+
+    Each seal says how many columns its records have, and the rest read as NULL.
+    """
+    _check_names(types)
+    with amending(session) as amendment:
+        schema = amendment.snapshot.table(table_name).schema
+        if taken := [name for name in types if schema.column(name) and name not in optional]:
+            problem = f'column "{taken[0]}" of table "{table_name}" already exists'
+            raise psycopg.errors.DuplicateColumn(problem)
+        new = schema.with_columns({n: t for n, t in types.items() if not schema.column(n)})
+        if added := new.columns[len(schema.columns) :]:
+            columns = [{"id": c.id, "name": c.name, "type": str(c.type)} for c in added]
+            amendment.declare({"change": "add_columns", "table": table_name, "columns": columns})
+    return [column.name for column in added]
+
+
+def amend_terms(amendment: Amendment, name: str, options: Mapping[str, str]) -> Table:
+    """Leaves a table with the terms that the options ask for, under its current keys.
+
+    New ones are absent from every record until maintain() has run.
+    """
+    tables = amendment.manifest.tables
+    table, others = tables[name], [t for n in tables.keys() - {name} for t in tables[n].terms]
+    terms = declare(table.schema, options, table.terms, table.next_term, table.generation, others)
+    if terms and table.signing:
+        raise NotSupportedError(
+            "terms need a proof of each single record: use signing = 'dtc' and no budget"
+        )
+    listed = [vars(term) | {"columns": [column.id for column in term.columns]} for term in terms]
+    change = {"change": "set_terms", "table": name, "options": dict(options), "terms": listed}
+    TermStore(amendment.server, table).change(terms)
+    return amendment.declare(change).tables[name]
+
+
+def drop_tables(session: Session, names: Iterable[str], if_exists: bool = False) -> None:
+    with amending(session, "ACCESS EXCLUSIVE") as amendment:
+        for name in dict.fromkeys(names):
+            if name in amendment.manifest.tables or not if_exists:
+                TermStore(session.server, amendment.snapshot.table(name)).change([])
+                changes.drop_table(session.server, amendment.snapshot.table(name))
+                amendment.declare({"change": "drop_table", "table": name})
+
+
+def enrol(session: Session, table_name: str, devices: Mapping[str, bytes | None]) -> list[str]:
+    """Adds those not yet in the roster, and returns them. None stands for this host's key."""
+    for name in devices:
+        if not 0 < len(name.encode()) <= MAX_DEVICE_BYTES:
+            raise DataError(
+                f"a device's name has from 1 to {MAX_DEVICE_BYTES} bytes: {name[:40]!r}"
+            )
+    with amending(session) as amendment:
+        table = amendment.snapshot.table(table_name)
+        new, first = [name for name in devices if name not in table.devices], len(table.roster)
+        if first + len(new) > MAX_DEVICES:
+            raise NotSupportedError(f"a table has at most {MAX_DEVICES:,} devices")
+        if new:
+            added = [
+                [name, (devices[name] or session.keyring.signing_key(table, number).public).hex()]
+                for number, name in enumerate(new, first)
+            ]
+            change = {"change": "enrol", "table": table.name, "devices": added}
+            table = amendment.declare(change).tables[table.name]
+            changes.enrol(session.server, table, table.roster[first:])
+    return new
+
+
+def set_signer(session: Session, table_name: str, name: str, public_key: bytes | None) -> Device:
+    """Pins a device's history, and lets only this key continue it. None retires the device."""
+    # A gateway that writes straight to a shard is not held up by the coordinator's lock.
+    for _ in range(_TRIES):
+        with suppress(psycopg.errors.SerializationFailure):
+            return _set_signer(session, table_name, name, public_key)
+    raise OperationalError(
+        f'device "{name}" keeps sealing on its shard: stop that gateway, and run this again'
+    )
+
+
+def _set_signer(session: Session, table_name: str, name: str, public_key: bytes | None) -> Device:
+    with amending(session) as amendment:
+        table = amendment.snapshot.table(table_name)
+        if name not in table.devices:
+            raise ProgrammingError(f'table "{table.name}" has no device "{name}"')
+        if public_key and any(key == public_key for _, key in table.devices[name].signers):
+            raise ProgrammingError(
+                f'device "{name}" has had that key, so its old blob could go on signing: make a'
+                " key from a new seed"
+            )
+        changes.lock_devices(session.server, table.name, [name])
+        [head] = amendment.snapshot.history(table, [table.devices[name]]).heads
+        change = {
+            "change": "set_signer",
+            "table": table.name,
+            "device": head.device.number,
+            "key": public_key and public_key.hex(),
+            "epochs": head.pin.epochs,
+            "root": head.pin.root.hex(),
+        }
+        table = amendment.declare(change).tables[table.name]
+        changes.enrol(session.server, table, [table.devices[name]])
+    return table.devices[name]

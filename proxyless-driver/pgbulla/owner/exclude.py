@@ -1,0 +1,247 @@
+"""Taking epochs out of a table: a retracted load, old records, or a loss.
+
+Signing the exclusion is one transaction, and settles every answer. Deleting comes after, and goes
+by the manifest alone, so running a command again finishes what a kill has left undone.
+"""
+
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pgbulla.core.history import Mask, Nodes, epoch_of, first_epoch_of, pick
+from pgbulla.errors import ProgrammingError
+from pgbulla.manifest.exclusions import MAX_REASON_BYTES, Exclusion
+from pgbulla.manifest.state import Device, Table
+from pgbulla.owner.admin import Amendment, amending
+from pgbulla.owner.provenance import ID_BYTES, hosts_history, load_id, nodes_by_load
+from pgbulla.read.history import ALL_TIME, History, Window
+from pgbulla.read.session import Session
+from pgbulla.server import changes
+from pgbulla.server import exclusions as server
+from pgbulla.server.connection import WRITING
+from pgbulla.server.status import sizes
+from pgbulla.verify.exclusions import EpochRanges
+from pgbulla.verify.heads import check_pins
+from pgbulla.verify.rounds import periods_of
+
+_DEVICES_AT_ONCE = 256
+
+
+@dataclass
+class Outcome:
+    """Without `new`, the exclusion was there before, or there is none as nothing was to go.
+
+    `straddling` counts the epochs that a prune left since they reach its time. `sizes` are the
+    table's bytes before and after it was rewritten.
+    """
+
+    table: Table
+    exclusion: Exclusion | None = None
+    new: bool = False
+    straddling: int = 0
+    sizes: tuple[int, int] | None = None
+
+
+def retract(
+    session: Session, load: str, reason: str, name: str | None = None, *, dry_run: bool = False
+) -> Outcome:
+    _check_reason(reason)
+    if not re.fullmatch(f"[0-9a-f]{{{2 * ID_BYTES}}}", load := load.lower()):
+        raise ProgrammingError(f"a load is named by {2 * ID_BYTES} hex digits: see bulla loads")
+    with amending(session) as amendment:
+        names = [name] if name else amendment.manifest.tables
+        tables = list(map(amendment.snapshot.table, names))
+        outcome = _retract(amendment, tables, load, reason, dry_run)
+    return outcome if dry_run else _deleted(session, outcome)
+
+
+def _retract(
+    amendment: Amendment, tables: Sequence[Table], load: str, reason: str, dry_run: bool
+) -> Outcome:
+    # A server may have withheld part of the load from an earlier retraction.
+    for table in tables:
+        history, keys = hosts_history(amendment.snapshot, table)
+        for incarnation, nodes in nodes_by_load(history, keys).items():
+            if load_id(incarnation) == load:
+                return _declare(amendment, history, nodes, "retracted", reason, dry_run, load)
+    for table in tables:
+        for exclusion in table.exclusions:
+            if exclusion.load == load:
+                return Outcome(table, exclusion)
+    raise ProgrammingError(f"there is no load {load}, or all of it is pruned: see bulla loads")
+
+
+def prune(
+    session: Session,
+    name: str,
+    before: int,
+    reason: str,
+    devices: Sequence[str] = (),
+    *,
+    rewrite: bool = True,
+    dry_run: bool = False,
+) -> Outcome:
+    """Takes out the epochs, sealed so far, whose records all lie before a time."""
+    _check_reason(reason)
+
+    def straddles(nodes: Nodes) -> Mask:
+        return Window(before).touches(nodes) & Window(last=before - 1).touches(nodes)
+
+    with amending(session) as amendment:
+        table = amendment.snapshot.table(name)
+        history = amendment.snapshot.history(table, _named(table, devices) or None)
+        nodes = history.walk(Window(before)).refine(history.roots, straddles)
+        old = pick(nodes, _with_empty_neighbours(nodes, ~Window(before).touches(nodes)))
+        outcome = _declare(amendment, history, old, "pruned", reason, dry_run)
+        outcome.straddling = int(straddles(nodes).sum())
+    if not dry_run:
+        size = sum(sizes(session.server, table))
+        _deleted(session, outcome)
+        if rewrite and outcome.table.exclusions:
+            server.rewrite(session.server, table)
+            outcome.sizes = size, sum(sizes(session.server, table))
+    return outcome
+
+
+def _with_empty_neighbours(nodes: Nodes, old_or_empty: Mask) -> Mask:
+    """Heartbeats have no record time. They go with the old records beside them, or not at all."""
+    starts = ~old_or_empty | (np.diff(nodes["device"], prepend=-1) != 0)
+    runs = np.cumsum(starts)
+    return old_or_empty & np.isin(runs, runs[old_or_empty & (nodes["rows"] > 0)])
+
+
+def give_up(
+    session: Session,
+    name: str,
+    device_name: str,
+    epochs: range,
+    reason: str,
+    *,
+    dry_run: bool = False,
+) -> Outcome:
+    """Declares epochs lost. It reads no record, seal or path proof of theirs: they may be gone."""
+    _check_reason(reason)
+    with amending(session) as amendment:
+        table = amendment.snapshot.table(name)
+        history = amendment.snapshot.history(table, _named(table, [device_name]), paths=False)
+        [head] = history.heads
+        if not 0 <= epochs.start < epochs.stop <= head.pin.epochs:
+            has = f"the epochs 0 to {head.pin.epochs - 1}" if head.pin.epochs else "no epochs"
+            raise ProgrammingError(f'device "{device_name}" has {has}')
+        lost = EpochRanges({head.device.number: [(epochs.start, epochs.stop)]})
+        nodes = history.walk().refine(history.roots, lost.split)
+        nodes = pick(nodes, lost.hold(nodes))
+        outcome = _declare(amendment, history, nodes, "lost", reason, dry_run)
+    return outcome if dry_run else _deleted(session, outcome)
+
+
+def _check_reason(reason: str) -> None:
+    if not (reason.strip() and reason.isprintable() and len(reason.encode()) <= MAX_REASON_BYTES):
+        raise ProgrammingError(f"a reason is one line of 1 to {MAX_REASON_BYTES:,} bytes")
+
+
+def _named(table: Table, names: Sequence[str]) -> list[Device]:
+    if unknown := [name for name in names if name not in table.devices]:
+        raise ProgrammingError(f'table "{table.name}" has no device "{unknown[0]}"')
+    return [table.devices[name] for name in dict.fromkeys(names)]
+
+
+def _declare(
+    amendment: Amendment,
+    source: History,
+    nodes: Nodes,
+    kind: str,
+    reason: str,
+    dry_run: bool,
+    load: str | None = None,
+) -> Outcome:
+    """`nodes` are of `source`, sorted, and not excluded yet."""
+    table = source.table
+    if not len(nodes):
+        return Outcome(table)
+    ranges = _ranges(nodes)
+    # A load in progress may be comparing its rows with these, or counting them towards a budget.
+    devices = table.roster if table.budget else [table.roster[number] for number in ranges]
+    if not dry_run:
+        changes.lock_devices(amendment.server, table.name, [device.name for device in devices])
+    history = amendment.snapshot.history(table, devices, paths=kind != "lost")
+    # The history that is pinned must have these epochs, and a server may have shown another.
+    pins = {head.device.number: head.pin for head in source.heads}
+    pinned = [(h, pins[h.device.number]) for h in history.heads if h.device.number in ranges]
+    check_pins(table, pinned, history.walk())
+    change = {
+        "change": "exclude",
+        "table": table.name,
+        "kind": kind,
+        "reason": reason,
+        "at": time.time_ns() // 1000,
+        "load": load,
+        "devices": [
+            [head.device.number, head.pin.epochs, head.pin.root.hex(), ranges[head.device.number]]
+            for head in history.heads
+            if head.device.number in ranges
+        ],
+        "rounds": _least_rounds(history, nodes),
+    }
+    if dry_run:
+        table = amendment.manifest.after([change], ()).tables[table.name]
+    else:
+        table = amendment.declare(change).tables[table.name]
+        server.register(amendment.server, table, [table.roster[number] for number in ranges])
+    return Outcome(table, table.exclusions[-1], new=True)
+
+
+def _ranges(nodes: Nodes) -> dict[int, list[list[int]]]:
+    """By device: the epochs, seqs and record times of each run of adjacent nodes."""
+    ranges: dict[int, list[list[int]]] = {}
+    fields: list[Any] = nodes[["id", "first_seq", "rows", "min_time", "max_time"]].tolist()
+    for id, seq, rows, least, greatest in fields:
+        runs, first = ranges.setdefault(id >> 38, []), first_epoch_of(id)
+        if not runs or runs[-1][1] != first:
+            runs.append([first, first, seq, seq, 0, 0])
+        run = runs[-1]
+        if rows and run[2] == run[3]:
+            run[4:] = least, greatest
+        elif rows:
+            run[4:] = min(run[4], least), max(run[5], greatest)
+        run[1], run[3] = epoch_of(id) + 1, seq + rows
+    return ranges
+
+
+def _least_rounds(fleet: History, nodes: Nodes) -> list[tuple[int, int]]:
+    """What a budget dropped stays dropped, so a period that keeps any epoch keeps its round."""
+    if not fleet.rounds:
+        return []
+    table, going = fleet.table, fleet.leaves(ALL_TIME, roots=nodes)
+    rounds = dict(
+        zip(periods_of(table, going).tolist(), fleet.rounds.of(going).tolist(), strict=True)
+    )
+    if not (thinned := sorted(period for period, round in rounds.items() if round)):
+        return []
+    length = table.schema.epoch
+    first, last = thinned[0] * length, (thinned[-1] + 1) * length - 1
+    leaves = fleet.leaves(Window(max(first, ALL_TIME.first), min(last, ALL_TIME.last)))
+    staying = set(periods_of(table, leaves)[~np.isin(leaves["id"], going["id"])].tolist())
+    return [
+        (period, rounds[period] if period in staying else 0)
+        for period in thinned
+        if period in staying or period in table.least_rounds
+    ]
+
+
+def _deleted(session: Session, outcome: Outcome) -> Outcome:
+    """Also deletes whatever earlier exclusions of the table have left."""
+    devices = [device for device in outcome.table.roster if device.gaps]
+    if devices and changes.is_distributed(session.server, outcome.table):
+        # A query that has not seen the exclusion may have yet to take its snapshot of a shard.
+        server.outwait_readers(session.server)
+    for start in range(0, len(devices), _DEVICES_AT_ONCE):
+        with session.snapshot(WRITING) as snapshot:
+            if snapshot.table(outcome.table.name).uuid != outcome.table.uuid:
+                raise ProgrammingError(f'table "{outcome.table.name}" was dropped meanwhile')
+            server.delete(session.server, outcome.table, devices[start : start + _DEVICES_AT_ONCE])
+    return outcome

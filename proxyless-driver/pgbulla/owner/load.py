@@ -1,0 +1,187 @@
+"""Loading files into a table: all of their new rows, or none."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import groupby
+
+import psycopg
+import pyarrow as pa
+
+from pgbulla.errors import DataError, OperationalError
+from pgbulla.files import Options, Source, read_files
+from pgbulla.files.binding import listed
+from pgbulla.files.convert import Rounding
+from pgbulla.files.repeats import new_rows
+from pgbulla.files.source import Progress, lookalikes
+from pgbulla.manifest.state import Manifest, Table, device_name
+from pgbulla.model.schema import Column, Schema
+from pgbulla.owner import admin
+from pgbulla.owner.provenance import load_id, note_files
+from pgbulla.owner.write import appending, check_signer
+from pgbulla.read.history import Window
+from pgbulla.read.session import Session
+
+_Existing = Callable[[str, Window], Iterator[pa.RecordBatch]]
+_Append = Callable[[pa.RecordBatch], None]
+
+
+@dataclass
+class Report:
+    """What a load did, or after a dry run what it would do. It has an `id` if it added rows.
+
+    `narrower` counts the skipped rows that have values in columns added since they were stored.
+    """
+
+    table: str
+    schema: Schema
+    created: bool
+    devices: list[str]
+    enrolled: list[str]
+    rejected: int
+    rounded: dict[str, Rounding]
+    notes: list[str] = field(default_factory=list)
+    added: int = 0
+    skipped: int = 0
+    narrower: int = 0
+    new_columns: Sequence[Column] = ()
+    id: str | None = None
+
+
+def load(
+    session: Session,
+    name: str,
+    paths: Sequence[str | os.PathLike[str]],
+    options: Options | None = None,
+    *,
+    create: bool = False,
+    enrol: bool = True,
+    dry_run: bool = False,
+    progress: Progress = lambda step, done, total: None,
+) -> Report:
+    """The table, its new columns and its new devices are committed first, then all rows at once.
+
+    Each step skips what is already there, so a load that was cut short can simply be run again.
+    """
+    with session.snapshot() as snapshot:
+        name = _table_name(name, snapshot.manifest)
+        table = snapshot.manifest.tables.get(name)
+    if table is None and not create:
+        raise psycopg.errors.UndefinedTable(
+            f'there is no Bulla table "{name}"; --create infers one from the files'
+        )
+    schema, roster = (table.schema, table.devices) if table else (None, {})
+    with read_files(paths, options or Options(), schema, progress) as source:
+        new = [device for device in source.devices if device not in roster]
+        if new and not enrol:
+            raise DataError(f'not enrolled in "{name}", and --no-enrol is given: {listed(new)}')
+        report = Report(
+            name, source.schema, not table, source.devices, new, source.rejected, source.rounded
+        )
+        report.notes = source.notes + lookalikes(roster, new)
+        report.new_columns = source.schema.columns[len(schema.columns) :] if schema else ()
+        if not dry_run:
+            # A new column or device is for good, so a refusal must come before either.
+            if table and (new or report.new_columns) and _may_refuse(session, table, source):
+                with _rehearsing(session, source, report) as (existing, append):
+                    _transfer(source, existing, append, replace(report), progress)
+            if table is None:
+                _check_columns(
+                    admin.create_table(session, name, source.schema, if_not_exists=True), source
+                )
+            if types := {column.name: column.type for column in report.new_columns}:
+                admin.add_columns(session, name, types, optional=types)
+            if new:
+                report.enrolled = admin.enrol(session, name, dict.fromkeys(new))
+        if source.rows:
+            files = [os.fspath(path) for path in paths]
+            with (
+                _rehearsing(session, source, report)
+                if dry_run
+                else _writing(session, source, files, report)
+            ) as (existing, append):
+                _transfer(source, existing, append, report, progress)
+    return report
+
+
+def _table_name(name: str, manifest: Manifest) -> str:
+    """A plain word means what it means in SQL, unless a table has exactly that name."""
+    plain = re.fullmatch(r"\w+", name, re.ASCII)
+    return name.lower() if plain and name not in manifest.tables else name
+
+
+def _may_refuse(session: Session, table: Table, source: Source) -> bool:
+    """Whether some rows could overlap a thinned epoch, or be of a device that no host signs as."""
+    known = [table.devices[name] for name in source.devices if name in table.devices]
+    return any(table.budget or not session.keyring.signs_as(table, device) for device in known)
+
+
+def _check_columns(table: Table, source: Source, unadded: Sequence[Column] = ()) -> None:
+    ours, theirs = source.schema, table.schema
+    columns = (*theirs.columns, *unadded)
+    if (ours.columns, ours.device, ours.time) != (columns, theirs.device, theirs.time):
+        raise OperationalError(
+            f'table "{table.name}" was defined anew while the files were read; load them again'
+        )
+
+
+@contextmanager
+def _writing(
+    session: Session, source: Source, files: Sequence[str], report: Report
+) -> Iterator[tuple[_Existing, _Append]]:
+    """The devices are locked, so a second load of the same rows waits and then finds them."""
+    with appending(session, {report.table: source.devices}) as appenders:
+        [appender] = appenders.values()
+        _check_columns(appender.table, source)
+        yield appender.existing, appender.append
+        if report.added:
+            appender.wait()
+            note_files(session, appender.table, appender.incarnation, files)
+            report.id = load_id(appender.incarnation)
+
+
+@contextmanager
+def _rehearsing(
+    session: Session, source: Source, report: Report
+) -> Iterator[tuple[_Existing, _Append]]:
+    with session.snapshot() as snapshot:
+        heads = {}
+        if table := snapshot.manifest.tables.get(report.table):
+            _check_columns(table, source, report.new_columns)
+            known = [table.devices[device] for device in source.devices if device in table.devices]
+            history = snapshot.history(table, known)
+            heads = {head.device.name: head for head in history.heads}
+
+        def existing(device: str, window: Window) -> Iterator[pa.RecordBatch]:
+            if device in heads:
+                yield from history.as_written(heads[device], window)
+
+        def append(batch: pa.RecordBatch) -> None:
+            for value in batch[source.schema.device.name][:1].to_pylist():
+                if table and (head := heads.get(device_name(value))):
+                    check_signer(session.keyring, table, head.device)
+
+        yield existing, append
+
+
+def _transfer(
+    source: Source, existing: _Existing, append: _Append, report: Report, progress: Progress
+) -> None:
+    schema = source.schema
+    device_at, time_at = schema.columns.index(schema.device), schema.columns.index(schema.time)
+
+    def stored(device: str, first: int, last: int) -> Iterator[pa.RecordBatch]:
+        return existing(device, Window(first, last))
+
+    for device, batches in groupby(
+        source.batches(), lambda b: device_name(b[device_at][0].as_py())
+    ):
+        for rows, read, narrower in new_rows(batches, time_at, partial(stored, device)):
+            append(rows)
+            report.added += len(rows)
+            report.narrower += narrower
+            report.skipped += read - len(rows)
+            progress("sealing", report.added + report.skipped, source.rows)

@@ -1,0 +1,203 @@
+"""Changing a table's terms, filling them in from verified records, and auditing them."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pgbulla.core.history import Mask, Nodes, parse_seal
+from pgbulla.errors import AlteredError, MissingError, VerificationError
+from pgbulla.keyring.term_keys import TermKeys
+from pgbulla.manifest.state import Device, Table
+from pgbulla.model.terms.declare import Term, describe
+from pgbulla.model.terms.ranges import key_of
+from pgbulla.owner.admin import amend_terms, amending
+from pgbulla.owner.indexing import make_terms, place_pending
+from pgbulla.read.history import ALL_TIME, History
+from pgbulla.read.session import Session, Snapshot
+from pgbulla.server.connection import WRITING
+from pgbulla.server.replies import ROW_OVERHEAD, expecting
+from pgbulla.server.upkeep import Dictionary, TermStore
+from pgbulla.verify.contents import check_rows
+from pgbulla.verify.heads import Head, roots_of
+
+_STEP_ROWS = 32_768
+
+
+@dataclass
+class Work:
+    """What maintain() did: records given terms, and order terms placed."""
+
+    filled: int = 0
+    placed: int = 0
+
+
+@dataclass(frozen=True)
+class _Step:
+    """Consecutive records: for each term, what the server has and what it should have."""
+
+    leaves: Nodes
+    stored: list[pa.Array]
+    expected: list[pa.Array]
+
+    @property
+    def first_seq(self) -> int:
+        return int(self.leaves["first_seq"][0])
+
+    def absent(self) -> Mask:
+        pairs = zip(self.stored, self.expected, strict=True)
+        return np.asarray(np.any([pc.and_(a.is_null(), b.is_valid()) for a, b in pairs], axis=0))
+
+    def wrong(self, term: int) -> Mask:
+        stored = self.stored[term]
+        return np.asarray(pc.coalesce(pc.not_equal(stored, self.expected[term]), stored.is_valid()))
+
+
+def maintain(
+    session: Session, table_name: str, progress: Callable[[int], object] = lambda records: None
+) -> Work:
+    """Fills in absent terms and places order terms. Each step commits, so it can be resumed."""
+    session.keyring.require_owner()
+    work = Work()
+
+    def read(snapshot: Snapshot) -> History:
+        table = snapshot.table(table_name)
+        return snapshot.history(table, table.roster if table.terms else [])
+
+    history = session.read(read)
+    while history.table.terms:
+        try:
+            for count in _fill(session, history):
+                work.filled += count
+                progress(count)
+            break
+        except VerificationError:
+            # The steps share no snapshot, so what the owner has signed since may explain this.
+            before, history = history.table, session.read(read)
+            if _filling(history.table) == _filling(before):
+                raise
+    work.placed = place_pending(session, table_name)
+    if work.filled:
+        TermStore(session.server, history.table).analyze()
+    return work
+
+
+def _filling(table: Table) -> object:
+    return table.uuid, table.terms, len(table.exclusions)
+
+
+def _fill(session: Session, history: History) -> Iterator[int]:
+    """Yields the count of records after each commit."""
+    store = TermStore(session.server, history.table)
+    for head in history.heads:
+        terms = store.lacking(head.device.name)
+        if not terms:
+            continue
+        with expecting(head.rows // 256 * ROW_OVERHEAD):
+            gaps = np.array(store.gaps(head.device.name, terms, 256), np.int64).reshape(-1, 2)
+
+        def has_gap(nodes: Nodes, gaps: np.ndarray = gaps) -> Mask:
+            begun = np.searchsorted(gaps[:, 0], nodes["first_seq"] + nodes["rows"])
+            return np.asarray(begun > np.searchsorted(gaps[:, 1], nodes["first_seq"]))
+
+        leaves = history.leaves(ALL_TIME, wanted=has_gap, roots=roots_of([head]))
+        for step in _steps(session, history, store, head.device, leaves, terms):
+            if len(at := np.flatnonzero(step.absent())):
+                columns = [values.take(at).cast(pa.binary()) for values in step.expected]
+                names = ["seq", *(term.name for term in terms)]
+                with session.server.transaction(WRITING):
+                    rows = pa.record_batch([pa.array(step.first_seq + at), *columns], names=names)
+                    store.replace(head.device.name, rows)
+                yield len(at)
+
+
+def alter_terms(session: Session, table_name: str, changes: Mapping[str, str]) -> list[str]:
+    """Sets options, or resets those that are empty. Returns what the new terms reveal."""
+    with amending(session, "ACCESS EXCLUSIVE") as amendment:
+        old = amendment.snapshot.table(table_name)
+        options = {name: text for name, text in {**old.term_options, **changes}.items() if text}
+        new = amend_terms(amendment, table_name, options)
+    maintain(session, table_name)
+    return describe([term for term in new.terms if term not in old.terms])
+
+
+class TermAuditor:
+    """Makes every term again and compares, inside one snapshot. Absent terms are no fault."""
+
+    def __init__(self, session: Session, table: Table) -> None:
+        self._session, self._table, self._store = session, table, TermStore(session.server, table)
+        self._listed: dict[Term, set[bytes]] = {}
+
+    def dictionaries(self) -> Iterator[VerificationError]:
+        keys = TermKeys(self._session.keyring, self._table)
+        for term in (term for term in self._table.terms if term.scheme == "ordered"):
+            dictionary, tokens = Dictionary(self._store, term), keys.tokens(term)
+            placed, pending = dictionary.placed(), dictionary.pending()
+            self._listed[term] = {*placed, *pending}
+            try:
+                order = tokens.open_sortable([*placed, *pending])[: len(placed)].to_pylist()
+                if any(a >= b for a, b in pairwise(map(key_of, order))):
+                    raise AlteredError("its codes are not in the order of their values")
+            except AlteredError as error:
+                yield AlteredError(
+                    f"the dictionary of the {term}: {error.problem}", self._table.name
+                )
+
+    def device(self, history: History, head: Head) -> Iterator[VerificationError]:
+        if terms := self._table.terms:
+            leaves = history.leaves(ALL_TIME, roots=roots_of([head]))
+            for step in _steps(self._session, history, self._store, head.device, leaves, terms):
+                yield from _problems(history, head.device, step, self._listed)
+
+
+def _problems(
+    history: History, device: Device, step: _Step, listed: dict[Term, set[bytes]]
+) -> Iterator[VerificationError]:
+    table = history.table
+    for index, term in enumerate(table.terms):
+        wrong = step.first_seq + np.flatnonzero(step.wrong(index))
+        at = np.searchsorted(step.leaves["first_seq"], wrong, "right") - 1
+        for leaf, first in zip(*np.unique(at, return_index=True), strict=True):
+            problem = f"the {term} in record {wrong[first]} is not that of its payload"
+            yield AlteredError(problem, table.name, device.name, int(step.leaves["epoch"][leaf]))
+        if term in listed and not len(wrong):
+            used = set(step.stored[index].drop_null().unique().to_pylist())
+            if lost := used - listed[term]:
+                listed[term] |= lost
+                yield MissingError(f"the dictionary of the {term} lacks values", table.name)
+
+
+def _steps(
+    session: Session,
+    history: History,
+    store: TermStore,
+    device: Device,
+    leaves: Nodes,
+    terms: Sequence[Term],
+) -> Iterator[_Step]:
+    table, keys = history.table, TermKeys(session.keyring, history.table)
+    columns = {column for term in terms for column in term.columns}
+    if not len(leaves):
+        return
+    starts, ends = leaves["first_seq"], leaves["first_seq"] + leaves["rows"]
+    cuts = (starts[1:] != ends[:-1]) | (np.diff(starts // _STEP_ROWS) > 0)
+    for some in np.split(leaves, np.flatnonzero(cuts) + 1):
+        sent = history.fetch(some)
+        rows = check_rows(table, history.keys_of, some, sent, columns, ALL_TIME)
+        seals = {id: seal for id, seal, _ in sent}
+        writers = [bytes(parse_seal(seals[id] or b"").incarnation) for id in some["id"].tolist()]
+        changes = [i for i, writer in enumerate(writers) if not i or writer != writers[i - 1]]
+        first, parts = int(some["first_seq"][0]), []
+        edges = [*(some["first_seq"][changes] - first).tolist(), len(rows)]
+        for change, (start, end) in zip(changes, pairwise(edges), strict=True):
+            values = {column: array[start:end] for column, array in rows.values.items()}
+            parts.append(
+                make_terms(keys, terms, device.number, writers[change], first + start, values)
+            )
+        expected = [
+            pa.concat_arrays(made).cast(pa.large_binary()) for made in zip(*parts, strict=True)
+        ]
+        yield _Step(some, store.stored(device.name, first, len(rows), terms), expected)

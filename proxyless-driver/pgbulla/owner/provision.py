@@ -1,0 +1,148 @@
+"""The owner's side: enrolling a board, and giving it what it needs and no more."""
+
+import os
+from dataclasses import dataclass
+from uuid import UUID
+
+from pgbulla.core import device as core
+from pgbulla.core.crypto import SigningKey
+from pgbulla.core.values import Names, bounds
+from pgbulla.errors import DataError, ProgrammingError
+from pgbulla.keyring.keyring import Keyring
+from pgbulla.keyring.term_keys import TermKeys
+from pgbulla.manifest.state import Device, Table, device_name
+from pgbulla.model.terms.declare import TOKENS
+from pgbulla.model.terms.sortable import FLOATS
+from pgbulla.owner import admin
+from pgbulla.owner.indexing import device_terms
+from pgbulla.read.session import Session, Snapshot
+
+MAX_EPOCH_ROWS = 65_536
+MAX_TEXT_SIZE = 1_000_000
+_FORMS = dict.fromkeys(FLOATS, "float") | dict.fromkeys(("text", "bytea", "uuid"), "bytes")
+
+
+@dataclass(frozen=True)
+class Options:
+    """With `column_keys`, the board gets the fleet-wide keys of equality and order terms."""
+
+    public_key: bytes | None = None
+    column_keys: bool = False
+    epoch_rows: int = 4096
+    text_size: int = 128
+
+    def __post_init__(self) -> None:
+        if self.public_key is not None and len(self.public_key) != 32:
+            raise ProgrammingError("a public key has 32 bytes, written as 64 hex digits")
+        if not 1 <= self.epoch_rows <= MAX_EPOCH_ROWS:
+            raise ProgrammingError(f"an epoch has from 1 to {MAX_EPOCH_ROWS} records")
+        if not 0 <= self.text_size <= MAX_TEXT_SIZE:
+            raise ProgrammingError(f"the text size is from 0 to {MAX_TEXT_SIZE} bytes")
+
+
+def roster_name(table: Table, name: str) -> str:
+    """The name in the one spelling that the device column's type has for it."""
+    type = table.schema.device.type
+    try:
+        if type.exact:
+            int(name).to_bytes(type.arrow.byte_width, signed=True)
+            return device_name(int(name))
+        if type.name == "uuid":
+            return device_name(UUID(name))
+        if b"\0" not in name.encode():
+            return name
+    except (OverflowError, ValueError):
+        pass
+    raise DataError(f'devices of "{table.name}" are named by {type}, which {name!r} is not')
+
+
+def add(session: Session, table_name: str, name: str, options: Options) -> bytes:
+    """Enrols a new device, and returns its blob."""
+    name, (seed, public_key) = _named(session, table_name, name), _signer(options)
+    if not admin.enrol(session, table_name, {name: public_key}):
+        raise ProgrammingError(
+            f'table "{table_name}" already has a device "{name}":'
+            " bulla device replace gives its name and history to a new board"
+        )
+    return _blob(session, table_name, name, seed, public_key, options)
+
+
+def replace(session: Session, table_name: str, name: str, options: Options) -> bytes:
+    """Ends the old key's use at the last accepted seal, and returns a blob that goes on from it."""
+    name, (seed, public_key) = _named(session, table_name, name), _signer(options)
+    admin.set_signer(session, table_name, name, public_key)
+    return _blob(session, table_name, name, seed, public_key, options)
+
+
+def retire(session: Session, table_name: str, name: str) -> Device:
+    return admin.set_signer(session, table_name, _named(session, table_name, name), None)
+
+
+def _named(session: Session, table_name: str, name: str) -> str:
+    with session.snapshot() as snapshot:
+        return roster_name(snapshot.table(table_name), name)
+
+
+def _signer(options: Options) -> tuple[bytes, bytes]:
+    """The seed is random, not derived: the keyring cannot sign as a board."""
+    if options.public_key:
+        return b"", options.public_key
+    return (seed := os.urandom(32)), SigningKey(seed).public
+
+
+def _blob(
+    session: Session, table_name: str, name: str, seed: bytes, public_key: bytes, options: Options
+) -> bytes:
+    with session.snapshot() as snapshot:
+        table = snapshot.table(table_name)
+        device = table.devices[name]
+        history = _history(snapshot, table, device)
+    # Readers learn from the manifest which keys a board takes with it when it is lost.
+    if device.generation != table.generation:
+        raise ProgrammingError(f'"{table.name}" was rotated meanwhile: run bulla device replace')
+    payload = table.schema.payload
+    rules = [core.rule(c.not_null, c.type.name == "text", bounds(c.type)) for c in payload]
+    sections = {
+        "rules": b"".join(rules),
+        **_terms(session.keyring, table, device.number, options.column_keys),
+        "seed": seed,
+        "history": history,
+        "names": bytes(Names.of(table.schema)),
+    }
+    return core.make_blob(
+        table.layout.c,
+        session.keyring.device_key(table, device.number, table.generation),
+        sections,
+        generation=table.generation,
+        device=device.number,
+        epoch_rows=options.epoch_rows,
+        text_size=options.text_size * any(c.type.name in ("text", "bytea") for c in payload),
+        owner=snapshot.manifest.owner,
+        table=table.uuid.bytes,
+        manifest=snapshot.manifest.hashes[-1],
+        public_key=public_key,
+    )
+
+
+def _history(snapshot: Snapshot, table: Table, device: Device) -> bytes:
+    """The last seal and the entries of its peaks, all checked."""
+    history = snapshot.history(table, [device])
+    return history.heads[0].seal + b"".join(history.entries(history.peaks))
+
+
+def _terms(keyring: Keyring, table: Table, number: int, column_keys: bool) -> dict[str, bytes]:
+    specs: list[bytes] = []
+    combs: list[bytes] = []
+    for term, key, width, _ in device_terms(keyring, table):
+        if term.scheme == "elgamal":
+            combs += core.comb(key[:32]), core.comb(key[32:])
+        if term.scheme not in TOKENS:
+            key = TermKeys(keyring, table).sum_key(term, number)
+        elif not column_keys:
+            continue
+        form = _FORMS.get(term.column.type.name, "integer")
+        column = table.schema.payload.index(term.column)
+        specs.append(
+            core.term_spec(term.scheme, form, id=term.number, column=column, width=width, key=key)
+        )
+    return {"terms": b"".join(specs), "combs": b"".join(combs)}

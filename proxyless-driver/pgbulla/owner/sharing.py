@@ -1,0 +1,178 @@
+"""The owner's side of sharing: granting, revoking, and starting new generations of keys."""
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from pgbulla.core import boxes, ranges
+from pgbulla.core.history import parse_seal
+from pgbulla.errors import ProgrammingError
+from pgbulla.keyring import files
+from pgbulla.keyring.exposure import open_note
+from pgbulla.keyring.grants import Grant, Share
+from pgbulla.keyring.keyring import Keyring
+from pgbulla.keyring.pins import Seen
+from pgbulla.keyring.transfer import grant_file
+from pgbulla.manifest.state import Device, Manifest, Table
+from pgbulla.model.schema import MAX_TIME, MIN_TIME
+from pgbulla.owner.admin import Amendment, amend_terms, amending
+from pgbulla.read.session import Session, Snapshot
+from pgbulla.verify.manifest import ManifestPin
+
+MAX_NAME_BYTES = 128
+# Every reader fetches the manifest, so keys past this size travel by file instead.
+MAX_RENEWAL_BYTES = 64 << 10
+# Writers that began under the old generation must have committed before the new one starts.
+_ALONE = "ACCESS EXCLUSIVE"
+
+
+@dataclass
+class Rotation:
+    """`stranded` names the grantees whose new keys were too many for the manifest."""
+
+    tables: list[Table] = field(default_factory=list)
+    stranded: set[str] = field(default_factory=set)
+
+
+def share(
+    table: Table, devices: Sequence[str] = (), start: int | None = None, end: int | None = None
+) -> Share:
+    """Keys open whole epochs, so it has those that lie within `start` and the excluded `end`."""
+    if unknown := [name for name in devices if name not in table.devices]:
+        raise ProgrammingError(f'table "{table.name}" has no device "{unknown[0]}"')
+    epoch, numbers = table.schema.epoch, sorted({table.devices[name].number for name in devices})
+    whole = Share(table.uuid, table.name, epoch, tuple(numbers) or None)
+    if start is None and end is None:
+        return whole
+    first = MIN_TIME // epoch if start is None else -(-start // epoch)
+    last = MAX_TIME // epoch if end is None else end // epoch - 1
+    if first > last:
+        raise ProgrammingError(
+            f'no whole epoch of "{table.name}" lies between those times, and keys open whole epochs'
+        )
+    if not table.roster:
+        raise ProgrammingError(
+            f'"{table.name}" has no devices yet, and a grant with times is for those enrolled now'
+        )
+    listed = whole.devices or tuple(range(len(table.roster)))
+    return replace(whole, devices=listed, first=first, last=last)
+
+
+def grant(
+    session: Session, name: str, shares: Sequence[Share], path: Path, to: bytes | None = None
+) -> Grant:
+    """Records the grant and then writes its file, so that none exists that cannot be revoked."""
+    if not 0 < len(name.encode()) <= MAX_NAME_BYTES or not name.isprintable():
+        raise ProgrammingError(f"a grantee's name is 1 to {MAX_NAME_BYTES} bytes of printable text")
+    files.check_new(path)
+    keyring, secret = session.keyring, os.urandom(32) if shares and to is None else b""
+    recipient = boxes.recipient(secret) if secret else to or b""
+    if to is not None:
+        try:
+            boxes.seal(b"", to)
+        except ValueError:
+            raise ProgrammingError("that is not a key that bulla keys identity printed") from None
+    with amending(session) as amendment:
+        snapshot, keyed = amendment.snapshot, []
+        tables = [snapshot.table(each.name) for each in shares]
+        for each, table in zip(shares, tables, strict=True):
+            if table.uuid != each.table:
+                raise ProgrammingError(f'table "{table.name}" was dropped meanwhile')
+            keys = {g: _keys(keyring, table, each, g) for g in range(table.generation + 1)}
+            keyed.append(replace(each, keys=keys))
+        seals = {
+            table.uuid.bytes: {
+                head.device.number: head.pin for head in snapshot.history(table).heads if head.seal
+            }
+            for table in tables or snapshot.manifest.tables.values()
+        }
+        made = Grant(
+            os.urandom(16).hex(), name, snapshot.manifest.database, recipient, keyed, secret
+        )
+        note = boxes.close(files.compact(made.without_keys().fields()), keyring.secret("grants"))
+        amendment.declare({"change": "grant", "id": made.id, "note": files.text(note)})
+    pins = Seen({}, {made.database: ManifestPin.of(amendment.manifest)}, seals)
+    files.export(path, grant_file(keyring, made, pins, to is not None))
+    return made
+
+
+def grants(keyring: Keyring, manifest: Manifest) -> list[Grant]:
+    """Those not revoked, without their keys."""
+    return [open_note(keyring, note) for note in manifest.grants.values()]
+
+
+def revoke(session: Session, name: str) -> Rotation:
+    """Ends all of a name's grants, and starts a new generation in the tables that they opened."""
+    with amending(session, _ALONE) as amendment:
+        ended = [each for each in grants(session.keyring, amendment.manifest) if each.name == name]
+        if not ended:
+            raise ProgrammingError(f'"{name}" has no grant: bulla keys list shows who has')
+        manifest = amendment.declare({"change": "revoke", "ids": [each.id for each in ended]})
+        opened = {share.table for each in ended for share in each.shares}
+        return _rotate(amendment, [t.name for t in manifest.tables.values() if t.uuid in opened])
+
+
+def rotate(session: Session, names: Sequence[str] = ()) -> Rotation:
+    """Starts a new generation in these tables, or all. maintain() then fills in their new terms."""
+    with amending(session, _ALONE) as amendment:
+        return _rotate(amendment, names or list(amendment.manifest.tables))
+
+
+def can_match(table: Table, part: Share) -> bool:
+    """Whether terms link the records of a share to records that it does not open."""
+    return any(term.reveals and (part.devices or term.group) for term in table.terms)
+
+
+def boards_behind(snapshot: Snapshot, table: Table) -> Iterator[Device]:
+    """The boards that have not yet sealed under the table's generation. Hosts follow at once."""
+    keyring = snapshot.session.keyring
+    boards = [
+        device
+        for device in (table.roster if table.generation else ())
+        if not (device.retired or keyring.signs_as(table, device))
+    ]
+    for head in snapshot.history(table, boards).heads if boards else ():
+        if not head.seal or parse_seal(head.seal).generation < table.generation:
+            yield head.device
+
+
+def _rotate(amendment: Amendment, names: Collection[str]) -> Rotation:
+    keyring, done = amendment.snapshot.session.keyring, Rotation()
+    generation, standing = amendment.manifest.generation + 1, grants(keyring, amendment.manifest)
+    for table in _with_partners(amendment.snapshot, names):
+        # The server sees the renewals even if it aborts, and the number is then used again.
+        salt, renewals = os.urandom(16), {}
+        salted = replace(table, salts={generation: salt})
+        for each, part in [(g, s) for g in standing for s in g.shares if s.table == table.uuid]:
+            if 32 * len(part.devices or ()) * len(part.ranges) > MAX_RENEWAL_BYTES:
+                done.stranded.add(each.name)
+            else:
+                box = boxes.seal(_keys(keyring, salted, part, generation), each.recipient)
+                renewals[each.id] = files.text(box)
+        change = {"table": table.name, "generation": generation, "renewals": renewals}
+        amendment.declare({"change": "rotate", "salt": salt.hex(), **change})
+        if table.terms:
+            amend_terms(amendment, table.name, table.term_options)
+        done.tables.append(amendment.manifest.tables[table.name])
+    return done
+
+
+def _with_partners(snapshot: Snapshot, names: Collection[str]) -> list[Table]:
+    """The tables of a join group share a key, so they move together."""
+    tables = [snapshot.table(name) for name in dict.fromkeys(names)]
+    for table in tables:
+        groups = {term.group for term in table.terms if term.group}
+        tables += [
+            other
+            for other in snapshot.manifest.tables.values()
+            if other not in tables and any(term.group in groups for term in other.terms)
+        ]
+    return tables
+
+
+def _keys(keyring: Keyring, table: Table, part: Share, generation: int) -> bytes:
+    if part.devices is None:
+        return keyring.table_key(table, generation)
+    device_keys = (keyring.device_key(table, device, generation) for device in part.devices)
+    return b"".join(ranges.keys_of(key, part.ranges) for key in device_keys)

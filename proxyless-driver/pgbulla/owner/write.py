@@ -1,0 +1,203 @@
+"""Appending rows as the devices that they name, in one transaction."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from pgbulla.core.binding import CoreError
+from pgbulla.core.history import node_bytes, parse_seal
+from pgbulla.core.writer import Writer, new_incarnation
+from pgbulla.errors import DataError, IntegrityError, ProgrammingError
+from pgbulla.keyring.keyring import Keyring
+from pgbulla.keyring.term_keys import TermKeys
+from pgbulla.manifest.state import Device, Pin, Table, device_name
+from pgbulla.owner.indexing import make_terms, place_written
+from pgbulla.owner.thinning import Coordinator
+from pgbulla.read.history import Window
+from pgbulla.read.session import Session, Snapshot
+from pgbulla.server import changes
+from pgbulla.server.connection import WRITING
+from pgbulla.verify.failures import failure
+from pgbulla.verify.heads import Head, peaks_of, roots_of
+
+_BUNDLES_AT_ONCE = 512
+# A device's last batch, its seals and its last seal, so that none holds up the next device's batch.
+_QUEUED = 3
+_REASONS = {
+    "TOO_LARGE": "a row has more than the limit of 1 MiB",
+    "OUT_OF_RANGE": "a row's time is outside the years 1 to 9999",
+}
+
+
+def check_not_null(table: Table, rows: pa.RecordBatch | pa.Table) -> None:
+    schema = table.schema
+    for column in schema.columns:
+        required = column.not_null or column in (schema.device, schema.time)
+        if required and rows[column.name].null_count:
+            raise IntegrityError(f'column "{column.name}" of "{table.name}" cannot be NULL')
+
+
+def check_signer(keyring: Keyring, table: Table, device: Device) -> None:
+    if not keyring.signs_as(table, device):
+        reason = "is retired" if device.retired else "signs with a key of its own"
+        raise ProgrammingError(
+            f'device "{device.name}" {reason}, so rows cannot be added as it here'
+        )
+
+
+class Appender:
+    """Give it each device's batches together, in the order of time.
+
+    The server stores one batch while the next is encrypted. All devices share one `incarnation`,
+    which names the load. That repeats no key stream, since each has its own keys and one Writer.
+    """
+
+    def __init__(
+        self, snapshot: Snapshot, table: Table, names: Sequence[str], pool: ThreadPoolExecutor
+    ) -> None:
+        if unknown := [name for name in names if name not in table.devices]:
+            raise ProgrammingError(f'device "{unknown[0]}" is not enrolled in "{table.name}"')
+        self.table, self._snapshot, self._pool = table, snapshot, pool
+        self._server, self.incarnation = snapshot.session.server, new_incarnation()
+        self._history = snapshot.history(table, [table.devices[name] for name in names])
+        self._heads = {head.device.name: head for head in self._history.heads}
+        self._parts = self._history.prover.entry_parts(self._history.peaks["id"])
+        self._copy = changes.record_sender(self._server, table)
+        self._coordinator = Coordinator(table.budget) if table.budget else None
+        self._sending: deque[Future[None]] = deque()
+        self._open: tuple[Head, Writer] | None = None
+        self.moves: dict[int, tuple[int, Pin | None, Pin]] = {}
+
+    def existing(self, name: str, window: Window) -> Iterator[pa.RecordBatch]:
+        """The device's checked rows from before this transaction. Read all before appending."""
+        # Usually the rows are newer than all that is stored, and the server is not interrupted.
+        if window.touches(roots_of([self._heads[name]])).any():
+            self.wait()
+            yield from self._history.as_written(self._heads[name], window)
+
+    def append(self, batch: pa.RecordBatch) -> None:
+        """Takes rows of one device, with the names and types of the schema's columns."""
+        if not batch.num_rows:
+            return
+        check_not_null(self.table, batch)
+        head, writer = self._writer(device_name(batch[self.table.schema.device.name][0].as_py()))
+        terms, keys = self.table.terms, TermKeys(self._snapshot.session.keyring, self.table)
+        place = head.device.number, writer.incarnation, writer.next_seq
+        values = {column: batch[column.name] for term in terms for column in term.columns}
+        with self._explained(head):
+            if self._coordinator:
+                data = self._coordinator.write(writer, batch)
+            else:
+                data = writer.write(batch, make_terms(keys, terms, *place, values))
+        names = [term.name for term in terms]
+        self._send(partial(self._copy, data, names))
+        if len(writer.bundles) >= _BUNDLES_AT_ONCE:
+            self._send_bundles(head, writer)
+
+    def heartbeat(self, name: str) -> None:
+        """Seals an empty epoch, which says that the device had nothing more until now."""
+        head, writer = self._writer(name)
+        with self._explained(head):
+            writer.seal()
+
+    def finish(self) -> None:
+        self._close_device()
+        self.wait()
+        if self._coordinator:
+            changes.apply_budget(self._server, self.table)
+
+    def _writer(self, name: str) -> tuple[Head, Writer]:
+        if self._open and self._open[0].device.name == name:
+            return self._open
+        self._close_device()
+        head, table, keyring = self._heads[name], self.table, self._snapshot.session.keyring
+        number, manifest = head.device.number, self._snapshot.manifest
+        if number in self.moves:
+            raise ProgrammingError(f'the rows of device "{name}" did not come together')
+        check_signer(keyring, table, head.device)
+        writer = Writer(
+            table.layout,
+            keyring.range_keys(table, number),
+            keyring.signing_key(table, number),
+            name,
+            self.incarnation,
+            generation=table.generation,
+            device=number,
+            owner=manifest.owner,
+            table=table.uuid.bytes,
+            manifest=manifest.hashes[-1],
+        )
+        if head.seal:
+            peaks = peaks_of([head])
+            entries = [
+                node_bytes(peaks[i : i + 1]) + self._parts.get(id, b"")
+                for i, id in enumerate(peaks["id"].tolist())
+            ]
+            writer.follow(head.seal, entries)
+        self._open = head, writer
+        return self._open
+
+    def _close_device(self) -> None:
+        if self._open:
+            (head, writer), self._open = self._open, None
+            if writer.unsealed:
+                with self._explained(head):
+                    writer.seal()
+            self._send_bundles(head, writer)
+
+    def _send_bundles(self, head: Head, writer: Writer) -> None:
+        bundles, writer.bundles = writer.bundles, []
+        if bundles:
+            seal, number = parse_seal(bundles[-1]), head.device.number
+            pin = Pin(seal.epoch + 1, bytes(seal.history_root))
+            self.moves[number] = number, head.pin, pin
+        for start in range(0, len(bundles), 4 * _BUNDLES_AT_ONCE):
+            some = bundles[start : start + 4 * _BUNDLES_AT_ONCE]
+            self._send(partial(changes.accept, self._server, self.table, head.device, some))
+
+    def _send(self, job: Callable[[], Any]) -> None:
+        self.wait(_QUEUED - 1)
+        self._sending.append(self._pool.submit(job))
+
+    def wait(self, left: int = 0) -> None:
+        """Until at most `left` sendings are unfinished. With none, the connection is free."""
+        while len(self._sending) > left:
+            self._sending.popleft().result()
+
+    @contextmanager
+    def _explained(self, head: Head) -> Iterator[None]:
+        try:
+            yield
+        except CoreError as error:
+            if reason := _REASONS.get(error.status):
+                raise DataError(f'device "{head.device.name}": {reason}') from None
+            number, epoch = head.device.number, head.pin.epochs - 1
+            raise failure(error, "a peak of the history is", self.table, number, epoch) from None
+
+
+@contextmanager
+def appending(session: Session, devices: dict[str, Sequence[str]]) -> Iterator[dict[str, Appender]]:
+    """An Appender for each table, given the enrolled devices that it will write as.
+
+    Other writers of those devices wait. All is sealed and committed when the block ends.
+    """
+    with session.snapshot(WRITING) as first, ThreadPoolExecutor(1) as pool:
+        for name in sorted(devices):
+            changes.lock_devices(session.server, first.table(name).name, devices[name])
+        snapshot = session.view(session.seen())
+        appenders = {
+            name: Appender(snapshot, snapshot.table(name), names, pool)
+            for name, names in devices.items()
+        }
+        yield appenders
+        for appender in appenders.values():
+            appender.finish()
+    for appender in appenders.values():
+        session.keyring.pins.move_seals(appender.table, list(appender.moves.values()))
+    for appender in appenders.values():
+        place_written(session, appender.table)

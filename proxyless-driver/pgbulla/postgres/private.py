@@ -1,0 +1,144 @@
+"""The private PostgreSQL that evaluates SQL: a fresh cluster in memory, gone when its owner is."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+import weakref
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import psycopg
+
+from pgbulla.errors import OperationalError
+from pgbulla.postgres import cluster
+
+# The shell outlives this process however it ends, and then stops the server and removes its files.
+_WATCHDOG = """
+    directory=$1; shift
+    {
+        "$@" </dev/null >"$directory/log" 2>&1 &
+        echo $! >"$directory/pid"; wait $!; : >"$directory/ended"
+    } &
+    read -r _
+    [ -e "$directory/ended" ] || kill -QUIT "$(cat "$directory/pid")"
+    wait; rm -rf "$directory"
+"""
+_SETTINGS = {
+    "listen_addresses": "",
+    "port": "5432",
+    "max_connections": "4",
+    "shared_buffers": "32MB",
+    "work_mem": "128MB",
+    "maintenance_work_mem": "128MB",
+    "default_statistics_target": "10",
+    "fsync": "off",
+    "full_page_writes": "off",
+    "wal_level": "minimal",
+    "max_wal_senders": "0",
+    "max_wal_size": "8MB",
+    "min_wal_size": "2MB",
+    "max_worker_processes": "0",
+    "max_parallel_workers_per_gather": "0",
+    "jit": "off",
+    "dynamic_shared_memory_type": "mmap",
+    "log_min_error_statement": "panic",
+}
+
+
+class PrivateServer:
+    def __init__(self, data: Path | None = None) -> None:
+        """Starts on a copy of the cluster `data`, or not yet."""
+        scratch = os.environ.get("BULLA_SCRATCH") or "/dev/shm"
+        self.directory = Path(tempfile.mkdtemp(prefix="bulla-", dir=scratch))
+        self.close: weakref.finalize[..., Any] = weakref.finalize(
+            self, shutil.rmtree, self.directory, ignore_errors=True
+        )
+        cluster.hand_over(self.directory)
+        self.data = self.directory / "data"
+        if data:
+            cluster.run(["cp", "-a", data, self.data])
+            self.start()
+
+    def start(self) -> None:
+        settings = _SETTINGS | {"unix_socket_directories": str(self.directory)}
+        options = [f"--{name}={value}" for name, value in settings.items()]
+        postgres = [str(cluster.program("postgres")), "-D", str(self.data), *options]
+        watchdog = subprocess.Popen(
+            ["sh", "-c", _WATCHDOG, "sh", self.directory, *postgres],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+            env=cluster.environment(),
+            start_new_session=True,
+            **cluster.account(),
+        )
+        self.close.detach()
+        self.close = weakref.finalize(self, _dismiss, watchdog, os.getpid())
+
+    def connect(self, user: str) -> psycopg.Connection[Any]:
+        """Overrides each of libpq's variables that could lead elsewhere: plaintext goes here."""
+        place = {"host": str(self.directory), "hostaddr": "", "port": "5432", "dbname": "postgres"}
+        plain = {"sslmode": "disable", "gssencmode": "disable", "channel_binding": "disable"}
+        others = {"options": "", "target_session_attrs": "any", "client_encoding": "UTF8"}
+        dsn = psycopg.conninfo.make_conninfo(user=user, requirepeer="", **place, **plain, **others)
+        state = self.data / "postmaster.pid"
+        while not (state.exists() and "ready" in state.read_text().split()):
+            if (self.directory / "ended").exists():
+                log = (self.directory / "log").read_text().strip()
+                raise OperationalError(f"the private PostgreSQL did not start: {log}")
+            time.sleep(0.003)
+        return psycopg.connect(dsn, autocommit=True, prepare_threshold=None)
+
+
+def _dismiss(watchdog: "subprocess.Popen[Any]", owner: int) -> None:
+    if os.getpid() == owner:
+        watchdog.communicate(b"\n")
+
+
+def template(locale: Mapping[str, str]) -> Path:
+    """An empty cluster with setup.sql applied, made once for each PostgreSQL and locale."""
+    setup = files(__package__).joinpath("setup.sql").read_text()
+    identity = repr([cluster.pg_config("version"), os.geteuid(), sorted(locale.items()), setup])
+    path = (
+        cluster.local_directory() / f"template-{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
+    )
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with (path.parent / "template.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not path.exists():
+                _make_template(path, locale, setup)
+    return path
+
+
+def _make_template(path: Path, locale: Mapping[str, str], setup: str) -> None:
+    server, draft = PrivateServer(), path.with_suffix(".draft")
+    try:
+        options = [f"--{name}={value}" for name, value in locale.items()]
+        try:
+            cluster.initdb(server.data, "--locale=C", "--wal-segsize=1", "--no-sync", *options)
+        except OperationalError as error:
+            raise OperationalError(
+                f"{error}\nTo order text as the database does, this machine needs its locale:"
+                f" {' '.join(options)}"
+            ) from None
+        server.start()
+        with server.connect(cluster.SUPERUSER) as connection:
+            connection.execute(setup.encode())
+            for name in (b"template0", b"template1"):
+                connection.execute(b"ALTER DATABASE %s IS_TEMPLATE false" % name)
+                connection.execute(b"DROP DATABASE %s" % name)
+        cluster.run_as_server([cluster.program("pg_ctl"), "stop", "--pgdata", server.data])
+        shutil.rmtree(draft, ignore_errors=True)
+        cluster.run(["cp", "-a", server.data, draft])
+        cluster.run(["sync", "--file-system", draft])
+        draft.rename(path)
+    finally:
+        server.close()

@@ -1,0 +1,1 @@
+"""Running SQL: queries over checked rows, and the statements that define and fill tables."""

@@ -1,0 +1,119 @@
+"""CREATE TABLE and ADD COLUMN: the private PostgreSQL reads the columns, for the manifest."""
+
+from datetime import timedelta
+from decimal import Decimal
+
+import psycopg
+
+from pgbulla.errors import NotSupportedError, ProgrammingError
+from pgbulla.manifest.state import Table
+from pgbulla.model.schema import DAY, MAX_TIME, MIN_TIME, SECOND, Column, Schema, Type
+from pgbulla.model.terms import declare as terms
+from pgbulla.owner import admin
+from pgbulla.query.evaluate.evaluator import Evaluator
+from pgbulla.query.plan.statement import AddColumns, CreateTable
+from pgbulla.read.session import Session
+
+_OPTIONS = (
+    "device",
+    "time",
+    "epoch",
+    "key",
+    "keys",
+    "filter_height",
+    "signing",
+    "budget",
+    *terms.OPTIONS,
+)
+_LONGEST_EPOCH = 36_525 * DAY
+_COLUMNS = """
+    SELECT attname::text, format_type(atttypid, atttypmod), attnotnull,
+           atthasdef OR attidentity <> '' OR attcollation NOT IN (0, 100)
+               OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = attrelid AND contype <> 'n')
+    FROM pg_attribute WHERE attrelid = 'pg_temp.draft'::regclass AND attnum > 0 ORDER BY attnum
+"""
+_SHORT_NAMES = {
+    "timestamp with time zone": "timestamptz",
+    "timestamp without time zone": "timestamp",
+    "character varying": "text",
+}
+
+
+def interval(evaluator: Evaluator, text: str) -> timedelta:
+    [(seconds,)] = evaluator.rows("SELECT extract(epoch FROM $1::text::interval)", text)
+    return timedelta(microseconds=int(seconds * SECOND))
+
+
+def moment(evaluator: Evaluator, table: Table, text: str) -> int:
+    """A record time, read as a query would read it."""
+    query = f"SELECT extract(epoch FROM $1::text::{table.schema.time.type})"
+    [(seconds,)] = evaluator.rows(query, text)
+    return int(max(min(seconds * SECOND, Decimal(MAX_TIME + 1)), Decimal(MIN_TIME)))
+
+
+def create_table(session: Session, evaluator: Evaluator, create: CreateTable) -> list[str]:
+    """Returns what its terms reveal."""
+    options = create.options
+    if unknown := [name for name in options if name not in _OPTIONS]:
+        raise ProgrammingError(f'unknown table option "{unknown[0]}"; use {", ".join(_OPTIONS)}')
+    if "device" not in options or "time" not in options:
+        raise ProgrammingError("a table needs WITH (device = 'column', time = 'column')")
+    columns = _read_columns(evaluator, create.columns)
+    by_name = {column.name: column for column in columns}
+
+    def named(option: str) -> Column:
+        name = options.get(option, options["device"])
+        if column := by_name.get(name) or by_name.get(name.lower()):
+            return column
+        raise psycopg.errors.UndefinedColumn(f"{option} = '{name}' names no column of the table")
+
+    def number(option: str, default: int) -> int:
+        if not (text := options.get(option, str(default))).isdecimal():
+            raise ProgrammingError(f"{option} must be a whole number")
+        return int(text)
+
+    epoch = interval(evaluator, options.get("epoch", "1 hour")) // timedelta(microseconds=1)
+    if epoch > _LONGEST_EPOCH:
+        raise ProgrammingError("an epoch lasts at most 100 years")
+    table = admin.create_table(
+        session,
+        create.name,
+        Schema(tuple(columns), named("device"), named("time"), epoch),
+        key=named("key"),
+        keys=number("keys", admin.DEFAULT_KEYS),
+        filter_height=number("filter_height", admin.DEFAULT_FILTER_HEIGHT),
+        if_not_exists=create.if_not_exists,
+        signing=options.get("signing", "dtc").lower(),
+        budget=number("budget", 0) if "budget" in options else None,
+        terms={name: options[name] for name in terms.OPTIONS if name in options},
+    )
+    return terms.describe(table.terms)
+
+
+def add_columns(session: Session, evaluator: Evaluator, add: AddColumns) -> list[str]:
+    """Returns a notice for each column that was there already."""
+    columns = _read_columns(evaluator, add.columns)
+    if any(column.not_null for column in columns):
+        raise NotSupportedError(
+            "an added column cannot be NOT NULL: it is NULL in the records sealed before, and in"
+            " those of devices that were provisioned before"
+        )
+    optional = [c.name for c, may in zip(columns, add.if_not_exists, strict=True) if may]
+    types = {column.name: column.type for column in columns}
+    added = admin.add_columns(session, add.table, types, optional)
+    return [f'column "{name}" already exists, skipping' for name in types if name not in added]
+
+
+def _read_columns(evaluator: Evaluator, definition: str) -> list[Column]:
+    with evaluator.transaction():
+        evaluator.run(f"CREATE TEMPORARY TABLE draft {definition}")
+        found = evaluator.rows(_COLUMNS)
+    if any(extra for *_, extra in found):
+        raise NotSupportedError(
+            "a column takes a type and NOT NULL, and nothing else: devices write without asking"
+            " anyone, so no default, collation, key or check could be enforced"
+        )
+    return [
+        Column(id, name, Type.parse(_SHORT_NAMES.get(type, type)), not_null)
+        for id, (name, type, not_null, _) in enumerate(found, 1)
+    ]

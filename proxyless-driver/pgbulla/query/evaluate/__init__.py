@@ -1,0 +1,1 @@
+"""Evaluating parts of a query on the private PostgreSQL."""

@@ -1,0 +1,191 @@
+"""Saving all that an answer rests on, and serving it again without a server."""
+
+import json
+from base64 import b64decode, b64encode
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Self, cast
+
+import numpy as np
+
+from pgbulla.core.history import NODE_SIZE, Integers, Mask, parse_nodes
+from pgbulla.core.sample import Sample
+from pgbulla.errors import DataError
+from pgbulla.keyring.keyring import Keyring
+from pgbulla.keyring.pins import Seen
+from pgbulla.manifest.state import Table
+from pgbulla.model.schema import MAX_TIME, MIN_TIME
+from pgbulla.read.session import Session, Snapshot
+from pgbulla.server.connection import READING, Server
+from pgbulla.server.proofs import Prover
+
+VERSION = 1
+
+
+@dataclass
+class Evidence:
+    """`items` has the server's bytes, by "entry" or "<table id>/<kind>", and then by number."""
+
+    query: str = ""
+    time_zone: str = ""
+    now: str = ""
+    items: defaultdict[str, dict[int, bytes]] = field(default_factory=lambda: defaultdict(dict))
+
+    def save(self, path: Path) -> None:
+        items = {
+            kind: {number: b64encode(data).decode() for number, data in found.items()}
+            for kind, found in self.items.items()
+        }
+        path.write_text(json.dumps({"version": VERSION} | vars(self) | {"items": items}, indent=1))
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            stored = json.loads(path.read_bytes())
+            if stored["version"] != VERSION:
+                raise DataError(f"{path} is in format {stored['version']}: upgrade pgbulla")
+            now = datetime.fromisoformat(stored["now"]).isoformat()
+            evidence = cls(str(stored["query"]), str(stored["time_zone"]), now)
+            for kind, found in stored["items"].items():
+                evidence.items[kind] = {int(at): b64decode(data) for at, data in found.items()}
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise DataError(f"{path} is not a proof file") from None
+        return evidence
+
+
+class RecordingSession(Session):
+    """Starts with nothing remembered, so that all evidence passes through it."""
+
+    def __init__(self, server: Server, keyring: Keyring, evidence: Evidence) -> None:
+        super().__init__(server, keyring)
+        self._items = evidence.items
+
+    def entries(self, first: int) -> list[bytes]:
+        entries = super().entries(first)
+        self._items["entry"].update(enumerate(entries, first))
+        return entries
+
+    def prover(self, table: Table) -> Prover:
+        return _Recorder(self.server, table, self._items)
+
+
+class ReplaySession(Session):
+    """A proof is about the past, so pins have no say."""
+
+    def __init__(self, keyring: Keyring, evidence: Evidence) -> None:
+        super().__init__(cast(Server, None), keyring, pinned=False)
+        self._items = evidence.items
+
+    def close(self) -> None:
+        self.keyring.close()
+
+    @contextmanager
+    def snapshot(self, mode: str = READING, lock: str = "") -> Iterator[Snapshot]:
+        yield self.view(Seen())
+
+    def entries(self, first: int) -> list[bytes]:
+        return [entry for _, entry in sorted(self._items["entry"].items())][first:]
+
+    def prover(self, table: Table) -> Prover:
+        return _Replayer(self.server, table, self._items)
+
+
+class _Stored(Prover):
+    def __init__(self, server: Server, table: Table, items: dict[str, dict[int, bytes]]) -> None:
+        super().__init__(server, table)
+        self._items = items
+
+    def _of(self, kind: str) -> dict[int, bytes]:
+        return self._items[f"{self._table.id}/{kind}"]
+
+
+class _Recorder(_Stored):
+    def heads(self, names: Sequence[str] | None) -> dict[int, bytes | None]:
+        seals = super().heads(names)
+        self._of("head").update({device: seal or b"" for device, seal in seals.items()})
+        return seals
+
+    def nodes(
+        self, ids: Integers, window: tuple[int, int] = (MIN_TIME, MAX_TIME), span: int | None = None
+    ) -> bytes:
+        data = super().nodes(ids, window, span)
+        for at, id in enumerate(parse_nodes(data)["id"].tolist()):
+            self._of("node").setdefault(id, data[at * NODE_SIZE : (at + 1) * NODE_SIZE])
+        return data
+
+    def parts(self, ids: Integers, part: str) -> bytes:
+        data, at = super().parts(ids, part), 0
+        nodes = parse_nodes(b"".join(self._of("node")[id] for id in ids.tolist()))
+        for id, size in zip(ids.tolist(), nodes[f"{part}_size"].tolist(), strict=True):
+            self._of(part)[id], at = data[at : at + size], at + size
+        return data
+
+    def epochs(self, leaves: Integers) -> list[tuple[int, bytes | None, bytes | None]]:
+        epochs = super().epochs(leaves)
+        for id, seal, pack in epochs:
+            self._of("seal")[id], self._of("pack")[id] = seal or b"", pack or b""
+        return epochs
+
+    def sample(
+        self, leaves: Integers, sample: Sample
+    ) -> list[tuple[int, bytes | None, bytes | None]]:
+        epochs = super().sample(leaves, sample)
+        for id, seal, pack in epochs:
+            self._of("proof")[id], self._of("sample")[id] = seal or b"", pack or b""
+        return epochs
+
+    def seals(self, leaves: Sequence[int]) -> dict[int, bytes]:
+        self._of("seal").update(seals := super().seals(leaves))
+        return seals
+
+    def paths(self, epochs: Sequence[tuple[int, int]]) -> dict[tuple[int, int], bytes]:
+        proofs = super().paths(epochs)
+        self._of("path").update({at[0]: proofs[at] for at in epochs if at in proofs})
+        return proofs
+
+    def seed(self) -> int:
+        self._of("seed")[0] = (seed := super().seed()).to_bytes(8, "little")
+        return seed
+
+
+class _Replayer(_Stored):
+    def sample(
+        self, leaves: Integers, sample: Sample
+    ) -> list[tuple[int, bytes | None, bytes | None]]:
+        proofs, packs = self._of("proof"), self._of("sample")
+        return [(id, proofs.get(id), packs.get(id)) for id in leaves.tolist()]
+
+    def seed(self) -> int:
+        return int.from_bytes(self._of("seed").get(0, b"")[:8], "little")
+
+    def seals(self, leaves: Sequence[int]) -> dict[int, bytes]:
+        return self._of("seal")
+
+    def paths(self, epochs: Sequence[tuple[int, int]]) -> dict[tuple[int, int], bytes]:
+        saved = self._of("path")
+        return {at: saved[at[0]] for at in epochs if at[0] in saved}
+
+    def chosen(self, ids: Integers, part: str) -> Mask:
+        saved = self._of(part)
+        return np.array([id in saved for id in ids.tolist()], np.bool_)
+
+    def look_ahead(self, needed: Integers, likely: Integers) -> None:
+        pass
+
+    def heads(self, names: Sequence[str] | None) -> dict[int, Any]:
+        return self._of("head")
+
+    def nodes(
+        self, ids: Integers, window: tuple[int, int] = (MIN_TIME, MAX_TIME), span: int | None = None
+    ) -> bytes:
+        return self.parts(ids, "node")
+
+    def parts(self, ids: Integers, part: str) -> bytes:
+        return b"".join(self._of(part).get(id, b"") for id in ids.tolist())
+
+    def epochs(self, leaves: Integers) -> list[tuple[int, bytes | None, bytes | None]]:
+        return [(id, self._of("seal").get(id), self._of("pack").get(id)) for id in leaves.tolist()]

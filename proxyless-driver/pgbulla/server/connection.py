@@ -1,0 +1,90 @@
+"""The connection to the server, and its transactions."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, Self
+
+import psycopg
+
+from pgbulla.errors import OperationalError
+from pgbulla.server.replies import BoundedConnection
+
+VERSION = "0.1.0"
+# A writer pins what it has committed, and a device erases it, so a commit must be on disk.
+DURABLY = (
+    "SELECT set_config('synchronous_commit', 'on', true)"
+    " WHERE current_setting('synchronous_commit') = 'off'"
+)
+
+
+class Server:
+    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+        self.connection = connection
+
+    @classmethod
+    def connect(cls, dsn: str | None = None, **options: Any) -> Self:
+        """Prepares no statement, since a pooler may give each transaction another backend."""
+        dsn = os.environ.get("BULLA_DSN", "") if dsn is None else dsn
+        options = {"client_encoding": "UTF8", "fallback_application_name": "bulla"} | options
+        return cls(
+            BoundedConnection.connect(dsn, autocommit=True, prepare_threshold=None, **options)
+        )
+
+    @property
+    def address(self) -> str:
+        """As the client names it: the server has no say in this."""
+        info = self.connection.info
+        return f"{info.host}:{info.port}/{info.dbname}"
+
+    def close(self) -> None:
+        self.connection.close()
+
+    def rows(self, query: str, params: Sequence[Any] = ()) -> list[Any]:
+        cursor = self.connection.execute(query.encode(), params or None, binary=True)
+        return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
+
+    @contextmanager
+    def transaction(self, mode: str, lock: str = "ACCESS SHARE") -> Iterator[None]:
+        """Whatever drops or rewrites a table locks the manifest, so this one lock covers all."""
+        try:
+            self._begin(mode, lock)
+            yield
+            self.connection.commit()
+        except BaseException:
+            with suppress(psycopg.Error):
+                self.connection.rollback()
+            raise
+
+    def in_recovery(self) -> bool:
+        """On the server's word, which may choose the name of an error and nothing else."""
+        return self.rows("SELECT pg_is_in_recovery()") == [(True,)]
+
+    def _begin(self, mode: str, lock: str) -> None:
+        statements = [
+            f"BEGIN {mode}",
+            f"LOCK bulla_data.manifest IN {lock} MODE",
+            f"SELECT bulla.check_database('driver', '{VERSION}')",
+            *([] if mode == READING else [DURABLY]),
+        ]
+        errors = psycopg.errors
+        try:
+            self.connection.execute("; ".join(statements).encode())
+        except errors.ObjectNotInPrerequisiteState as error:
+            raise OperationalError(str(error.diag.message_primary)) from None
+        except (errors.UndefinedTable, errors.InvalidSchemaName, errors.UndefinedFunction):
+            self.connection.rollback()
+            if self.rows("SELECT 1 WHERE to_regclass('bulla_data.manifest') IS NULL"):
+                raise NotSetUp("Bulla is not set up in this database: run bulla init") from None
+            raise OperationalError(
+                "the bulla extension was dropped, and the data is still there: run bulla init"
+            ) from None
+
+
+class NotSetUp(OperationalError):
+    pass
+
+
+READING = "ISOLATION LEVEL REPEATABLE READ READ ONLY"
+# A writer locks its devices and must then see what the writer before it committed.
+WRITING = "ISOLATION LEVEL READ COMMITTED"

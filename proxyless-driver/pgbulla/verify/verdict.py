@@ -1,0 +1,177 @@
+"""What an answer proves."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
+
+from pgbulla.manifest.exclusions import Exclusion
+from pgbulla.verify.heads import Head
+
+LEVELS = ("complete", "authentic", "none")
+EXCLUSION_FIELDS = (
+    *("number", "kind", "load", "signed_at", "devices", "epochs", "records"),
+    *("first_time", "last_time", "reason"),
+)
+_EXCLUSIONS_SHOWN = 3
+_ORIGIN = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def to_datetime(microseconds: int) -> datetime:
+    return _ORIGIN + timedelta(microseconds=microseconds)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def described(exclusion: Exclusion) -> str:
+    load = f" with load {exclusion.load}" if exclusion.load else ""
+    return (
+        f"exclusion {exclusion.number} ({counted(exclusion.records, 'record')} {exclusion.kind}"
+        f"{load}: {exclusion.reason})"
+    )
+
+
+def exclusion_fields(exclusion: Exclusion) -> dict[str, Any]:
+    times = exclusion.times or (None, None)
+    first, last = (None if time is None else to_datetime(time).isoformat() for time in times)
+    at = to_datetime(exclusion.at).isoformat(timespec="seconds")
+    counts = exclusion.devices, exclusion.epochs, exclusion.records
+    values = exclusion.number, exclusion.kind, exclusion.load, at, *counts, first, last
+    return dict(zip(EXCLUSION_FIELDS, (*values, exclusion.reason), strict=True))
+
+
+class Sealed(NamedTuple):
+    """How far one device's history went. `sealed_at` is by the device's clock."""
+
+    epochs: int
+    records: int
+    sealed_at: datetime | None
+    retired: bool
+
+
+class Sampled(NamedTuple):
+    """Each of the `population` records in the epochs read was drawn with probability `rate`.
+
+    `seed` is None where no seed changes the sample.
+    """
+
+    rate: float
+    population: int
+    drawn: int
+    seed: int | None
+
+    def __str__(self) -> str:
+        seed = "no seed changes it" if self.seed is None else f"seed {self.seed}"
+        return (
+            f"{self.drawn:,} of {counted(self.population, 'record')} at a rate of"
+            f" {100 * self.rate:.6g}% ({seed})"
+        )
+
+
+@dataclass(frozen=True)
+class TableVerdict:
+    """`uncommitted` counts this transaction's own rows, which are not sealed yet.
+
+    `exclusions` are those that reach into the query's devices and window.
+    """
+
+    name: str
+    plan: str
+    heads: Sequence[Head]
+    records_read: int = 0
+    uncommitted: int = 0
+    sample: Sampled | None = field(default=None, kw_only=True)
+    exclusions: Sequence[Exclusion] = field(default=(), kw_only=True)
+
+    @property
+    def devices(self) -> dict[str, Sealed]:
+        return {
+            head.device.name: Sealed(
+                head.pin.epochs,
+                head.rows,
+                None if head.sealed_at is None else to_datetime(head.sealed_at),
+                head.device.retired,
+            )
+            for head in self.heads
+        }
+
+    @property
+    def paths(self) -> dict[str, tuple[str, ...]]:
+        """For each device with a path: the relays proved to have endorsed its newest kept seal."""
+        return {head.device.name: path.names for head in self.heads if (path := head.path)}
+
+    def __str__(self) -> str:
+        live = [sealed for sealed in self.devices.values() if not sealed.retired]
+        times = [sealed.sealed_at for sealed in live if sealed.sealed_at]
+        parts = [f"{self.name} by {self.plan}", counted(len(self.heads), "device")]
+        if self.sample:
+            parts.insert(1, str(self.sample))
+        if times:
+            parts.append(f"sealed through {min(times):%Y-%m-%d %H:%M:%S} UTC")
+        if len(times) < len(live):
+            parts.append(f"{len(live) - len(times)} with no seal yet")
+        for names, count in Counter(self.paths.values()).items():
+            parts.append(f"{counted(count, 'newest seal')} endorsed by {' > '.join(names)}")
+        if self.uncommitted:
+            parts.append(f"with {counted(self.uncommitted, 'uncommitted row')}")
+        if self.exclusions:
+            parts.append(f"after {self.named_exclusions}")
+        return ", ".join(parts)
+
+    @property
+    def named_exclusions(self) -> str:
+        named = [described(exclusion) for exclusion in self.exclusions[-_EXCLUSIONS_SHOWN:]]
+        if earlier := len(self.exclusions) - len(named):
+            named.append(f"{earlier:,} earlier")
+        return " and ".join(named)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`level` holds for `tables`. Nothing is proved of the ordinary tables in `unverified`."""
+
+    level: str
+    tables: Sequence[TableVerdict] = ()
+    unverified: Sequence[str] = ()
+    proof_bytes: int = 0
+
+    @property
+    def sampled(self) -> bool:
+        """Whether records were left out on purpose. `level` then holds for the sample alone."""
+        return any(table.sample and table.sample.rate < 1 for table in self.tables)
+
+    def __str__(self) -> str:
+        parts = []
+        if self.tables or not self.unverified:
+            level = f"sample ({self.level})" if self.sampled else self.level
+            parts.append(f"{level}: " + ("; ".join(map(str, self.tables)) or "no table read"))
+        if self.unverified:
+            parts.append(f"unverified, on the server's word: {', '.join(self.unverified)}")
+        return "; ".join(parts)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "level": self.level,
+            "sampled": self.sampled,
+            "tables": [
+                {
+                    "name": table.name,
+                    "plan": table.plan,
+                    "records_read": table.records_read,
+                    "uncommitted": table.uncommitted,
+                    "sample": table.sample and table.sample._asdict(),
+                    "paths": table.paths,
+                    "exclusions": list(map(exclusion_fields, table.exclusions)),
+                    "devices": {
+                        name: s._asdict() | {"sealed_at": s.sealed_at and s.sealed_at.isoformat()}
+                        for name, s in table.devices.items()
+                    },
+                }
+                for table in self.tables
+            ],
+            "unverified": list(self.unverified),
+            "proof_bytes": self.proof_bytes,
+        }
