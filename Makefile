@@ -4,10 +4,17 @@ ROOT := $(dir $(firstword $(MAKEFILE_LIST)))
 PG_CONFIG ?= pg_config
 
 EXTENSION = bulla
-EXTVERSION = 0.1.0
+EXTVERSION = 0.2.0
+OLDER_RELEASES = 0.1.0
 MODULE_big = bulla
-DATA_built = bulla--$(EXTVERSION).sql
-DATA = $(wildcard $(ROOT)sql/bulla--*--*.sql)
+INSTALL_SQL = bulla--$(EXTVERSION).sql
+UPGRADE_SQL = $(OLDER_RELEASES:%=bulla--%--$(EXTVERSION).sql)
+DATA_built = $(INSTALL_SQL) $(UPGRADE_SQL)
+
+# A view, or a function in LANGUAGE sql, must come after what it calls. So these folders go first,
+# and the others by name, as do the files of a folder.
+SQL_FIRST = $(foreach d,core native tables exclusions provers,$(sort $(wildcard $(ROOT)sql/$d/*.sql)))
+SQL = $(SQL_FIRST) $(filter-out $(SQL_FIRST),$(sort $(wildcard $(ROOT)sql/*/*.sql)))
 
 # Only the parts of the core that take no secret key are linked into the server.
 KEYLESS = status sha256 merkle seal history pack chain
@@ -28,6 +35,9 @@ include $(PGXS)
 
 $(OBJS): $(wildcard $(ROOT)client/include/bulla/*.h $(ROOT)client/*.h $(ROOT)extension/*.h)
 
-$(DATA_built): $(sort $(wildcard $(ROOT)sql/[0-9]*.sql))
+$(INSTALL_SQL): $(ROOT)sql/preamble.sql $(SQL)
 	cat $^ > $@
+
+$(UPGRADE_SQL): $(ROOT)sql/preamble.sql $(ROOT)sql/upgrade.sql $(SQL)
+	sed -E 's/^CREATE (FUNCTION|PROCEDURE|AGGREGATE|VIEW|TRIGGER) /CREATE OR REPLACE \1 /' $^ > $@
 endif

@@ -8,7 +8,7 @@
 
 #include "terms.h"
 
-#define BULLA_VERSION "0.1.0"
+#define BULLA_VERSION "0.2.0"
 
 PG_MODULE_MAGIC;
 

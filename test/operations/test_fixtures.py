@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import chdir
 
+import psycopg
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.sql import SQL
@@ -13,9 +14,8 @@ from psycopg.sql import SQL
 import pgbulla
 from pgbulla import cli
 from pgbulla.server.connection import VERSION
-from support import ROOT, estate, sampling
+from support import ROOT, estate, releases, sampling
 from support.broker import temporary_broker
-from support.clusters import tool
 from support.gateway import running_gateway
 from support.servers import temporary_database
 
@@ -44,7 +44,9 @@ def old(request, server, tmp_path_factory):
         temporary_broker() as broker,
     ):
         for target, dump in ((dsn, "database.dump"), (shard, "shard.dump")):
-            tool("pg_restore", "--exit-on-error", "--no-owner", "-d", target, files / dump)
+            releases.restore(target, files / dump)
+            with psycopg.connect(target) as owner:
+                owner.execute("SELECT bulla.setup()")
         with estate.visit(dsn, files / "keys") as world:
             place = "SET host {host}, SET port {port}, SET dbname {dbname}"
             moved = SQL(f'ALTER SERVER "shard 0" OPTIONS ({place})')
@@ -62,8 +64,8 @@ def old(request, server, tmp_path_factory):
             yield world
 
 
-def test_this_release_has_fixtures():
-    assert VERSION in RELEASES
+def test_every_older_release_has_fixtures():
+    assert set(releases.OLDER) == set(RELEASES) - {VERSION}
 
 
 def test_database_keyring_and_board(old):

@@ -25,7 +25,8 @@ STAMPED = "Makefile", "bulla.control", "extension/bulla.c"
 def test_every_part_has_one_version(world):
     assert tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"] == VERSION
     assert json.loads((ROOT / "META.json").read_text())["version"] == VERSION
-    assert world.raw.execute("TABLE bulla_data.versions").fetchall() == [(VERSION, VERSION, 1)]
+    versions = "SELECT library, extension, format = bulla.current_format() FROM bulla_data.versions"
+    assert world.raw.execute(versions).fetchall() == [(VERSION, VERSION, True)]
 
 
 def test_a_client_of_another_release_is_named(world, monkeypatch):
@@ -38,8 +39,8 @@ def test_a_client_of_another_release_is_named(world, monkeypatch):
     )
     monkeypatch.setattr("pgbulla.server.connection.VERSION", re.sub(r"\d+$", "99", VERSION))
     assert world.bulla("sql", "SELECT 1").status == 0
-    world.raw.execute("UPDATE bulla_data.format SET version = 2")
-    assert "the tables are in format 2" in world.bulla("sql", "SELECT 1").err
+    world.raw.execute("UPDATE bulla_data.format SET version = 99")
+    assert "the tables are in format 99" in world.bulla("sql", "SELECT 1").err
 
 
 def test_a_manifest_entry_of_a_later_release_is_no_tampering(world):
@@ -58,7 +59,11 @@ def test_the_next_release_is_built_installed_and_updated_to(server, tmp_path, mo
         shutil.copy(file, copy)
     for file in STAMPED:
         (source / file).write_text((source / file).read_text().replace(VERSION, NEXT))
-    (source / f"sql/bulla--{VERSION}--{NEXT}.sql").write_text(
+    with_older = f"OLDER_RELEASES = {VERSION} "
+    makefile = source / "Makefile"
+    makefile.write_text(makefile.read_text().replace("OLDER_RELEASES = ", with_older))
+    (source / "sql/novelty").mkdir()
+    (source / "sql/novelty/novelty.sql").write_text(
         "CREATE FUNCTION bulla.novelty() RETURNS integer RETURN 1;"
     )
 

@@ -10,7 +10,7 @@ import psycopg
 from pgbulla.errors import OperationalError
 from pgbulla.server.replies import BoundedConnection
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 # A writer pins what it has committed, and a device erases it, so a commit must be on disk.
 DURABLY = (
     "SELECT set_config('synchronous_commit', 'on', true)"

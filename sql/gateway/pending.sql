@@ -1,0 +1,81 @@
+-- What gateways keep. Nothing unsealed can be authenticated, so it waits here, where a later frame
+-- displaces an earlier one, until its epoch's seal decides.
+
+CREATE FUNCTION bulla.forget_pending(table_id integer, device integer) RETURNS void
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    DELETE FROM bulla_data.pending_records p WHERE (p.table_id, p.device) = ($1, $2);
+    DELETE FROM bulla_data.pending_parts p WHERE (p.table_id, p.device) = ($1, $2);
+    DELETE FROM bulla_data.pending p WHERE (p.table_id, p.device) = ($1, $2);
+END $$;
+COMMENT ON FUNCTION bulla.forget_pending IS 'drops all that is unsealed of a device, which resends';
+
+CREATE FUNCTION bulla.sweep_pending() RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM bulla.forget_pending(p.table_id, p.device) FROM bulla_data.pending p
+    WHERE NOT EXISTS (SELECT FROM bulla_data.roster r WHERE r.table_id = p.table_id
+                      AND r.device = p.device AND r.public_key = p.public_key)
+      AND bulla.may_write(p.table_id) IS NOT FALSE;
+    DELETE FROM bulla_data.rounds WHERE table_id NOT IN (SELECT id FROM bulla_data.tables);
+END $$;
+COMMENT ON FUNCTION bulla.sweep_pending IS
+    'drops what no seal can take any more: that of retired devices and dropped tables';
+
+CREATE FUNCTION bulla.pending_bytes(table_id integer, device integer) RETURNS bigint
+LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT coalesce(sum(length(body) + 64), 0) FROM (
+        SELECT body FROM bulla_data.pending_records p WHERE (p.table_id, p.device) = ($1, $2)
+        UNION ALL
+        SELECT body FROM bulla_data.pending_parts p WHERE (p.table_id, p.device) = ($1, $2)) p);
+END $$;
+COMMENT ON FUNCTION bulla.pending_bytes IS 'the size of a device''s pending frames, plus 64 for each';
+
+CREATE FUNCTION bulla.pending_state(table_name text, devices integer[], everyone boolean)
+RETURNS TABLE (device integer, public_key bytea, head bytea, next_seq bigint, charged bigint,
+               ahead bigint[], sealing boolean)
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp SET jit = off
+SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+DECLARE
+    t record := bulla.find_table(table_name);
+BEGIN
+    -- No server would see a deadlock that runs through two shards.
+    IF everyone OR t.shards > 0 THEN
+        PERFORM pg_advisory_xact_lock(x'62756c61'::integer, t.id);
+    ELSE
+        PERFORM pg_advisory_xact_lock_shared(x'62756c61'::integer, t.id);
+        -- One lock for each device would fill the lock table.
+        PERFORM pg_advisory_xact_lock(x'62756c70'::integer + lane, t.id)
+        FROM (SELECT DISTINCT d % 8 AS lane FROM unnest(devices) d ORDER BY 1) lanes;
+    END IF;
+    IF everyone THEN
+        devices := devices || ARRAY(SELECT p.device FROM bulla_data.pending p WHERE table_id = t.id);
+    END IF;
+    PERFORM bulla.forget_pending(t.id, p.device)
+    FROM bulla_data.pending p
+    WHERE p.table_id = t.id AND p.device = ANY (devices) AND p.public_key IS DISTINCT FROM (
+        SELECT r.public_key FROM bulla_data.roster r WHERE r.table_id = t.id AND r.device = p.device);
+    RETURN QUERY EXECUTE format($sql$
+        SELECT r.device, r.public_key, s.seal, coalesce(p.next_seq, 0), coalesce(p.charged, 0),
+               ARRAY(SELECT seq FROM bulla_data.pending_records
+                     WHERE table_id = $1 AND device = r.device AND seq >= p.next_seq),
+               (SELECT true FROM bulla_data.pending_parts WHERE table_id = $1 AND device = r.device
+                AND epoch = coalesce(s.epoch + 1, 0) AND place = 0) IS NOT NULL
+        FROM bulla_data.roster r
+        LEFT JOIN LATERAL (SELECT * FROM bulla_data.pending
+                           WHERE table_id = $1 AND device = r.device LIMIT 1) p ON true
+        LEFT JOIN %s
+        WHERE r.table_id = $1 AND r.device = ANY ($2)
+    $sql$, CASE t.shards WHEN 0 THEN format($sql$
+        LATERAL (SELECT * FROM %s WHERE device = r.device ORDER BY epoch DESC LIMIT 1) s ON true
+    $sql$, t.seals) ELSE $sql$
+        (SELECT device, epochs - 1 AS epoch, seal FROM bulla.prove_heads($3, ARRAY(
+            SELECT name FROM bulla_data.roster WHERE table_id = $1 AND device = ANY ($2)))
+        ) s ON s.device = r.device
+    $sql$ END) USING t.id, devices, table_name;
+END $$;
+COMMENT ON FUNCTION bulla.pending_state IS
+    'keeps other gateways from devices until the transaction ends, and says how far they are: '
+    'the last seal, the records held past a gap, and whether the next seal is in; everyone adds '
+    'all the devices that a gateway has heard';

@@ -1,0 +1,38 @@
+CREATE FUNCTION bulla.prove_records(table_name text, device_name text,
+                                    since timestamptz DEFAULT '-infinity',
+                                    until timestamptz DEFAULT 'infinity')
+RETURNS TABLE (seq bigint, "time" timestamptz, payload bytea, path bytea, seal bytea)
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT r.seq, r."time", r.payload, CASE get_byte(e.seal, 1) WHEN 0 THEN r.path END, e.seal
+    FROM bulla.prove_heads(table_name, ARRAY[device_name]) h,
+         bulla.prove_epochs(table_name, ARRAY(
+             SELECT n.id
+             FROM bulla.kept_ids(table_name, h.device, h.epochs) k,
+                  bulla.prove_nodes(table_name, k.roots, since, until, '0') n
+             WHERE n.id & 63 = 0 AND n.max_time >= since AND n.min_time <= until)) e,
+         bulla.unpack(e.pack) r
+    WHERE r."time" BETWEEN since AND until
+    ORDER BY r.seq;
+END;
+COMMENT ON FUNCTION bulla.prove_records IS
+    'a device''s records in a window, each with its Merkle path and its epoch''s seal';
+
+CREATE FUNCTION bulla.prove_latest(table_name text)
+RETURNS TABLE (device text, seq bigint, "time" timestamptz, payload bytea, path bytea, seal bytea,
+               head bytea, nodes bytea[])
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT h.name, r.seq, r."time", r.payload, r.path, r.seal, h.seal,
+           ARRAY(SELECT n.node FROM (
+               SELECT * FROM bulla.prove_nodes(table_name, k.roots, r."time", span => '0')
+               UNION ALL SELECT * FROM bulla.prove_nodes(table_name, k.beside)) n ORDER BY n.id)
+    FROM bulla.prove_heads(table_name) h,
+         bulla.kept_ids(table_name, h.device, h.epochs) k,
+         LATERAL (SELECT max(n.max_time) AS at FROM bulla.prove_nodes(table_name, k.roots) n
+                  WHERE n.rows > 0) newest,
+         LATERAL (SELECT * FROM bulla.prove_records(table_name, h.name, newest.at) p
+                  ORDER BY p.seq DESC LIMIT 1) r;
+END;
+COMMENT ON FUNCTION bulla.prove_latest IS
+    'each device''s latest record, with the nodes that show that none is newer';

@@ -1,0 +1,80 @@
+CREATE FUNCTION bulla.prove_sample(table_name text, leaves bigint[], percent float8, seed bigint,
+                                   round integer)
+RETURNS TABLE (id bigint, seal bytea, pack bytea, proof bytea)
+LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp SET jit = off
+SET enable_seqscan = off AS $$
+DECLARE
+    t record := bulla.find_table(table_name);
+BEGIN
+    IF t.shards > 0 THEN
+        RETURN QUERY SELECT e.* FROM bulla.scatter(table_name, 'prove_sample', leaves,
+                                                   jsonb_build_array(percent, seed, round)) answer,
+            json_to_recordset(answer) AS e (id bigint, seal bytea, pack bytea, proof bytea)
+        ORDER BY e.id;
+        RETURN;
+    END IF;
+    -- A few leaves at a time, since whole epochs are far larger than what is returned of them.
+    FOR place IN 1 .. cardinality(leaves) BY 64 LOOP
+        RETURN QUERY
+        SELECT e.id, e.seal, d.pack, d.proof
+        FROM bulla.prove_epochs(table_name, leaves[place : place + 63]) e
+        LEFT JOIN LATERAL (SELECT k.digests FROM bulla_data.levels k
+                           WHERE k.table_id = t.id AND k.id = e.id LIMIT 1) l ON true
+        -- A damaged seal is passed on undrawn, for the driver to name.
+        CROSS JOIN LATERAL (SELECT CASE WHEN length(e.seal) = 320 THEN e.seal END) whole(seal)
+        LEFT JOIN LATERAL bulla.draw_sample(whole.seal, e.pack, coalesce(l.digests, ''), percent,
+                                            seed, round) d ON true;
+    END LOOP;
+END $$;
+COMMENT ON FUNCTION bulla.prove_sample IS 'the seal, the sampled records and the proof of each leaf';
+
+CREATE FUNCTION bulla.sample(table_name text, percent float8, seed bigint DEFAULT 0,
+                             since timestamptz DEFAULT '-infinity',
+                             until timestamptz DEFAULT 'infinity')
+RETURNS TABLE (device text, epoch bigint, round integer, seal bytea, pack bytea, proof bytea)
+LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    t record := bulla.find_table(table_name);
+    leaves bigint[] := ARRAY(
+        SELECT n.id
+        FROM bulla.prove_heads(table_name) h, bulla.kept_ids(table_name, h.device, h.epochs) k,
+             bulla.prove_nodes(table_name, k.roots, since, until, '0') n
+        WHERE n.id & 63 = 0 AND n.rows > 0 AND n.max_time >= since AND n.min_time <= until
+        ORDER BY n.id);
+    highest integer := (SELECT coalesce(max(l.round), 0) FROM bulla_data.levels l
+                        WHERE l.table_id = t.id AND l.id = ANY (leaves));
+BEGIN
+    RETURN QUERY
+    SELECT r.name::text COLLATE "default", (s.id >> 6) & 4294967295, highest, s.seal, s.pack, s.proof
+    FROM bulla.prove_sample(table_name, leaves, percent, seed, highest) s
+    JOIN bulla_data.roster r ON r.table_id = t.id AND r.device = s.id >> 38
+    ORDER BY s.id;
+END $$;
+COMMENT ON FUNCTION bulla.sample IS 'a sample of the epochs that touch a window, with its proofs';
+
+CREATE FUNCTION bulla.prove_block(table_name text, device_name text, seq bigint)
+RETURNS TABLE (percent float8, round integer, seal bytea, pack bytea, proof bytea)
+LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    t record := bulla.find_table(table_name);
+    number integer := (SELECT h.device FROM bulla.prove_heads(table_name, ARRAY[device_name]) h);
+    leaf bigint;
+BEGIN
+    EXECUTE format('SELECT id FROM %s WHERE id >= $1 << 38 AND id < ($1 + 1) << 38 AND id & 63 = 0
+                    AND $2 >= first_seq AND $2 < first_seq + rows', t.nodes)
+    INTO leaf USING number::bigint, seq;
+    IF (SELECT r.excluded_epochs @> ((leaf >> 6) & 4294967295) FROM bulla_data.roster r
+        WHERE r.table_id = t.id AND r.device = number) THEN
+        RETURN;
+    END IF;
+    -- A level is the one bit of its own rate, and the last is all that its round keeps.
+    round := bulla.sample_level(number, (leaf >> 6) & 4294967295, seq);
+    percent := 100 / 2 ^ (round + 1);
+    IF round = 16 OR (SELECT k.signing & 1 = 0 FROM bulla_data.tables k WHERE k.id = t.id) THEN
+        percent := 100;
+    END IF;
+    RETURN QUERY SELECT percent, round, s.seal, s.pack, s.proof
+                 FROM bulla.prove_sample(table_name, ARRAY[leaf], percent, 0, round) s;
+END $$;
+COMMENT ON FUNCTION bulla.prove_block IS
+    'a sample of one epoch that holds this record: under GSC, the block of its level';

@@ -1,0 +1,41 @@
+-- Of a seal, bytes 3 to 8 are its columns and generation, 13 to 24 its epoch and first sequence
+-- number, 25 to 32 its count of records, and 129 to 144 its incarnation.
+CREATE FUNCTION bulla.prove_runs(table_name text, devices integer[], first_epochs bigint[])
+RETURNS TABLE (device integer, starts bytea, seal bytea)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off
+SET enable_seqscan = off SET enable_bitmapscan = off AS $$
+DECLARE
+    t record := bulla.find_table(table_name);
+BEGIN
+    IF t.shards > 0 THEN
+        RETURN QUERY SELECT r.device, r.starts, r.seal FROM (
+            SELECT array_agg(shard) AS shards, array_agg(arguments) AS arguments FROM (
+                SELECT shard, jsonb_build_array(table_name, array_agg(wanted.device),
+                                                array_agg(wanted.first)) AS arguments
+                FROM unnest(devices, first_epochs) AS wanted (device, first),
+                     bulla.shard_of(t.id, wanted.device) shard GROUP BY shard) each) calls,
+            bulla.ask_shards(t.id, 'prove_runs', calls.shards, calls.arguments) answer,
+            ROWS FROM (json_to_recordset(answer) AS (device integer, starts bytea, seal bytea))
+                WITH ORDINALITY r
+        ORDER BY r.device, r.ordinality;
+        RETURN;
+    END IF;
+    RETURN QUERY EXECUTE format($sql$
+        SELECT wanted.device, runs.starts,
+               (SELECT seal FROM %1$s WHERE device = wanted.device AND epoch = runs.last)
+        FROM unnest($1, $2) AS wanted (device, first), LATERAL (
+            SELECT string_agg(start, '' ORDER BY epoch) AS starts, max(epoch) AS last
+            FROM (SELECT *, count(*) FILTER (WHERE changed) OVER (ORDER BY epoch) AS run FROM (
+                SELECT epoch, start, writer <> lag(writer) OVER (ORDER BY epoch) AS changed FROM (
+                    SELECT epoch, substr(seal, 13, 12) AS start,
+                           substr(seal, 3, 6) || substr(seal, 129, 16) AS writer
+                    FROM %1$s WHERE device = wanted.device AND epoch >= wanted.first
+                      AND substr(seal, 25, 8) <> int8send(0)
+                ) AS epochs
+            ) AS epochs) AS epochs GROUP BY run
+        ) AS runs
+        ORDER BY wanted.device, runs.last
+    $sql$, t.seals) USING devices, first_epochs;
+END $$;
+COMMENT ON FUNCTION bulla.prove_runs IS
+    'for each run of epochs that one incarnation wrote: where its epochs start, and its last seal';

@@ -1,0 +1,36 @@
+"""Databases as older releases left them."""
+
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+import psycopg
+
+from support import ROOT
+from support.clusters import tool
+
+FIXTURES = ROOT / "test/fixtures"
+OLDER = re.findall(r"^OLDER_RELEASES = (.*)", (ROOT / "Makefile").read_text(), re.M)[0].split()
+
+
+def install(dsn, release):
+    """Creates the extension from that release's own script, which the server then forgets."""
+    with psycopg.connect(dsn) as admin:
+        [shared] = admin.execute("SELECT setting FROM pg_config WHERE name = 'SHAREDIR'").fetchone()
+        script = shutil.copy(FIXTURES / f"extension/bulla--{release}.sql", Path(shared, "extension"))
+        try:
+            admin.execute(f"CREATE EXTENSION bulla VERSION '{release}'")
+        finally:
+            Path(script).unlink()
+
+
+def restore(dsn, dump, release=None):
+    """Under the extension of an older release, if one is given."""
+    listed = tool("pg_restore", "--list", dump)
+    if release:
+        install(dsn, release)
+        listed = re.sub(r".* SCHEMA - bulla .*\n", "", listed)
+    with tempfile.NamedTemporaryFile("w") as items:
+        print(listed, file=items, flush=True)
+        tool("pg_restore", "--exit-on-error", "--no-owner", "-L", items.name, "-d", dsn, dump)
