@@ -164,6 +164,22 @@ def test_an_answer_is_exact_or_says_that_it_is_a_sample(table, tmp_path):
     table.both("DROP TABLE indexed")
 
 
+def test_seals_withheld_to_lower_the_round_are_stale(table, monkeypatch):
+    """The query is of one device, and the server hides the seals of another."""
+    query = f"SELECT n FROM t WHERE dev = 'a' AND ts < {BUSY}"
+    assert table.conn.execute(query, max_staleness="1 hour").rowcount == 20
+    honest = Prover.heads
+    monkeypatch.setattr(Prover, "heads", lambda self, names: honest(self, names) | {1: None})
+    with table.session() as session:
+        session.pinned = False
+        with Connection(Executor(session), Demands(max_staleness="1 hour")) as conn:
+            with pytest.raises(pgbulla.StaleError) as raised:
+                conn.execute(query)
+            assert raised.value.device == "b"
+            # Summaries rest on no round.
+            assert conn.execute("SELECT count(*) FROM t WHERE dev = 'a'").fetchone() == (320,)
+
+
 def test_the_round_and_the_answer_rest_on_the_same_seals(table, monkeypatch):
     """The server shows a device's newest seal only when asked for that device alone."""
     honest = Prover.heads

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import partial
 
@@ -139,7 +139,8 @@ class Executor:
                     relation = f"{quote(table.schema)}.{quote(table.name)}"
                     data = copy_out(self.session.server, table)
                     evaluator.copy_in(f"COPY {relation} FROM STDIN", data)
-                ready.verdict = self._verdict(ready, ordinary)
+                verdict = self._verdict(ready, ordinary)
+                ready.verdict = replace(verdict, sampled_locally=sampling.local)
             yield ready
 
     def _limit(self, demands: Demands) -> timedelta | None:

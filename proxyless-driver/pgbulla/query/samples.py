@@ -9,7 +9,7 @@ from pgbulla.core.sample import GSC, Sample
 from pgbulla.errors import NotSupportedError
 from pgbulla.query.evaluate.evaluator import Evaluator
 from pgbulla.query.plan.samples import Asked, find_samples, is_sampled, taking_all
-from pgbulla.query.plan.scans import Node, Scan, is_opaque
+from pgbulla.query.plan.scans import Node, Scan, hides_scans, is_opaque, walk
 from pgbulla.query.plan.statement import Statement
 from pgbulla.query.plans import FreshnessProof, Summaries, VerifiedScan
 from pgbulla.read.history import History
@@ -63,7 +63,8 @@ class BudgetedSummaries(Summaries):
 class Sampling:
     """Has the `statement` and `scans` to plan with, once the server draws the samples `asked`.
 
-    Any other TABLESAMPLE is left to the private PostgreSQL, after a verified scan.
+    Any other TABLESAMPLE is left to the private PostgreSQL, after a verified scan, and
+    then `local` is true.
     """
 
     def __init__(
@@ -72,6 +73,9 @@ class Sampling:
         self.asked = find_samples(plan, scans, statement)
         if any(table.name in uncommitted for table in self.asked):
             self.asked = {}
+        # Only the text shows a clause that the plan leaves out.
+        hidden = hides_scans(plan) and "tablesample" in statement.text.lower()
+        self.local = not self.asked and (hidden or any(is_sampled(node) for node, _ in walk(plan)))
         self.statement = taking_all(statement) if self.asked else statement
         self.scans = [self._plain(scan, statement) for scan in scans]
         clause = any(token.means("tablesample") for token in statement.tokens)

@@ -10,6 +10,7 @@ from uuid import UUID
 
 import psycopg
 
+from pgbulla.core.history import Nodes
 from pgbulla.errors import MissingError, StaleError, VerificationError
 from pgbulla.keyring.keyring import Keyring, Location
 from pgbulla.keyring.pins import Seen
@@ -35,6 +36,7 @@ class Session:
         self.manifest = Manifest(keyring.owner_key)
         self.heads: dict[UUID, dict[int, Head]] = {}
         self._viewed: Manifest | None = None
+        self.seeds: dict[str, int] | None = None
         self.endorsed: dict[tuple[UUID, int], Head] = {}
 
     @classmethod
@@ -125,13 +127,21 @@ class Session:
         return False
 
     def retrying(self, attempt: Callable[[], _Result]) -> _Result:
-        """Repeats a read whose snapshot failed a check and was overtaken."""
-        while True:
-            try:
-                return attempt()
-            except VerificationError:
-                if not self.overtaken():
-                    raise
+        """Repeats a read whose snapshot failed a check and was overtaken.
+
+        All attempts share their samples' seeds, or a server could refuse until it liked one.
+        """
+        outer = self.seeds
+        self.seeds = {} if outer is None else outer
+        try:
+            while True:
+                try:
+                    return attempt()
+                except VerificationError:
+                    if not self.overtaken():
+                        raise
+        finally:
+            self.seeds = outer
 
     def read(self, reader: Callable[["Snapshot"], _Result]) -> _Result:
         def attempt() -> _Result:
@@ -184,16 +194,28 @@ class Snapshot:
     ) -> History:
         """Checks the heads of these devices, or of all, and pins them."""
         prover, keyring = self.session.prover(table), self.session.keyring
+        if self.session.seeds is not None:
+            prover.seeds = self.session.seeds
         devices = table.roster if devices is None else devices
         # A round follows from the counts of every device, not only of those that are read.
         checked = self._heads(table, table.roster if table.budget else devices, prover, paths)
         heads = [checked[device.number] for device in devices] if table.budget else checked
-        if max_staleness is not None:
-            verify_heads.check_fresh(table, heads, time.time_ns() // 1000, max_staleness)
+
+        def check_fresh(heads: list[Head]) -> None:
+            if max_staleness is not None:
+                verify_heads.check_fresh(table, heads, time.time_ns() // 1000, max_staleness)
+
+        check_fresh(heads)
         history = History(table, heads, prover, keyring)
         if table.budget:
             fleet = History(table, checked, prover, keyring)
-            history.rounds = Rounds(table, table.budget, lambda *ends: fleet.leaves(Window(*ends)))
+
+            def leaves(first: int, last: int) -> Nodes:
+                # Withholding any device's seals would lower the round, and change the sample.
+                check_fresh(checked)
+                return fleet.leaves(Window(first, last))
+
+            history.rounds = Rounds(table, table.budget, leaves)
         return history
 
     def _heads(

@@ -52,6 +52,7 @@ class Prover:
     def __init__(self, server: Server, table: Table) -> None:
         self._server, self._table = server, table
         self.proof_bytes = 0
+        self.seeds: dict[str, int] = {}
         self._ahead: dict[int, tuple[bytes, bytes]] = {}
 
     def heads(self, names: Sequence[str] | None) -> dict[int, bytes | None]:
@@ -136,8 +137,8 @@ class Prover:
         return epochs
 
     def seed(self) -> int:
-        """A fresh one, short enough to be given to REPEATABLE."""
-        return secrets.randbits(53)
+        """The table's in `seeds`, or else a fresh one, short enough to be given to REPEATABLE."""
+        return self.seeds.setdefault(self._table.name, secrets.randbits(53))
 
     def bundles(self, device: int, first: int, last: int) -> dict[int, bytes]:
         query = "SELECT epoch, bundle FROM bulla.prove_bundles(%s, %s::integer, %s, %s)"

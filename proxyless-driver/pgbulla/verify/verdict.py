@@ -137,17 +137,20 @@ class Verdict:
     tables: Sequence[TableVerdict] = ()
     unverified: Sequence[str] = ()
     proof_bytes: int = 0
+    sampled_locally: bool = field(default=False, kw_only=True)
 
     @property
     def sampled(self) -> bool:
         """Whether records were left out on purpose. `level` then holds for the sample alone."""
-        return any(table.sample and table.sample.rate < 1 for table in self.tables)
+        return self.sampled_locally or any(t.sample and t.sample.rate < 1 for t in self.tables)
 
     def __str__(self) -> str:
         parts = []
         if self.tables or not self.unverified:
             level = f"sample ({self.level})" if self.sampled else self.level
             parts.append(f"{level}: " + ("; ".join(map(str, self.tables)) or "no table read"))
+        if self.sampled_locally:
+            parts.append("sampled on this machine, after reading all")
         if self.unverified:
             parts.append(f"unverified, on the server's word: {', '.join(self.unverified)}")
         return "; ".join(parts)
