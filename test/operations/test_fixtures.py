@@ -109,6 +109,10 @@ def test_a_relays_public_key(old):
 def test_saved_proof(old, name):
     ran = old.bulla("verify", old.files / f"{name}.proof", "--format", "csv")
     assert (ran.status, ran.out) == (0, (old.files / f"{name}.csv").read_text())
+    if name == "endorsed":
+        whole = "/path_proof" in (old.files / "endorsed.proof").read_text()
+        assert ("1 epoch read endorsed by mast [" in ran.err) == whole
+        assert ("path not checked for 1 epoch saved without it" in ran.err) != whole
     assert len(ran.out.splitlines()) > 1
 
 

@@ -24,4 +24,4 @@ def test_the_page(world, tmp_path):
             roof.append({"pm25": 1})
             roof.flush(90)
     verdict = world.conn.execute("SELECT pm25 FROM air").verdict
-    assert "1 newest seal endorsed by mast > valley > depot" in str(verdict)
+    assert "1 newest seal and 1 epoch read endorsed by mast [" in str(verdict)

@@ -95,7 +95,7 @@ def test_a_rogue_key_would_forge_and_is_refused():
     path = Path((A.relay, Relay("rogue", rogue, STRANGER.relay.possession)))
     claim = endorsed(path, [STRANGER])
     assert check([claim._replace(proof=claim.proof._replace(hops=2))]) == [True]
-    with pytest.raises(DataError, match='"rogue" does not prove'):
+    with pytest.raises(DataError, match=r"rogue \[.*\] does not prove"):
         check_path(path)
 
 

@@ -1,6 +1,7 @@
 """Three gateways and three brokers on loopback, and readers of what the last one stores."""
 
 import json
+import re
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -15,6 +16,7 @@ from support.broker import temporary_broker, wait_for
 from support.gateway import RECORD, Radio, running_gateway
 
 NAMES = ("mast", "valley", "depot")
+SHOWN = " > ".join(rf"{name} \[[a-z2-7]{{16}}\]" for name in NAMES)
 
 
 @pytest.fixture(scope="module")
@@ -60,9 +62,10 @@ def test_audit_and_verdict_report_the_path(net):
     cursor = net.world.conn.execute("SELECT count(*), sum(b) FROM honest")
     assert cursor.fetchall() == [(12, 66)]
     assert cursor.verdict.tables[0].paths == {"station 0": NAMES}
-    assert "1 newest seal endorsed by mast > valley > depot" in str(cursor.verdict)
+    assert re.search(f"1 newest seal endorsed by {SHOWN}", str(cursor.verdict))
     assert net.world.bulla("audit", "honest").out.endswith("12 records, 3 path proofs\n")
-    assert "honest, 'station 0', from epoch 0: mast > valley" in net.world.bulla("path", "list").out
+    listed = net.world.bulla("path", "list").out
+    assert re.search(f"honest, 'station 0', from epoch 0: {SHOWN}", listed)
 
 
 def test_a_path_under_a_budget(net):
@@ -165,7 +168,7 @@ def test_a_saved_proof_has_the_path(net, tmp_path):
     net.radios[0].deliver(net.saved, net.saved.epoch(3))
     assert world.bulla("sql", "SELECT sum(b) FROM saved", "--proof", file).status == 0
     ran = world.bulla("verify", file)
-    assert ran.status == 0 and "endorsed by mast > valley > depot" in ran.err
+    assert ran.status == 0 and re.search(f"endorsed by {SHOWN}", ran.err)
     file.write_text(file.read_text().replace("/path", "/other"))
     ran = world.bulla("verify", file)
     assert ran.status == 3 and "no proof of the path" in ran.err
@@ -199,7 +202,7 @@ def test_giving_up_an_epoch_vouches_for_none_before_it(net, tmp_path):
     assert count(net, "unendorsed") == 3
     file = tmp_path / "proof"
     assert world.bulla("sql", "SELECT count(*) FROM unendorsed", "--proof", file).status == 0
-    assert "endorsed by mast > valley > depot" in world.bulla("verify", file).err
+    assert re.search(f"endorsed by {SHOWN}", world.bulla("verify", file).err)
 
     first, kept = (
         seal for (seal,) in world.raw.execute(f"SELECT seal FROM {seals} ORDER BY epoch LIMIT 2")

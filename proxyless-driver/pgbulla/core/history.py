@@ -90,6 +90,13 @@ def seal_hash(seal: Any) -> bytes:
     return bytes(digest)
 
 
+def epoch_hash(seal: Any) -> bytes:
+    """What the epoch's leaf holds of the seal."""
+    digest = ffi.new("uint8_t[32]")
+    lib.bulla_epoch_hash(digest, seal)
+    return bytes(digest)
+
+
 class Chain:
     """One device's chain, followed with public keys alone."""
 

@@ -95,7 +95,7 @@ def check_path(path: Path) -> None:
         raise DataError("two relays of the path have one name")
     for relay in path.relays:
         if not _possessed(relay):
-            raise DataError(f'relay "{relay.name}" does not prove that it holds its key')
+            raise DataError(f"the relay {relay} does not prove that it holds its key")
     if len({key.compress() for key in _keys(path)}) <= len(path.relays):
         raise DataError("the keys of the path's relays cancel each other")
 

@@ -2,14 +2,20 @@
 
 from collections.abc import Sequence
 
-from pgbulla.errors import ProgrammingError
+import numpy as np
+
+from pgbulla.core.history import Mask, Nodes, epoch_of, first_epoch_of, pick
+from pgbulla.errors import ProgrammingError, VerificationError
 from pgbulla.manifest.endorsements import check_path
-from pgbulla.manifest.paths import Path
+from pgbulla.manifest.paths import Path, Relay, alike
 from pgbulla.manifest.routes import Route
 from pgbulla.manifest.state import Manifest
 from pgbulla.owner.admin import amending
-from pgbulla.read.session import Session
+from pgbulla.read.session import Session, Snapshot
 from pgbulla.server import changes
+from pgbulla.verify.paths import epoch_failures
+
+_BATCH = 4096
 
 
 def set_path(session: Session, table_name: str, names: Sequence[str], path: Path | None) -> None:
@@ -38,6 +44,42 @@ def set_path(session: Session, table_name: str, names: Sequence[str], path: Path
             }
         )
         changes.set_path(session.server, table, devices, path.hash if path else None)
+
+
+def unendorsed(
+    snapshot: Snapshot, table_name: str, names: Sequence[str]
+) -> list[VerificationError]:
+    """The faults among the epochs that the devices' latest change of path pinned.
+
+    Those before the change before it were reported then. Excluded epochs need no proof.
+    """
+    table = snapshot.table(table_name)
+    devices = [table.devices[name] for name in dict.fromkeys(names)]
+    history = snapshot.history(table, devices, paths=False)
+    firsts, ends = np.zeros((2, len(table.roster)), np.int64)
+    for device in devices:
+        if len(device.paths) > 1 and device.paths[-2][1]:
+            firsts[device.number], ends[device.number] = (first for first, _ in device.paths[-2:])
+
+    def pinned(nodes: Nodes) -> Mask:
+        after = epoch_of(nodes["id"]) >= firsts[nodes["device"]]
+        return np.asarray(after & (first_epoch_of(nodes["id"]) < ends[nodes["device"]]))
+
+    nodes, failures = history.walk().refine(history.roots, pinned), []
+    leaves = pick(nodes, pinned(nodes))
+    for start in range(0, len(leaves), _BATCH):
+        some = leaves[start : start + _BATCH]
+        seals = history.prover.seals(some["id"].tolist())
+        failures += epoch_failures(table, some, seals, history.prover.paths)
+    return failures
+
+
+def look_alikes(manifest: Manifest, path: Path) -> list[tuple[Relay, Relay]]:
+    """Each relay of the path, with each other key that the manifest has under a like name."""
+    devices = (device for table in manifest.tables.values() for device in table.roster)
+    paths = dict.fromkeys(one for device in devices for _, one in device.paths if one)
+    known = dict.fromkeys(relay for one in paths for relay in one.relays)
+    return [(a, b) for a in path.relays for b in known if a.key != b.key and alike(a.name, b.name)]
 
 
 def routes(manifest: Manifest) -> dict[bytes, Route]:

@@ -34,6 +34,7 @@ def partial_aggregates(
     groups, places = _group(
         inside["device"], classifier.classes(first), inside["rows"], first, last, size
     )
+    history.paths.summarised(inside)
     if columns:
         fold_summaries(groups.summaries, places, layout, history.parts(inside, "summary"))
     yield groups

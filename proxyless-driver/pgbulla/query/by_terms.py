@@ -64,6 +64,7 @@ class ByTerms(VerifiedScan):
             error.table = error.table or self.table.name
             raise
         except TooMany:
+            history.paths.by_terms(False)
             if self.groups:
                 self.groups.abandon()
             self.name, self.level, self.statement = VerifiedScan.name, VerifiedScan.level, None

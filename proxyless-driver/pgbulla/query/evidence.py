@@ -94,6 +94,10 @@ class ReplaySession(Session):
         return _Replayer(self.server, table, self._items)
 
 
+def _place(device: int, epoch: int) -> int:
+    return device << 32 | epoch
+
+
 class _Stored(Prover):
     def __init__(self, server: Server, table: Table, items: dict[str, dict[int, bytes]]) -> None:
         super().__init__(server, table)
@@ -144,7 +148,7 @@ class _Recorder(_Stored):
 
     def paths(self, epochs: Sequence[tuple[int, int]]) -> dict[tuple[int, int], bytes]:
         proofs = super().paths(epochs)
-        self._of("path").update({at[0]: proofs[at] for at in epochs if at in proofs})
+        self._of("path_proof").update({_place(*at): proofs[at] for at in epochs if at in proofs})
         return proofs
 
     def seed(self) -> int:
@@ -166,8 +170,16 @@ class _Replayer(_Stored):
         return self._of("seal")
 
     def paths(self, epochs: Sequence[tuple[int, int]]) -> dict[tuple[int, int], bytes]:
+        if self.has_epoch_paths:
+            saved = self._of("path_proof")
+            return {at: saved[_place(*at)] for at in epochs if _place(*at) in saved}
         saved = self._of("path")
         return {at: saved[at[0]] for at in epochs if at[0] in saved}
+
+    @property
+    def has_epoch_paths(self) -> bool:
+        """0.1.0 saved one path proof for each device, under the kind "path"."""
+        return bool(self._of("path_proof"))
 
     def chosen(self, ids: Integers, part: str) -> Mask:
         saved = self._of(part)

@@ -212,6 +212,7 @@ class Executor:
                 history.records_read,
                 sum(batch.num_rows for batch in self._own_rows(step.table)),
                 sample=history.sampled,
+                endorsements=history.paths.result(),
                 exclusions=step.table.excluded.touching(
                     (device.number for device in step.scope.devices), *step.scope.window
                 ),

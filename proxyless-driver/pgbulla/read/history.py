@@ -14,10 +14,12 @@ from pgbulla.core.rows import Rows
 from pgbulla.core.sample import Sample
 from pgbulla.errors import NotGrantedError
 from pgbulla.keyring.keyring import Keyring
+from pgbulla.manifest.paths import PROOF
 from pgbulla.manifest.state import Table
 from pgbulla.model.schema import MAX_TIME, MIN_TIME, Column
+from pgbulla.read.paths import PathTally
 from pgbulla.read.rounds import Rounds
-from pgbulla.server.proofs import Prover
+from pgbulla.server.proofs import PATH_ROW, Prover
 from pgbulla.server.replies import ROW_OVERHEAD, expecting
 from pgbulla.verify.contents import check_entries, check_parts, check_rows
 from pgbulla.verify.heads import Head, peaks_of, roots_of
@@ -54,10 +56,13 @@ ALL_TIME = Window()
 class History:
     """Each node, row and part that this returns is checked. If `dry`, rows are only counted."""
 
-    def __init__(self, table: Table, heads: list[Head], prover: Prover, keyring: Keyring) -> None:
+    def __init__(
+        self, table: Table, heads: list[Head], prover: Prover, keyring: Keyring, paths: bool = True
+    ) -> None:
         self.table, self.heads, self.prover = table, heads, prover
         self.keys_of = partial(keyring.range_keys, table)
         self._access = keyring.access(table)
+        self.paths = PathTally(table, prover, paths and any(head.device.paths for head in heads))
         self.records_read = 0
         self.dry = False
         self.rounds: Rounds | None = None
@@ -138,9 +143,11 @@ class History:
         if self.dry:
             self.records_read += sample.size(leaves) if sample else int(leaves["rows"].sum())
             self.prover.proof_bytes += len(leaves) * SEAL_SIZE
+            self.prover.proof_bytes += len(self.paths.needed(leaves)) * PROOF.size
             leaves = NO_NODES
         for batch, sent in self.packs(leaves, sample):
             self.records_read += sample.size(batch) if sample else int(batch["rows"].sum())
+            self.paths.check(batch, sent)
             # A batch is sized before its records are seen, and they may be far larger.
             step = len(batch) if sum(len(e[2] or b"") for e in sent) < _LARGE_BATCH else 1
             for start in range(0, len(batch), step) if step else [0]:
@@ -181,7 +188,8 @@ class History:
     def fetch(self, leaves: Nodes, sample: Sample | None = None) -> list[Any]:
         """Each leaf's id, seal and pack, not checked."""
         most = self.table.layout.largest_epochs(len(leaves), int(leaves["rows"].sum()))
-        with expecting(most + len(leaves) * ROW_OVERHEAD):
+        self.prover.bring_paths(endorsed := self.paths.needed(leaves))
+        with expecting(most + len(leaves) * ROW_OVERHEAD + len(endorsed) * PATH_ROW):
             ids = leaves["id"]
             return self.prover.sample(ids, sample) if sample else self.prover.epochs(ids)
 
@@ -190,6 +198,8 @@ class History:
 
     def parts(self, nodes: Nodes, part: str) -> NDArray[np.uint8]:
         """The plain "summary" or "filter" of each node. Each must have one."""
+        if part == "summary":
+            self.paths.summarised(nodes)
         order, layout = np.argsort(nodes["id"]), self.table.layout
         size = layout.summary_size if part == "summary" else layout.filter_size
         plain, step = np.empty((len(nodes), size), np.uint8), _PARTS_BYTES // (size + 1)

@@ -91,6 +91,7 @@ class TermReader:
         columns: Collection[Column],
     ) -> None:
         self.table, self._history, self._request = history.table, history, request
+        history.paths.by_terms()
         self._store = TermStore(session.server, self.table)
         used = [*terms_used(self.table.terms, request), *(join.term for join in joins)]
         self._store.prepare(used)

@@ -206,7 +206,7 @@ class Snapshot:
                 verify_heads.check_fresh(table, heads, time.time_ns() // 1000, max_staleness)
 
         check_fresh(heads)
-        history = History(table, heads, prover, keyring)
+        history = History(table, heads, prover, keyring, paths)
         if table.budget:
             fleet = History(table, checked, prover, keyring)
 

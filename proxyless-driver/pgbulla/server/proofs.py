@@ -19,6 +19,7 @@ from pgbulla.server.replies import ROW_OVERHEAD, expecting
 from pgbulla.verify.verdict import to_datetime
 
 PAGE_BYTES = 8 << 20
+PATH_ROW = PROOF.size + ROW_OVERHEAD
 _BYTES = (bytes, type(None))
 
 
@@ -54,6 +55,13 @@ class Prover:
         self.proof_bytes = 0
         self.seeds: dict[str, int] = {}
         self._ahead: dict[int, tuple[bytes, bytes]] = {}
+        self._paths_wanted: Sequence[tuple[int, int]] = ()
+        self._paths_ahead: dict[tuple[int, int], bytes | None] = {}
+
+    @property
+    def has_epoch_paths(self) -> bool:
+        """False for a saved proof that has the path proofs of the newest seals alone."""
+        return True
 
     def heads(self, names: Sequence[str] | None) -> dict[int, bytes | None]:
         query = "SELECT device, seal FROM bulla.prove_heads(%s, %s::text[])"
@@ -108,7 +116,7 @@ class Prover:
 
     def epochs(self, leaves: Integers) -> list[tuple[int, bytes | None, bytes | None]]:
         query = "SELECT id, seal, pack FROM bulla.prove_epochs(%s, %s::bigint[])"
-        epochs = self._ask(query, [_array(leaves)], (int, _BYTES, _BYTES))
+        epochs = self._ask_epochs(query, [_array(leaves)])
         self.proof_bytes += sum(len(seal) for _, seal, _ in epochs if seal)
         return epochs
 
@@ -129,7 +137,7 @@ class Prover:
         )
         params = [_array(leaves), sample.percent, sample.seed, sample.round]
         try:
-            epochs = self._ask(query, params, (int, _BYTES, _BYTES))
+            epochs = self._ask_epochs(query, params)
         except psycopg.DataError as error:
             problem = f"the server cannot draw the sample: {error.diag.message_primary}"
             raise AlteredError(problem, self._table.name) from None
@@ -146,10 +154,32 @@ class Prover:
         with self._expecting_entries(4 * (last - first + 1) + 32):
             return dict(self._ask(query, [device, first, last], (int, bytes)))
 
+    def bring_paths(self, epochs: Sequence[tuple[int, int]]) -> None:
+        """Has the next epochs() or sample() get these path proofs too, in the same trip."""
+        self._paths_wanted = epochs
+
+    def _ask_epochs(self, query: str, params: Sequence[Any]) -> list[Any]:
+        wanted, self._paths_wanted = self._paths_wanted, ()
+        if not wanted:
+            return self._ask(query, params, (int, _BYTES, _BYTES))
+        both = (
+            f"SELECT NULL::integer, * FROM ({query}) epochs UNION ALL SELECT *, NULL"
+            " FROM bulla.prove_paths(%s, %s::integer[], %s::bigint[])"
+        )
+        params = [*params, self._table.name, *map(list, zip(*wanted, strict=True))]
+        rows = self._ask(both, params, ((int, type(None)), int, _BYTES, _BYTES))
+        proofs = {(device, epoch): proof for device, epoch, proof, _ in rows}
+        # An absent proof is noted too: another thread may have the connection when it is needed.
+        self._paths_ahead.update({place: proofs.get(place) for place in wanted})
+        self.proof_bytes += sum(len(proofs.get(place) or b"") for place in wanted)
+        return [row[1:] for row in rows if row[0] is None]
+
     def paths(self, epochs: Sequence[tuple[int, int]]) -> dict[tuple[int, int], bytes]:
         """The path proof of each (device, epoch)."""
+        if all(place in self._paths_ahead for place in epochs):
+            return {at: proof for at in epochs if (proof := self._paths_ahead[at]) is not None}
         query = "SELECT * FROM bulla.prove_paths(%s, %s::integer[], %s::bigint[])"
-        with expecting(len(epochs) * (PROOF.size + ROW_OVERHEAD)):
+        with expecting(len(epochs) * PATH_ROW):
             rows = self._ask(query, [*map(list, zip(*epochs, strict=True))], (int, int, bytes))
         self.proof_bytes += sum(len(proof) for _, _, proof in rows)
         return {(device, epoch): proof for device, epoch, proof in rows}

@@ -55,7 +55,7 @@ class Head:
 
     @property
     def path(self) -> Path | None:
-        """The relays that must have endorsed that epoch's seal, and with it all before."""
+        """The relays that must have endorsed that epoch's seal."""
         return self.device.path(self.newest_kept) if self.device.paths else None
 
     @property

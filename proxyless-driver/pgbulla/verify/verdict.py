@@ -1,13 +1,14 @@
 """What an answer proves."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 from pgbulla.manifest.exclusions import Exclusion
 from pgbulla.verify.heads import Head
+from pgbulla.verify.paths import Endorsements
 
 LEVELS = ("complete", "authentic", "none")
 EXCLUSION_FIELDS = (
@@ -85,6 +86,7 @@ class TableVerdict:
     uncommitted: int = 0
     sample: Sampled | None = field(default=None, kw_only=True)
     exclusions: Sequence[Exclusion] = field(default=(), kw_only=True)
+    endorsements: Endorsements = field(default=Endorsements(), kw_only=True)
 
     @property
     def devices(self) -> dict[str, Sealed]:
@@ -113,13 +115,27 @@ class TableVerdict:
             parts.append(f"sealed through {min(times):%Y-%m-%d %H:%M:%S} UTC")
         if len(times) < len(live):
             parts.append(f"{len(live) - len(times)} with no seal yet")
-        for names, count in Counter(self.paths.values()).items():
-            parts.append(f"{counted(count, 'newest seal')} endorsed by {' > '.join(names)}")
+        parts += self._on_paths()
         if self.uncommitted:
             parts.append(f"with {counted(self.uncommitted, 'uncommitted row')}")
         if self.exclusions:
             parts.append(f"after {self.named_exclusions}")
         return ", ".join(parts)
+
+    def _on_paths(self) -> Iterator[str]:
+        newest, read = Counter(head.path for head in self.heads), self.endorsements
+        for path in filter(None, dict.fromkeys([*newest, *read.checked])):
+            what = [counted(newest[path], "newest seal")] if newest[path] else []
+            what += [f"{counted(read.checked[path], 'epoch')} read"] if path in read.checked else []
+            yield f"{' and '.join(what)} endorsed by {path}"
+        if read.without_path:
+            yield f"{counted(read.without_path, 'epoch')} read had no path"
+        if read.summarised:
+            yield f"path not checked for {counted(read.summarised, 'epoch')} behind summaries"
+        if read.not_saved:
+            yield f"path not checked for {counted(read.not_saved, 'epoch')} saved without it"
+        if read.by_terms:
+            yield "path not checked for what terms found"
 
     @property
     def named_exclusions(self) -> str:
@@ -167,6 +183,7 @@ class Verdict:
                     "uncommitted": table.uncommitted,
                     "sample": table.sample and table.sample._asdict(),
                     "paths": table.paths,
+                    "endorsements": table.endorsements.as_json(),
                     "exclusions": list(map(exclusion_fields, table.exclusions)),
                     "devices": {
                         name: s._asdict() | {"sealed_at": s.sealed_at and s.sealed_at.isoformat()}

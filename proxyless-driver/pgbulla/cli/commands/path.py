@@ -5,10 +5,14 @@ import pathlib
 import sys
 
 from pgbulla.cli import add_connection_options, say
+from pgbulla.errors import VerificationError
 from pgbulla.manifest import routes as files
 from pgbulla.manifest.paths import Path
 from pgbulla.owner import routing
 from pgbulla.read.session import Session
+from pgbulla.verify.verdict import counted
+
+_FAULTS_SHOWN = 5
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -38,16 +42,38 @@ def configure(parser: argparse.ArgumentParser) -> None:
     action("routes", "print the routes file for bulla gateway --routes")
 
 
+def _change(session: Session, args: argparse.Namespace) -> None:
+    path = Path(tuple(map(files.read_relay, args.via))) if args.action == "set" else None
+    routing.set_path(session, args.table, args.devices, path)
+    if path:
+        say(f"the path is {path}: compare each fingerprint with that relay's own")
+        for file, relay in zip(args.via, path.relays, strict=True):
+            if file.stem != relay.name:
+                say(f"warning: the relay in {file} calls itself {relay}")
+        for relay, other in routing.look_alikes(session.manifest, path):
+            say(f"warning: {relay} could be taken for {other}, which has another key")
+    say("now restart the gateways with the output of: bulla path routes")
+    try:
+        faults = session.read(lambda view: routing.unendorsed(view, args.table, args.devices))
+    except VerificationError as error:
+        say(f"warning: the history is now pinned, and its path proofs cannot be checked: {error}")
+        return
+    if faults:
+        say(f"warning: {counted(len(faults), 'epoch')} now pinned without the old path's proof:")
+        for fault in faults[:_FAULTS_SHOWN]:
+            say(f"  {fault}")
+        say("queries that read them fail: list them with bulla audit, and see bulla exclude")
+
+
 def run(args: argparse.Namespace) -> None:
     if args.action == "keygen":
         secret, public = files.create_key(args.name, args.directory)
         say(f"wrote {secret}, which stays on the relay, and {public}, which is for the owner")
+        say(f"this relay is {files.read_relay(public)}")
         return
     with Session.connect(args.dsn, args.keys) as session:
         if args.action in ("set", "clear"):
-            path = Path(tuple(map(files.read_relay, args.via))) if args.action == "set" else None
-            routing.set_path(session, args.table, args.devices, path)
-            say("now restart the gateways with the output of: bulla path routes")
+            _change(session, args)
             return
         with session.snapshot() as snapshot:
             manifest = snapshot.manifest

@@ -1,0 +1,60 @@
+"""Checking the path proof of each epoch that a read opens, and counting those that it does not."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from pgbulla.core.history import Nodes, epoch_of, first_epoch_of
+from pgbulla.manifest.paths import Path, bound_epochs
+from pgbulla.manifest.state import Table
+from pgbulla.server.proofs import Prover
+from pgbulla.verify.paths import Endorsements, epoch_failures
+
+
+class PathTally:
+    """Unless `active`, it asks the server for nothing, checks nothing and counts nothing."""
+
+    def __init__(self, table: Table, prover: Prover, active: bool) -> None:
+        self._table, self._prover, self._active = table, prover, active
+        self._read: dict[tuple[int, int], Path | None] = {}
+        self._summarised: set[tuple[int, int, int]] = set()
+        self._by_terms = False
+
+    def needed(self, leaves: Nodes) -> list[tuple[int, int]]:
+        """The device and epoch of each leaf that must have a proof."""
+        return [place for place, path in self._paths(leaves) if path]
+
+    def check(self, leaves: Nodes, sent: Sequence[tuple[int, bytes | None, bytes | None]]) -> None:
+        """`sent` has each leaf's id, seal and pack."""
+        if not self._active:
+            return
+        if self._prover.has_epoch_paths:
+            seals = {id: seal for id, seal, _ in sent if seal}
+            if failures := epoch_failures(self._table, leaves, seals, self._prover.paths):
+                raise failures[0]
+        self._read.update(self._paths(leaves))
+
+    def summarised(self, nodes: Nodes) -> None:
+        """Notes that the answer rests on these nodes' counts or summaries, and on no seal."""
+        if self._active:
+            some = nodes[nodes["rows"] > 0]
+            spans = some["device"], first_epoch_of(some["id"]), epoch_of(some["id"]) + 1
+            self._summarised.update(zip(*(each.tolist() for each in spans), strict=True))
+
+    def by_terms(self, used: bool = True) -> None:
+        """Notes whether the answer rests on records or sums that came without their seals."""
+        self._by_terms = used and self._active
+
+    def result(self) -> Endorsements:
+        read = Counter(path for path in self._read.values() if path)
+        free, bound = len(self._read) - read.total(), 0
+        for number, first, end in self._summarised:
+            count = sum(map(len, bound_epochs(self._table.roster[number].paths, first, end)))
+            bound, free = bound + count, free + end - first - count
+        saved = self._prover.has_epoch_paths
+        return Endorsements(
+            dict(read) if saved else {}, free, bound, 0 if saved else read.total(), self._by_terms
+        )
+
+    def _paths(self, leaves: Nodes) -> Iterator[tuple[tuple[int, int], Path | None]]:
+        for number, epoch in leaves[["device", "epoch"]].tolist() if self._active else ():
+            yield (number, epoch), self._table.roster[number].path(epoch)
