@@ -18,7 +18,7 @@ from pgbulla.keyring.term_keys import TermKeys
 from pgbulla.manifest.state import Device, Pin, Table, device_name
 from pgbulla.owner.indexing import make_terms, place_written
 from pgbulla.owner.thinning import Coordinator
-from pgbulla.read.history import Window
+from pgbulla.read.history import History, Window
 from pgbulla.read.session import Session, Snapshot
 from pgbulla.server import changes
 from pgbulla.server.connection import WRITING
@@ -57,14 +57,11 @@ class Appender:
     which names the load. That repeats no key stream, since each has its own keys and one Writer.
     """
 
-    def __init__(
-        self, snapshot: Snapshot, table: Table, names: Sequence[str], pool: ThreadPoolExecutor
-    ) -> None:
-        if unknown := [name for name in names if name not in table.devices]:
-            raise ProgrammingError(f'device "{unknown[0]}" is not enrolled in "{table.name}"')
+    def __init__(self, snapshot: Snapshot, history: History, pool: ThreadPoolExecutor) -> None:
+        table = history.table
         self.table, self._snapshot, self._pool = table, snapshot, pool
         self._server, self.incarnation = snapshot.session.server, new_incarnation()
-        self._history = snapshot.history(table, [table.devices[name] for name in names])
+        self._history = history
         self._heads = {head.device.name: head for head in self._history.heads}
         self._parts = self._history.prover.entry_parts(self._history.peaks["id"])
         self._copy = changes.record_sender(self._server, table)
@@ -180,6 +177,13 @@ class Appender:
             raise failure(error, "a peak of the history is", self.table, number, epoch) from None
 
 
+def _history(snapshot: Snapshot, table_name: str, names: Sequence[str]) -> History:
+    table = snapshot.table(table_name)
+    if unknown := [name for name in names if name not in table.devices]:
+        raise ProgrammingError(f'device "{unknown[0]}" is not enrolled in "{table.name}"')
+    return snapshot.history(table, [table.devices[name] for name in names])
+
+
 @contextmanager
 def appending(session: Session, devices: dict[str, Sequence[str]]) -> Iterator[dict[str, Appender]]:
     """An Appender for each table, given the enrolled devices that it will write as.
@@ -189,11 +193,10 @@ def appending(session: Session, devices: dict[str, Sequence[str]]) -> Iterator[d
     with session.snapshot(WRITING) as first, ThreadPoolExecutor(1) as pool:
         for name in sorted(devices):
             changes.lock_devices(session.server, first.table(name).name, devices[name])
-        snapshot = session.view(session.seen())
-        appenders = {
-            name: Appender(snapshot, snapshot.table(name), names, pool)
-            for name, names in devices.items()
-        }
+        snapshot, histories = session.latest(
+            lambda view: (view, [_history(view, *each) for each in devices.items()])
+        )
+        appenders = {each.table.name: Appender(snapshot, each, pool) for each in histories}
         yield appenders
         for appender in appenders.values():
             appender.finish()

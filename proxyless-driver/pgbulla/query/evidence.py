@@ -76,6 +76,8 @@ class RecordingSession(Session):
 class ReplaySession(Session):
     """A proof is about the past, so pins have no say."""
 
+    saved = True
+
     def __init__(self, keyring: Keyring, evidence: Evidence) -> None:
         super().__init__(cast(Server, None), keyring, pinned=False)
         self._items = evidence.items

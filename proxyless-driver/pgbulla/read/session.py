@@ -31,6 +31,8 @@ _Result = TypeVar("_Result")
 class Session:
     """Remembers the manifest and the heads that it has checked. Unpinned, it looks at the past."""
 
+    saved = False  # whether the evidence comes from a proof file
+
     def __init__(self, server: Server, keyring: Keyring, pinned: bool = True) -> None:
         self.server, self.keyring, self.pinned = server, keyring, pinned
         self.manifest = Manifest(keyring.owner_key)
@@ -149,6 +151,20 @@ class Session:
                 return reader(snapshot)
 
         return self.retrying(attempt)
+
+    def latest(self, reader: Callable[["Snapshot"], _Result]) -> _Result:
+        """Reads inside a writing transaction, which sees each commit of others as it happens.
+
+        A device that is not locked may seal under an entry newer than the manifest just read.
+        Only a signed entry earns another attempt.
+        """
+        while True:
+            snapshot = self.view(self.seen())
+            try:
+                return reader(snapshot)
+            except VerificationError:
+                if self.extended(snapshot.manifest) is snapshot.manifest:
+                    raise
 
     def check_lag(self, shown: int, pinned: int, what: str, *where: Any) -> None:
         """Lag cannot be told from a rollback, so a standby's word changes only the error's kind."""
@@ -275,7 +291,7 @@ class Snapshot:
 
     def _check_changed(self, table: Table, seals: list[tuple[Device, bytes]], walk: Walk) -> None:
         sealed = [(device, seal) for device, seal in seals if seal]
-        heads = verify_heads.check_heads(self.manifest, table, sealed, walk)
+        heads = verify_heads.check_heads(self.manifest, table, sealed, walk, self.session.saved)
         heads += [Head(device) for device, seal in seals if not seal]
         for turn in range(max(len(head.device.pins) for head in heads)):
             pinned = [(h, h.device.pins[turn]) for h in heads if turn < len(h.device.pins)]

@@ -21,6 +21,7 @@ from pgbulla.core.history import (
     peak_ids,
     pick,
 )
+from pgbulla.core.records import epoch_hash
 from pgbulla.errors import AlteredError, RolledBackError, StaleError
 from pgbulla.manifest.paths import Path
 from pgbulla.manifest.state import Device, Manifest, Pin, Table
@@ -37,6 +38,7 @@ class Head:
     """A device's whole sealed history, by its peaks. With no epochs, the rest is empty.
 
     `roots` are its greatest subtrees with no excluded epoch. Whatever reads data starts from them.
+    `bound` is false only in a saved proof that lacks the seal's leaf: see check_heads().
     """
 
     device: Device
@@ -46,6 +48,21 @@ class Head:
     seal: bytes = b""
     peaks: bytes = b""
     roots: bytes = b""
+    bound: bool = True
+
+    @property
+    def superseded(self) -> bool:
+        """Whether the owner has replaced or retired the key that made the newest seal."""
+        return 0 < self.pin.epochs <= self.device.signers[-1][0]
+
+    @property
+    def fresh_at(self) -> int | None:
+        """The sealing time, if it shows that the device had nothing newer then.
+
+        A superseded key may have been a thief's, and says nothing of its successor's records.
+        """
+        pinned = any(pin.epochs == self.pin.epochs for pin in self.device.pins)
+        return None if self.superseded or (pinned and not self.bound) else self.sealed_at
 
     @property
     def newest_kept(self) -> int:
@@ -76,8 +93,16 @@ def roots_of(heads: Sequence[Head]) -> Nodes:
 
 
 def check_heads(
-    manifest: Manifest, table: Table, seals: Sequence[tuple[Device, bytes]], walk: Walk
+    manifest: Manifest,
+    table: Table,
+    seals: Sequence[tuple[Device, bytes]],
+    walk: Walk,
+    saved: bool = False,
 ) -> list[Head]:
+    """A pin holds a history root, and a key can sign that root in any number of seals.
+
+    The newest leaf says which is the real one. Proofs `saved` by 0.1.0 may lack that leaf.
+    """
     parsed = []
     for device, data in seals:
         try:
@@ -89,21 +114,44 @@ def check_heads(
             problem = "the seal is from after the device was retired"
             raise AlteredError(problem, table.name, device.name, seal.epoch)
         parsed.append((seal, chain, key, peak_ids(device.number, seal.epoch + 1)))
-    offered = walk.offered(np.array([id for *_, ids in parsed for id in ids], np.int64))
+    paths = [ids + _ids_below(ids[-1]) for *_, ids in parsed]
+    if saved:
+        there = set(walk.available(np.array([id for ids in paths for id in ids], np.int64)))
+        paths = [
+            path if there.issuperset(path) else ids
+            for path, (*_, ids) in zip(paths, parsed, strict=True)
+        ]
+    offered = walk.offered(np.array([id for ids in paths for id in ids], np.int64))
     heads = []
-    for (device, data), (seal, chain, key, ids) in zip(seals, parsed, strict=True):
-        peaks, offered = offered[: len(ids)], offered[len(ids) :]
+    for (device, data), (seal, chain, key, ids), path in zip(seals, parsed, paths, strict=True):
+        peaks, edge = offered[: len(ids)], offered[len(ids) - 1 : len(path)]
+        offered = offered[len(path) :]
         try:
             chain.resume(seal, node_bytes(peaks), key)
         except CoreError as error:
             raise failure(error, "the history is", table, device.number, seal.epoch) from None
+        pin, rows = Pin(seal.epoch + 1, bytes(seal.history_root)), seal.first_seq + seal.rows
+        bound = not path[-1] & 63
+        if rows != sum(peaks["rows"].tolist()) or (bound and not _ends_in(edge, data)):
+            problem = "the newest seal is not the one in its own history"
+            raise AlteredError(problem, table.name, device.name, seal.epoch)
         if bytes(seal.manifest) not in manifest.known:
             problem = "the seal was made under a manifest that the server does not show"
             raise RolledBackError(problem, table.name, device.name, seal.epoch)
-        pin, rows = Pin(seal.epoch + 1, bytes(seal.history_root)), seal.first_seq + seal.rows
         trees = peaks.tobytes()
-        heads.append(Head(device, pin, rows, seal.sealed_at, data[:SEAL_SIZE], trees, trees))
+        heads.append(Head(device, pin, rows, seal.sealed_at, data[:SEAL_SIZE], trees, trees, bound))
     return _without_gaps(heads, walk)
+
+
+def _ids_below(peak: int) -> list[int]:
+    """Its right child, that node's right child, and so on down to a leaf."""
+    return [peak - step for step in range(1, (peak & 63) + 1)]
+
+
+def _ends_in(edge: Nodes, seal: bytes) -> bool:
+    """Whether a trusted peak, followed by the nodes of _ids_below(), commits to this seal."""
+    linked = edge["right"][:-1].tobytes() == edge["hash"][1:].tobytes()
+    return linked and edge["left"][-1].tobytes() == epoch_hash(seal[:SEAL_SIZE])
 
 
 def _without_gaps(heads: list[Head], walk: Walk) -> list[Head]:
@@ -183,6 +231,8 @@ def check_fresh(table: Table, heads: Sequence[Head], now: int, limit: timedelta)
             continue
         if head.sealed_at is None:
             problem = "the device has sealed nothing"
+        elif head.fresh_at is None:
+            problem = "the newest seal is by a key that was replaced, so it proves no freshness"
         elif head.sealed_at > now + CLOCK_SKEW:
             problem = "the newest seal is dated in the future, so it proves no freshness"
         elif (age := timedelta(microseconds=now - head.sealed_at)) > limit:

@@ -32,14 +32,14 @@ class Walk:
 
     def offered(self, ids: Integers) -> Nodes:
         """The server's word on these nodes. Not checked."""
-        if len(lacking := ids[self._find(ids) < 0]):
-            nodes = join([self._offered, parse_nodes(self._fetch(lacking))])
-            self._offered = nodes.take(np.argsort(nodes["id"], kind="stable"))
-            self._ids = self._offered["id"].copy()
-        at = self._find(ids)
+        at = self._fetched(ids)
         if (at < 0).any():
             raise self._error(MissingError, "is not there", ids[at < 0][0])
         return self._offered.take(at)
+
+    def available(self, ids: Integers) -> Integers:
+        """Those that offered() can give."""
+        return ids[self._fetched(ids) >= 0]
 
     def children(self, parents: Nodes) -> Nodes:
         """Trusted, if the parents are."""
@@ -61,6 +61,13 @@ class Walk:
             nodes = self.children(pick(nodes, opening)) if opening.any() else NO_NODES
         nodes = join(closed)
         return nodes.take(np.argsort(nodes["id"]))
+
+    def _fetched(self, ids: Integers) -> Integers:
+        if len(lacking := ids[self._find(ids) < 0]):
+            nodes = join([self._offered, parse_nodes(self._fetch(lacking))])
+            self._offered = nodes.take(np.argsort(nodes["id"], kind="stable"))
+            self._ids = self._offered["id"].copy()
+        return self._find(ids)
 
     def _find(self, ids: Integers) -> Integers:
         if not len(self._ids):

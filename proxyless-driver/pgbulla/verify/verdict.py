@@ -106,15 +106,17 @@ class TableVerdict:
         return {head.device.name: path.names for head in self.heads if (path := head.path)}
 
     def __str__(self) -> str:
-        live = [sealed for sealed in self.devices.values() if not sealed.retired]
-        times = [sealed.sealed_at for sealed in live if sealed.sealed_at]
+        live = [head for head in self.heads if not head.device.retired]
+        times = [at for head in live if (at := head.fresh_at) is not None]
         parts = [f"{self.name} by {self.plan}", counted(len(self.heads), "device")]
         if self.sample:
             parts.insert(1, str(self.sample))
         if times:
-            parts.append(f"sealed through {min(times):%Y-%m-%d %H:%M:%S} UTC")
-        if len(times) < len(live):
-            parts.append(f"{len(live) - len(times)} with no seal yet")
+            parts.append(f"sealed through {to_datetime(min(times)):%Y-%m-%d %H:%M:%S} UTC")
+        if silent := sum(not head.seal for head in live):
+            parts.append(f"{silent} with no seal yet")
+        if undated := len(live) - len(times) - silent:
+            parts.append(f"{undated} whose newest seal proves no freshness")
         parts += self._on_paths()
         if self.uncommitted:
             parts.append(f"with {counted(self.uncommitted, 'uncommitted row')}")

@@ -70,6 +70,7 @@ def _report(
         except StaleError as error:
             sealed = head.sealed_at
             state = "no seal" if sealed is None else "future seal" if sealed > now else "stale"
+            state = "replaced" if head.superseded else state
             failures += [] if limit is None else [error]
         devices.append(_device(head, now) | {"state": state})
     records, others = sizes(snapshot.session.server, table)
