@@ -1,9 +1,13 @@
+-- The shared library, the SQL in each database and the client are installed separately, so each
+-- transaction starts by checking that they are of one release.
+
 CREATE FUNCTION bulla.extension_version() RETURNS text
 LANGUAGE plpgsql STABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN (SELECT extversion FROM pg_extension WHERE extname = 'bulla');
 END $$;
-COMMENT ON FUNCTION bulla.extension_version IS 'the release of the functions in this database';
+COMMENT ON FUNCTION bulla.extension_version IS
+    'internal: the release of the functions in this database';
 
 -- Clients of every release call this first, so its name and arguments never change.
 CREATE FUNCTION bulla.check_version(client text, version text) RETURNS void
@@ -26,7 +30,8 @@ BEGIN
     END IF;
 END $$;
 COMMENT ON FUNCTION bulla.check_version IS
-    'raises unless the library, the extension and the client agree in major and minor version';
+    'internal: raises unless the library, the extension and the client agree in major and minor '
+    'version';
 
 CREATE FUNCTION bulla.check_database(client text, version text) RETURNS void
 LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
@@ -39,4 +44,5 @@ BEGIN
     PERFORM bulla.check_format();
 END $$;
 COMMENT ON FUNCTION bulla.check_database IS
-    'like check_version, and raises unless the tables are attached and in this release''s format';
+    'internal: like check_version, and raises unless the tables are attached and in this '
+    'release''s format';

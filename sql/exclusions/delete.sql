@@ -1,3 +1,7 @@
+-- Freeing the space of excluded epochs. Their records and seals go. The nodes at the top of a gap
+-- stay whole, since proofs of the other epochs pass through them, and those below are emptied or
+-- deleted.
+
 -- The manifest says what is excluded. These functions only let the server follow suit.
 
 -- A shard commits before its coordinator, so it hears of an exclusion only now that it is signed.
@@ -27,7 +31,8 @@ BEGIN
     END LOOP;
 END $$;
 COMMENT ON FUNCTION bulla.delete_excluded IS
-    'bulla.delete_epochs, here or on the shards, for those ranges that bulla.exclude has noted';
+    'internal: bulla.delete_epochs, here or on the shards, for those ranges that bulla.exclude has '
+    'noted';
 
 CREATE FUNCTION bulla.delete_epochs(table_name text, devices integer[], firsts bigint[],
                                     ends bigint[], first_seqs bigint[], end_seqs bigint[])
@@ -39,7 +44,7 @@ DECLARE
     -- Whether a node's parent lies in the gap too. The others are needed to prove what is kept.
     buried constant text := $sql$
         id >= bulla.node_id($1, $2, 0) AND id < bulla.node_id($1, $3, 0)
-        AND int8range($2, $3) @> bulla.node_epochs((id | (64::bigint << (id & 63)::integer)) + 1)
+        AND int8range($2, $3) @> bulla.node_epochs(bulla.node_parent(id))
     $sql$;
 BEGIN
     FOR gap IN
@@ -69,7 +74,7 @@ BEGIN
     END LOOP;
 END $$;
 COMMENT ON FUNCTION bulla.delete_epochs IS
-    'deletes the records of ranges of epochs, and all else of them that no proof needs';
+    'internal: deletes the records of ranges of epochs, and all else of them that no proof needs';
 
 CREATE FUNCTION bulla.lingering(table_name text, devices integer[], first_seqs bigint[],
                                 end_seqs bigint[])
@@ -98,4 +103,5 @@ BEGIN
                  AND seq < gap.end_seq LIMIT 1) stored
     $sql$, t.records) USING t.id, devices, first_seqs, end_seqs;
 END $$;
-COMMENT ON FUNCTION bulla.lingering IS 'those of some ranges of sequence numbers that have records';
+COMMENT ON FUNCTION bulla.lingering IS
+    'internal: those of some ranges of sequence numbers that have records';

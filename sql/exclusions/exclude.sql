@@ -12,7 +12,8 @@ BEGIN
       AND l.id < bulla.node_id(gap.device, gap."end", 0);
 END $$;
 COMMENT ON FUNCTION bulla.exclude IS
-    'notes ranges of epochs, their ends not included, that provers and budgets are to leave out';
+    'internal: notes ranges of epochs, their ends not included, that provers and budgets are to '
+    'leave out';
 
 -- An entry of no epoch, with more than the budget at the level below a round, holds its period at
 -- that round or above for every writer, and counts for nothing there.
@@ -30,4 +31,4 @@ BEGIN
     WHERE k.id = t.id;
 END $$;
 COMMENT ON FUNCTION bulla.hold_rounds IS
-    'sets the least rounds of the periods that excluded epochs had helped to thin';
+    'internal: sets the least rounds of the periods that excluded epochs had helped to thin';

@@ -1,3 +1,7 @@
+-- A node's summary covers all its epochs, so a walk cannot start from a node that has an excluded
+-- one. Going down from the peaks, this splits each node that is partly excluded, until every node
+-- is wholly in or wholly out.
+
 CREATE FUNCTION bulla.kept_ids(table_name text, device integer, epochs bigint,
                                OUT roots bigint[], OUT beside bigint[])
 LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp SET jit = off AS $$
@@ -9,7 +13,7 @@ BEGIN
     WITH RECURSIVE walk(id) AS (
         SELECT unnest(bulla.peak_ids(device, epochs))
         UNION ALL
-        SELECT unnest(ARRAY[id - 1 - (32::bigint << (id & 63)::integer), id - 1]) FROM walk
+        SELECT unnest(bulla.node_children(id)) FROM walk
         WHERE gone && bulla.node_epochs(id) AND NOT gone @> bulla.node_epochs(id)
     )
     SELECT coalesce(array_agg(id ORDER BY id) FILTER (WHERE NOT gone && epochs_of), '{}'),

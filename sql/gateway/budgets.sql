@@ -9,7 +9,7 @@ BEGIN
     GROUP BY p.device, p.epoch HAVING count(*) = bulla.bundle_parts(p.epoch)
     ORDER BY p.device, p.epoch;
 END $$;
-COMMENT ON FUNCTION bulla.pending_seals IS 'the pending seals whose nodes are all in';
+COMMENT ON FUNCTION bulla.pending_seals IS 'internal: the pending seals whose nodes are all in';
 
 CREATE FUNCTION bulla.settle_sample(table_name text, device integer, epoch bigint, round integer)
 RETURNS void LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp SET jit = off AS $$
@@ -32,8 +32,8 @@ BEGIN
             WHERE seq >= $4 AND bulla.sample_level($2, $6, seq) >= $7 ORDER BY seq
             RETURNING seq, "time", payload
         )
-        SELECT bulla.check_kept(substr($8, 1, 320), bulla.pack(seq, "time", payload ORDER BY seq),
-                                substr($8, 321, 544), $7)
+        SELECT bulla.check_kept(bulla.bundle_seal($8), bulla.pack(seq, "time", payload ORDER BY seq),
+                                bulla.bundle_digests($8), $7)
         FROM moved HAVING $4 < $5
     $sql$, t.records)
     USING t.id, device, device_name, sealed.first_seq, sealed.end_seq, epoch, round, bundle;
@@ -41,5 +41,5 @@ BEGIN
     DELETE FROM bulla_data.pending_parts p WHERE (p.table_id, p.device) = (t.id, $2) AND p.epoch <= $3;
 END $$;
 COMMENT ON FUNCTION bulla.settle_sample IS
-    'moves what a round keeps of a pending epoch into its table, or raises; bulla.apply_budget must '
-    'follow in the same transaction';
+    'internal: moves what a round keeps of a pending epoch into its table, or raises; '
+    'bulla.apply_budget must follow in the same transaction';

@@ -8,7 +8,8 @@ BEGIN
     DELETE FROM bulla_data.pending_parts p WHERE (p.table_id, p.device) = ($1, $2);
     DELETE FROM bulla_data.pending p WHERE (p.table_id, p.device) = ($1, $2);
 END $$;
-COMMENT ON FUNCTION bulla.forget_pending IS 'drops all that is unsealed of a device, which resends';
+COMMENT ON FUNCTION bulla.forget_pending IS
+    'internal: drops all that is unsealed of a device, which resends';
 
 CREATE FUNCTION bulla.sweep_pending() RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -20,7 +21,7 @@ BEGIN
     DELETE FROM bulla_data.rounds WHERE table_id NOT IN (SELECT id FROM bulla_data.tables);
 END $$;
 COMMENT ON FUNCTION bulla.sweep_pending IS
-    'drops what no seal can take any more: that of retired devices and dropped tables';
+    'internal: drops what no seal can take any more: that of retired devices and dropped tables';
 
 CREATE FUNCTION bulla.pending_bytes(table_id integer, device integer) RETURNS bigint
 LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
@@ -30,7 +31,8 @@ BEGIN
         UNION ALL
         SELECT body FROM bulla_data.pending_parts p WHERE (p.table_id, p.device) = ($1, $2)) p);
 END $$;
-COMMENT ON FUNCTION bulla.pending_bytes IS 'the size of a device''s pending frames, plus 64 for each';
+COMMENT ON FUNCTION bulla.pending_bytes IS
+    'internal: the size of a device''s pending frames, plus 64 for each';
 
 CREATE FUNCTION bulla.pending_state(table_name text, devices integer[], everyone boolean)
 RETURNS TABLE (device integer, public_key bytea, head bytea, next_seq bigint, charged bigint,
@@ -42,12 +44,11 @@ DECLARE
 BEGIN
     -- No server would see a deadlock that runs through two shards.
     IF everyone OR t.shards > 0 THEN
-        PERFORM pg_advisory_xact_lock(x'62756c61'::integer, t.id);
+        PERFORM pg_advisory_xact_lock(bulla.table_lock_key(), t.id);
     ELSE
-        PERFORM pg_advisory_xact_lock_shared(x'62756c61'::integer, t.id);
-        -- One lock for each device would fill the lock table.
-        PERFORM pg_advisory_xact_lock(x'62756c70'::integer + lane, t.id)
-        FROM (SELECT DISTINCT d % 8 AS lane FROM unnest(devices) d ORDER BY 1) lanes;
+        PERFORM pg_advisory_xact_lock_shared(bulla.table_lock_key(), t.id);
+        PERFORM pg_advisory_xact_lock(key, t.id)
+        FROM (SELECT DISTINCT bulla.device_lock_key(d) AS key FROM unnest(devices) d ORDER BY 1) keys;
     END IF;
     IF everyone THEN
         devices := devices || ARRAY(SELECT p.device FROM bulla_data.pending p WHERE table_id = t.id);
@@ -76,6 +77,6 @@ BEGIN
     $sql$ END) USING t.id, devices, table_name;
 END $$;
 COMMENT ON FUNCTION bulla.pending_state IS
-    'keeps other gateways from devices until the transaction ends, and says how far they are: '
-    'the last seal, the records held past a gap, and whether the next seal is in; everyone adds '
-    'all the devices that a gateway has heard';
+    'internal: keeps other gateways from devices until the transaction ends, and says how far they '
+    'are: the last seal, the records held past a gap, and whether the next seal is in; everyone '
+    'adds all the devices that a gateway has heard';

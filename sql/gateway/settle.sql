@@ -1,8 +1,12 @@
+-- A pending epoch is whole once its seal, its nodes and every record up to its end are in. It then
+-- moves into the table, through bulla.accept. Each try is a subtransaction, so that one device's
+-- junk does not undo the others' epochs.
+
 CREATE FUNCTION bulla.bundle_parts(epoch bigint) RETURNS bigint
 LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE
 RETURN 1 + bit_count((epoch # (epoch + 1))::bit(64));
 COMMENT ON FUNCTION bulla.bundle_parts IS
-    'counts the seal, the leaf, and a node for each trailing one bit of the epoch';
+    'internal: counts the seal, the leaf, and a node for each trailing one bit of the epoch';
 
 CREATE FUNCTION bulla.settle(table_name text, devices integer[], epochs bigint[])
 RETURNS TABLE (device integer, seal bytea, refusal text)
@@ -60,5 +64,5 @@ BEGIN
     END LOOP;
 END $$;
 COMMENT ON FUNCTION bulla.settle IS
-    'moves whole pending epochs of devices, from the given ones on, into their table; returns each '
-    'seal tried, with the reason if it was refused';
+    'internal: moves whole pending epochs of devices, from the given ones on, into their table; '
+    'returns each seal tried, with the reason if it was refused';

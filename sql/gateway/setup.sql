@@ -1,7 +1,7 @@
 CREATE FUNCTION bulla.gateway_setup() RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM pg_advisory_xact_lock(x'62756c61'::integer, -1);
+    PERFORM pg_advisory_xact_lock(bulla.table_lock_key(), -1);
     IF EXISTS (SELECT FROM pg_tables WHERE schemaname = 'bulla_data' AND tablename = 'pending') THEN
         RETURN;
     END IF;
@@ -44,4 +44,5 @@ BEGIN
         frame bytea NOT NULL  -- its start, if it is long
     );
 END $$;
-COMMENT ON FUNCTION bulla.gateway_setup IS 'creates the gateways'' tables, unless they are there';
+COMMENT ON FUNCTION bulla.gateway_setup IS
+    'internal: creates the gateways'' tables, unless they are there';

@@ -1,3 +1,9 @@
+-- A writer inserts the records of whole epochs, and then hands over each epoch's bundle: its seal,
+-- and the history nodes that it completes. bulla.accept locks the device, checks that the seals are
+-- signed and continue its chain, and reads the records back to check them against each seal. If it
+-- raises, the records go with the transaction. This only keeps junk out of an honest server:
+-- readers check everything again.
+
 CREATE FUNCTION bulla.lock_devices(table_name text, devices text[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -7,7 +13,7 @@ BEGIN
     ORDER BY r.device FOR NO KEY UPDATE;
 END $$;
 COMMENT ON FUNCTION bulla.lock_devices IS
-    'keeps other writers from these devices until the transaction ends';
+    'internal: keeps other writers from these devices until the transaction ends';
 
 CREATE FUNCTION bulla.accept(table_name text, device_name text, bundles bytea[]) RETURNS bigint
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp SET jit = off
@@ -27,7 +33,7 @@ BEGIN
     END IF;
     -- Readers would take such a seal for a rollback, for good. A shard has no manifest to ask.
     IF EXISTS (SELECT FROM bulla_data.entry_hashes) AND EXISTS (
-        SELECT FROM (SELECT DISTINCT substr(s.seal, 97, 32) AS named
+        SELECT FROM (SELECT DISTINCT bulla.seal_manifest(s.seal) AS named
                      FROM unnest(bundles) b, bulla.read_seal(b) s) seals
         WHERE NOT EXISTS (SELECT FROM bulla_data.entry_hashes WHERE hash = named)
     ) THEN

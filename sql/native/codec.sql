@@ -12,17 +12,17 @@ COMMENT ON FUNCTION bulla.read_nodes IS 'the history nodes of a bundle';
 
 CREATE FUNCTION bulla.pack_step(internal, bigint, timestamptz, bytea) RETURNS internal
 AS 'MODULE_PATHNAME', 'bulla_pack_step' LANGUAGE C IMMUTABLE PARALLEL SAFE;
-COMMENT ON FUNCTION bulla.pack_step IS 'transition function of bulla.pack';
+COMMENT ON FUNCTION bulla.pack_step IS 'internal: transition function of bulla.pack';
 
 CREATE FUNCTION bulla.pack_finish(internal) RETURNS bytea
 AS 'MODULE_PATHNAME', 'bulla_pack_finish' LANGUAGE C IMMUTABLE PARALLEL SAFE;
-COMMENT ON FUNCTION bulla.pack_finish IS 'final function of bulla.pack';
+COMMENT ON FUNCTION bulla.pack_finish IS 'internal: final function of bulla.pack';
 
 CREATE AGGREGATE bulla.pack(seq bigint, "time" timestamptz, payload bytea) (
     SFUNC = bulla.pack_step, STYPE = internal, FINALFUNC = bulla.pack_finish, PARALLEL = SAFE
 );
 COMMENT ON AGGREGATE bulla.pack(bigint, timestamptz, bytea) IS
-    'records as one value, in the order given';
+    'internal: records as one value, in the order given';
 
 CREATE FUNCTION bulla.unpack(pack bytea)
 RETURNS TABLE (seq bigint, "time" timestamptz, payload bytea, path bytea)
@@ -37,10 +37,12 @@ COMMENT ON FUNCTION bulla.check_record IS 'whether a record is in a seal that th
 CREATE FUNCTION bulla.check_pack(bundle bytea, pack bytea) RETURNS bigint
 AS 'MODULE_PATHNAME', 'bulla_check_pack' LANGUAGE C IMMUTABLE STRICT PARALLEL SAFE;
 COMMENT ON FUNCTION bulla.check_pack IS
-    'raises unless the records are exactly those of the bundle''s epoch; returns their count';
+    'internal: raises unless the records are exactly those of the bundle''s epoch; returns their '
+    'count';
 
 CREATE FUNCTION bulla.check_chain(owner bytea, table_uuid uuid, device integer, public_key bytea,
                                   head bytea, peaks bytea, bundles bytea[]) RETURNS bigint
 AS 'MODULE_PATHNAME', 'bulla_check_chain' LANGUAGE C IMMUTABLE STRICT PARALLEL SAFE;
 COMMENT ON FUNCTION bulla.check_chain IS
-    'raises unless the bundles are signed and continue the head; returns the count of epochs';
+    'internal: raises unless the bundles are signed and continue the head; returns the count of '
+    'epochs';

@@ -1,11 +1,11 @@
 CREATE FUNCTION bulla.body_time(body bytea) RETURNS timestamptz
 AS 'MODULE_PATHNAME', 'bulla_body_time' LANGUAGE C IMMUTABLE STRICT PARALLEL SAFE;
-COMMENT ON FUNCTION bulla.body_time IS 'the time in the body of a record frame';
+COMMENT ON FUNCTION bulla.body_time IS 'internal: the time in the body of a record frame';
 
 CREATE FUNCTION bulla.body_payload(body bytea) RETURNS bytea
 AS 'MODULE_PATHNAME', 'bulla_body_payload' LANGUAGE C IMMUTABLE STRICT PARALLEL SAFE;
-COMMENT ON FUNCTION bulla.body_payload IS 'the payload in the body of a record frame';
+COMMENT ON FUNCTION bulla.body_payload IS 'internal: the payload in the body of a record frame';
 
 CREATE FUNCTION bulla.body_term(body bytea, term bigint, scheme integer) RETURNS bytea
 AS 'MODULE_PATHNAME', 'bulla_body_term' LANGUAGE C IMMUTABLE STRICT PARALLEL SAFE;
-COMMENT ON FUNCTION bulla.body_term IS 'a term in the body of a record frame, or NULL';
+COMMENT ON FUNCTION bulla.body_term IS 'internal: a term in the body of a record frame, or NULL';

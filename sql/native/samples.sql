@@ -7,7 +7,7 @@ CREATE FUNCTION bulla.draw_sample(seal bytea, stored bytea, digests bytea, perce
 RETURNS TABLE (pack bytea, proof bytea)
 AS 'MODULE_PATHNAME', 'bulla_draw_sample' LANGUAGE C IMMUTABLE STRICT PARALLEL SAFE ROWS 1;
 COMMENT ON FUNCTION bulla.draw_sample IS
-    'one epoch''s part of a sample and its proof, from the pack of its stored records';
+    'internal: one epoch''s part of a sample and its proof, from the pack of its stored records';
 
 CREATE FUNCTION bulla.check_sample(public_key bytea, seal bytea, pack bytea, proof bytea,
                                    percent float8, seed bigint DEFAULT 0, round integer DEFAULT 0)
@@ -19,9 +19,11 @@ COMMENT ON FUNCTION bulla.check_sample IS
 CREATE FUNCTION bulla.level_counts(device integer, epoch bigint, first_seq bigint, rows bigint)
 RETURNS bigint[]
 AS 'MODULE_PATHNAME', 'bulla_level_counts' LANGUAGE C IMMUTABLE STRICT PARALLEL SAFE;
-COMMENT ON FUNCTION bulla.level_counts IS 'how many of an epoch''s records are at each level';
+COMMENT ON FUNCTION bulla.level_counts IS
+    'internal: how many of an epoch''s records are at each level';
 
 CREATE FUNCTION bulla.check_kept(seal bytea, pack bytea, digests bytea, round integer) RETURNS void
 AS 'MODULE_PATHNAME', 'bulla_check_kept' LANGUAGE C IMMUTABLE STRICT PARALLEL SAFE;
 COMMENT ON FUNCTION bulla.check_kept IS
-    'raises unless the records are exactly those of the seal''s epoch that the round keeps';
+    'internal: raises unless the records are exactly those of the seal''s epoch that the round '
+    'keeps';

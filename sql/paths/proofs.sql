@@ -4,7 +4,7 @@
 CREATE FUNCTION bulla.path_setup() RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM pg_advisory_xact_lock(x'62756c61'::integer, -2);
+    PERFORM pg_advisory_xact_lock(bulla.table_lock_key(), -2);
     IF EXISTS (SELECT FROM pg_tables WHERE schemaname = 'bulla_data' AND tablename = 'paths') THEN
         RETURN;
     END IF;
@@ -25,7 +25,8 @@ BEGIN
         FOREIGN KEY (table_id, device) REFERENCES bulla_data.paths ON DELETE CASCADE
     );
 END $$;
-COMMENT ON FUNCTION bulla.path_setup IS 'creates the tables of paths, unless they are there';
+COMMENT ON FUNCTION bulla.path_setup IS
+    'internal: creates the tables of paths, unless they are there';
 
 CREATE FUNCTION bulla.require_path() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
@@ -42,7 +43,8 @@ BEGIN
     END IF;
     RETURN NEW;
 END $$;
-COMMENT ON FUNCTION bulla.require_path IS 'refuses a seal that lacks the proof of its path';
+COMMENT ON FUNCTION bulla.require_path IS
+    'internal: refuses a seal that lacks the proof of its path';
 
 CREATE FUNCTION bulla.set_path(table_name text, devices integer[], path bytea) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -60,7 +62,8 @@ BEGIN
                        'FOR EACH ROW EXECUTE FUNCTION bulla.require_path(%s)', t.seals, t.id);
     END IF;
 END $$;
-COMMENT ON FUNCTION bulla.set_path IS 'sets the path that devices'' next seals need; NULL for none';
+COMMENT ON FUNCTION bulla.set_path IS
+    'internal: sets the path that devices'' next seals need; NULL for none';
 
 CREATE FUNCTION bulla.keep_path_proofs(table_name text, devices integer[], epochs bigint[],
                                        seals bytea[], paths bytea[], proofs bytea[]) RETURNS void
@@ -84,7 +87,8 @@ BEGIN
     $sql$, t.seals) USING t.id, devices, epochs, seals, paths, proofs;
 END $$;
 COMMENT ON FUNCTION bulla.keep_path_proofs IS
-    'stores the proofs of seals that are not accepted yet; call it after bulla.pending_state';
+    'internal: stores the proofs of seals that are not accepted yet; call it after '
+    'bulla.pending_state';
 
 CREATE FUNCTION bulla.prove_paths(table_name text, devices integer[], epochs bigint[])
 RETURNS TABLE (device integer, epoch bigint, proof bytea)
@@ -96,7 +100,7 @@ BEGIN
     FROM unnest(devices, epochs) wanted (device, epoch) JOIN bulla_data.path_proofs f
         ON (f.table_id, f.device, f.epoch) = (t.id, wanted.device, wanted.epoch);
 END $$;
-COMMENT ON FUNCTION bulla.prove_paths IS 'the path proof of each device''s epoch';
+COMMENT ON FUNCTION bulla.prove_paths IS 'internal: the path proof of each device''s epoch';
 
 CREATE FUNCTION bulla.has_paths(table_id integer) RETURNS boolean
 LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
@@ -106,4 +110,5 @@ BEGIN
     END IF;
     RETURN EXISTS (SELECT FROM bulla_data.paths p WHERE p.table_id = $1);
 END $$;
-COMMENT ON FUNCTION bulla.has_paths IS 'whether a device of the table has ever had a path';
+COMMENT ON FUNCTION bulla.has_paths IS
+    'internal: whether a device of the table has ever had a path';

@@ -53,10 +53,11 @@ BEGIN
             UNION ALL
             SELECT child.* FROM walk w, LATERAL (
                 SELECT id, rows, min_time, max_time, node FROM %1$s
-                WHERE id = ANY (ARRAY[w.id - 1 - (32::bigint << (w.id & 63)::integer), w.id - 1])
+                WHERE id = ANY (bulla.node_children(w.id))
                 OFFSET 0
             ) child
-            WHERE w.id & 63 > 0 AND w.rows > 0 AND w.max_time >= $2 AND w.min_time <= $3
+            WHERE bulla.node_height(w.id) > 0 AND w.rows > 0
+              AND w.max_time >= $2 AND w.min_time <= $3
               AND (w.min_time < $2 OR w.max_time > $3 OR w.max_time - w.min_time >= $4)
         )
         SELECT * FROM walk
@@ -101,11 +102,11 @@ BEGIN
     RETURN QUERY EXECUTE format($sql$
         SELECT n.id,
                (SELECT seal FROM %2$s
-                WHERE device = n.id >> 38 AND epoch = (n.id >> 6) & 4294967295),
+                WHERE device = bulla.node_device(n.id) AND epoch = bulla.node_epoch(n.id)),
                (SELECT bulla.pack(seq, "time", payload) FROM (
                     SELECT seq, "time", payload FROM %1$s r
                     WHERE device = (SELECT name FROM bulla_data.roster
-                                    WHERE table_id = $2 AND device = n.id >> 38)
+                                    WHERE table_id = $2 AND device = bulla.node_device(n.id))
                       AND seq >= n.first_seq AND seq < n.first_seq + n.rows
                     ORDER BY seq
                 ) records)
@@ -132,7 +133,7 @@ BEGIN
     RETURN QUERY EXECUTE format($sql$
         SELECT s.epoch, s.seal || (
             SELECT coalesce(string_agg(node || summary || filter, '' ORDER BY id), '') FROM %2$s
-            WHERE id BETWEEN bulla.node_id($1, s.epoch, 0) AND bulla.node_id($1, s.epoch, 63))
+            WHERE id >= bulla.node_id($1, s.epoch, 0) AND id < bulla.node_id($1, s.epoch + 1, 0))
         FROM %1$s s WHERE s.device = $1 AND s.epoch BETWEEN $2 AND $3 ORDER BY s.epoch
     $sql$, t.seals, t.nodes) USING device, first_epoch, last_epoch;
 END $$;
@@ -152,8 +153,9 @@ BEGIN
     END IF;
     RETURN QUERY EXECUTE format($sql$
         SELECT leaf, s.seal FROM unnest($1) leaf, LATERAL (
-            SELECT seal FROM %s WHERE device = leaf >> 38 AND epoch = (leaf >> 6) & 4294967295
+            SELECT seal FROM %s
+            WHERE device = bulla.node_device(leaf) AND epoch = bulla.node_epoch(leaf)
             OFFSET 0) s
     $sql$, t.seals) USING leaves;
 END $$;
-COMMENT ON FUNCTION bulla.prove_seals IS 'the seal of each leaf';
+COMMENT ON FUNCTION bulla.prove_seals IS 'internal: the seal of each leaf';

@@ -1,16 +1,19 @@
+-- Proofs for people at psql, which the driver does not use. Each starts from the subtrees that have
+-- no excluded epoch, walks down to the leaves that it wants, and unpacks their epochs.
+
 CREATE FUNCTION bulla.prove_records(table_name text, device_name text,
                                     since timestamptz DEFAULT '-infinity',
                                     until timestamptz DEFAULT 'infinity')
 RETURNS TABLE (seq bigint, "time" timestamptz, payload bytea, path bytea, seal bytea)
 LANGUAGE sql STABLE
 BEGIN ATOMIC
-    SELECT r.seq, r."time", r.payload, CASE get_byte(e.seal, 1) WHEN 0 THEN r.path END, e.seal
+    SELECT r.seq, r."time", r.payload, CASE bulla.seal_signing(e.seal) WHEN 0 THEN r.path END, e.seal
     FROM bulla.prove_heads(table_name, ARRAY[device_name]) h,
          bulla.prove_epochs(table_name, ARRAY(
              SELECT n.id
              FROM bulla.kept_ids(table_name, h.device, h.epochs) k,
                   bulla.prove_nodes(table_name, k.roots, since, until, '0') n
-             WHERE n.id & 63 = 0 AND n.max_time >= since AND n.min_time <= until)) e,
+             WHERE bulla.node_height(n.id) = 0 AND n.max_time >= since AND n.min_time <= until)) e,
          bulla.unpack(e.pack) r
     WHERE r."time" BETWEEN since AND until
     ORDER BY r.seq;

@@ -1,3 +1,5 @@
+-- Figures for operators and audits. They are the server's word, and prove nothing.
+
 CREATE FUNCTION bulla.last_seals()
 RETURNS TABLE (table_name text, device text, epochs bigint, sealed_at timestamptz, seal bytea)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -5,7 +7,7 @@ BEGIN
     RETURN QUERY SELECT t.name, h.name, h.epochs, h.sealed_at, h.seal
                  FROM bulla_data.tables t, bulla.prove_heads(t.name) h;
 END $$;
-COMMENT ON FUNCTION bulla.last_seals IS 'the newest seal of each device of each table';
+COMMENT ON FUNCTION bulla.last_seals IS 'internal: the newest seal of each device of each table';
 
 CREATE VIEW bulla.freshness AS
 SELECT table_name, device, epochs, sealed_at, now() - sealed_at AS age, seal
@@ -28,7 +30,8 @@ BEGIN
     RETURN QUERY EXECUTE format('SELECT device, count(*), min(seq), max(seq) FROM %s GROUP BY 1',
                                 t.records);
 END $$;
-COMMENT ON FUNCTION bulla.count_records IS 'what is stored under each device name, sealed or not';
+COMMENT ON FUNCTION bulla.count_records IS
+    'internal: what is stored under each device name, sealed or not';
 
 -- A table's other relations in bulla_data are named KIND_ID, or KIND_ID_TERM.
 CREATE FUNCTION bulla.sizes(table_name text, OUT records bigint, OUT others bigint)
@@ -47,4 +50,5 @@ BEGIN
     END IF;
 END $$;
 COMMENT ON FUNCTION bulla.sizes IS
-    'the bytes on disk, shards included, of records with terms, and of seals, nodes and dictionaries';
+    'internal: the bytes on disk, shards included, of records with terms, and of seals, nodes and '
+    'dictionaries';

@@ -4,7 +4,7 @@ BEGIN
     RAISE insufficient_privilege
     USING MESSAGE = format('permission denied for another table''s rows of %s', TG_TABLE_NAME);
 END $$;
-COMMENT ON FUNCTION bulla.refuse_other_table IS 'the trigger that bulla.confine installs';
+COMMENT ON FUNCTION bulla.refuse_other_table IS 'internal: the trigger that bulla.confine installs';
 
 -- Row-level security would rule out COPY, and a dump by anyone but the owner. Statement triggers
 -- would be cheaper, but some releases of PostgreSQL leave MERGE's rows out of a transition table.
@@ -34,4 +34,5 @@ BEGIN
     END LOOP;
 END $$;
 COMMENT ON FUNCTION bulla.confine IS
-    'in relations that all tables share, keeps each role to the rows of tables that it may add to';
+    'internal: in relations that all tables share, keeps each role to the rows of tables that it '
+    'may add to';

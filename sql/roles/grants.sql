@@ -1,3 +1,6 @@
+-- A role's rights on a table's records are the model. When a table gains a relation, such as a
+-- dictionary, bulla.extend_grants copies them to it.
+
 CREATE FUNCTION bulla.grant_gateway(table_name text, gateway regrole) RETURNS void
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -40,7 +43,7 @@ BEGIN
     END LOOP;
 END $$;
 COMMENT ON FUNCTION bulla.copy_grants IS
-    'gives rights on the target to each role that has a right on the source';
+    'internal: gives rights on the target to each role that has a right on the source';
 
 CREATE FUNCTION bulla.extend_grants(table_name text) RETURNS void
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
@@ -56,11 +59,13 @@ BEGIN
         PERFORM bulla.copy_grants(records, relations, 'SELECT', 'SELECT');
         PERFORM bulla.copy_grants(records, relations, 'INSERT', 'INSERT, UPDATE, DELETE');
     END LOOP;
-    PERFORM bulla.copy_grants(records, format('bulla_data.door_%s_%s', t.id, shard), use, use)
+    PERFORM bulla.copy_grants(records, format('bulla_data.%I', bulla.call_table(t.id, shard)),
+                              use, use)
     FROM generate_series(0, t.shards - 1) shard, unnest('{SELECT, INSERT}'::text[]) use;
 END $$;
 COMMENT ON FUNCTION bulla.extend_grants IS
-    'lets the roles that read or write a table''s records use the relations that go with them';
+    'internal: lets the roles that read or write a table''s records use the relations that go with '
+    'them';
 
 CREATE FUNCTION bulla.grant_reader(table_name text, reader regrole) RETURNS void
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$

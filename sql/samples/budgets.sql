@@ -1,8 +1,15 @@
+-- A budget limits how many records of each period are stored. At round R, a period keeps the
+-- records of level R and above, and its round is the least that fits the budget. That follows from
+-- the sealed counts alone, so readers work it out too. bulla.accept notes each epoch in
+-- bulla_data.levels, unchecked. bulla.apply_budget then raises the rounds, deletes what falls below
+-- them, and checks the rest against the signed digests of the levels.
+
 CREATE FUNCTION bulla.budget_round(counts bigint[], budget bigint) RETURNS integer
 LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE
 RETURN (SELECT min(round) FROM generate_series(0, 17) round
         WHERE (SELECT coalesce(sum(n), 0) FROM unnest(counts[round + 1:]) n) <= budget);
-COMMENT ON FUNCTION bulla.budget_round IS 'the least round that keeps these records within a budget';
+COMMENT ON FUNCTION bulla.budget_round IS
+    'internal: the least round that keeps these records within a budget';
 
 CREATE FUNCTION bulla.signed_counts(table_name text, period bigint) RETURNS bigint[]
 LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp SET jit = off
@@ -18,7 +25,7 @@ BEGIN
         FROM generate_series(1, 17) level ORDER BY level);
 END $$;
 COMMENT ON FUNCTION bulla.signed_counts IS
-    'how many records of a period are sealed at each level, kept or not';
+    'internal: how many records of a period are sealed at each level, kept or not';
 
 CREATE FUNCTION bulla.note_levels(table_id integer, bundles bytea[]) RETURNS bytea[]
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
@@ -27,16 +34,17 @@ DECLARE
     bundle bytea;
     digests bytea;
     plain bytea[] := '{}';
+    hash_of_levels constant bytea := '\x11';  -- the prefix that keeps it apart from other hashes
 BEGIN
     SELECT k.signing, k.epoch_length INTO t FROM bulla_data.tables k WHERE k.id = table_id;
     FOREACH bundle IN ARRAY bundles LOOP
-        digests := substr(bundle, 321, 544);
-        IF substr(bundle, 2, 1) <> set_byte('\x00', 0, t.signing)
-           OR sha256('\x11' || digests) <> substr(bundle, 193, 32) THEN
+        digests := bulla.bundle_digests(bundle);
+        IF sha256(hash_of_levels || digests) <> bulla.seal_digest(bundle)
+           OR bulla.seal_signing(bundle) <> t.signing THEN
             RAISE check_violation USING
                 MESSAGE = 'a seal under a budget must be followed by the digests of its levels';
         END IF;
-        bundle := overlay(bundle PLACING '' FROM 321 FOR 544);
+        bundle := bulla.without_digests(bundle);
         plain := plain || bundle;
         INSERT INTO bulla_data.levels (table_id, id, period, first_seq, rows, counts, digests)
         SELECT table_id, n.id,
@@ -46,13 +54,14 @@ BEGIN
                digests
         FROM bulla.read_seal(bundle) s, bulla.read_nodes(bundle) n,
              trunc(extract(epoch FROM n.min_time) * 1000000) since
-        WHERE n.id & 63 = 0 AND s.rows > 0
+        WHERE bulla.node_height(n.id) = 0 AND s.rows > 0
         ON CONFLICT DO NOTHING;
     END LOOP;
     RETURN plain;
 END $$;
 COMMENT ON FUNCTION bulla.note_levels IS
-    'for bulla.accept: stores the digests that follow each seal, and returns the bundles without';
+    'internal: for bulla.accept: stores the digests that follow each seal, and returns the bundles '
+    'without';
 
 CREATE FUNCTION bulla.apply_budget(table_name text) RETURNS TABLE (period bigint, round integer)
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp SET jit = off
@@ -64,7 +73,7 @@ DECLARE
     unchecked bigint[];
 BEGIN
     -- Each writer must count what the one before it committed.
-    PERFORM pg_advisory_xact_lock(x'62756c61'::integer, t.id);
+    PERFORM pg_advisory_xact_lock(bulla.table_lock_key(), t.id);
     FOR period, unchecked IN SELECT l.period, array_agg(l.id) FROM bulla_data.levels l
                              WHERE l.table_id = t.id AND l.round IS NULL GROUP BY 1 ORDER BY 1 LOOP
         round := bulla.budget_round(bulla.signed_counts(table_name, period), budget);
@@ -73,13 +82,13 @@ BEGIN
                 UPDATE bulla_data.levels l SET round = $3
                 WHERE table_id = $1 AND period = $2 AND round IS DISTINCT FROM $3
                 RETURNING l.*, (SELECT name FROM bulla_data.roster
-                                WHERE table_id = $1 AND device = l.id >> 38)
+                                WHERE table_id = $1 AND device = bulla.node_device(l.id))
             )
             DELETE FROM %1$s r WHERE ctid = ANY (ARRAY(
                 SELECT dropped.ctid FROM raised l, LATERAL (
                     SELECT ctid FROM %1$s r
                     WHERE device = l.name AND seq >= l.first_seq AND seq < l.first_seq + l.rows
-                      AND bulla.sample_level((l.id >> 38)::integer, (l.id >> 6) & 4294967295,
+                      AND bulla.sample_level(bulla.node_device(l.id), bulla.node_epoch(l.id),
                                              seq) < $3
                     OFFSET 0
                 ) dropped WHERE $3 > 0))

@@ -1,3 +1,7 @@
+-- A record's level follows from its device, epoch and sequence number, and a sample is the records
+-- of certain levels. So a reader knows which records belong to it, and the server has no choice.
+-- For each epoch, the server returns those records and the hashes that stand for the rest.
+
 CREATE FUNCTION bulla.prove_sample(table_name text, leaves bigint[], percent float8, seed bigint,
                                    round integer)
 RETURNS TABLE (id bigint, seal bytea, pack bytea, proof bytea)
@@ -21,12 +25,14 @@ BEGIN
         LEFT JOIN LATERAL (SELECT k.digests FROM bulla_data.levels k
                            WHERE k.table_id = t.id AND k.id = e.id LIMIT 1) l ON true
         -- A damaged seal is passed on undrawn, for the driver to name.
-        CROSS JOIN LATERAL (SELECT CASE WHEN length(e.seal) = 320 THEN e.seal END) whole(seal)
+        CROSS JOIN LATERAL (
+            SELECT CASE WHEN length(e.seal) = bulla.seal_size() THEN e.seal END) whole(seal)
         LEFT JOIN LATERAL bulla.draw_sample(whole.seal, e.pack, coalesce(l.digests, ''), percent,
                                             seed, round) d ON true;
     END LOOP;
 END $$;
-COMMENT ON FUNCTION bulla.prove_sample IS 'the seal, the sampled records and the proof of each leaf';
+COMMENT ON FUNCTION bulla.prove_sample IS
+    'internal: the seal, the sampled records and the proof of each leaf';
 
 CREATE FUNCTION bulla.sample(table_name text, percent float8, seed bigint DEFAULT 0,
                              since timestamptz DEFAULT '-infinity',
@@ -39,15 +45,16 @@ DECLARE
         SELECT n.id
         FROM bulla.prove_heads(table_name) h, bulla.kept_ids(table_name, h.device, h.epochs) k,
              bulla.prove_nodes(table_name, k.roots, since, until, '0') n
-        WHERE n.id & 63 = 0 AND n.rows > 0 AND n.max_time >= since AND n.min_time <= until
+        WHERE bulla.node_height(n.id) = 0 AND n.rows > 0
+          AND n.max_time >= since AND n.min_time <= until
         ORDER BY n.id);
     highest integer := (SELECT coalesce(max(l.round), 0) FROM bulla_data.levels l
                         WHERE l.table_id = t.id AND l.id = ANY (leaves));
 BEGIN
     RETURN QUERY
-    SELECT r.name::text COLLATE "default", (s.id >> 6) & 4294967295, highest, s.seal, s.pack, s.proof
+    SELECT r.name::text COLLATE "default", bulla.node_epoch(s.id), highest, s.seal, s.pack, s.proof
     FROM bulla.prove_sample(table_name, leaves, percent, seed, highest) s
-    JOIN bulla_data.roster r ON r.table_id = t.id AND r.device = s.id >> 38
+    JOIN bulla_data.roster r ON r.table_id = t.id AND r.device = bulla.node_device(s.id)
     ORDER BY s.id;
 END $$;
 COMMENT ON FUNCTION bulla.sample IS 'a sample of the epochs that touch a window, with its proofs';
@@ -60,17 +67,19 @@ DECLARE
     number integer := (SELECT h.device FROM bulla.prove_heads(table_name, ARRAY[device_name]) h);
     leaf bigint;
 BEGIN
-    EXECUTE format('SELECT id FROM %s WHERE id >= $1 << 38 AND id < ($1 + 1) << 38 AND id & 63 = 0
-                    AND $2 >= first_seq AND $2 < first_seq + rows', t.nodes)
-    INTO leaf USING number::bigint, seq;
-    IF (SELECT r.excluded_epochs @> ((leaf >> 6) & 4294967295) FROM bulla_data.roster r
+    EXECUTE format($sql$
+        SELECT id FROM %s WHERE id >= bulla.node_id($1, 0, 0) AND id < bulla.node_id($1 + 1, 0, 0)
+        AND bulla.node_height(id) = 0 AND $2 >= first_seq AND $2 < first_seq + rows
+    $sql$, t.nodes) INTO leaf USING number, seq;
+    IF (SELECT r.excluded_epochs @> bulla.node_epoch(leaf) FROM bulla_data.roster r
         WHERE r.table_id = t.id AND r.device = number) THEN
         RETURN;
     END IF;
     -- A level is the one bit of its own rate, and the last is all that its round keeps.
-    round := bulla.sample_level(number, (leaf >> 6) & 4294967295, seq);
+    round := bulla.sample_level(number, bulla.node_epoch(leaf), seq);
     percent := 100 / 2 ^ (round + 1);
-    IF round = 16 OR (SELECT k.signing & 1 = 0 FROM bulla_data.tables k WHERE k.id = t.id) THEN
+    IF round = 16 OR NOT (SELECT bulla.signs_levels(k.signing) FROM bulla_data.tables k
+                          WHERE k.id = t.id) THEN
         percent := 100;
     END IF;
     RETURN QUERY SELECT percent, round, s.seal, s.pack, s.proof

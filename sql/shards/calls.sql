@@ -1,20 +1,30 @@
 -- postgres_fdw calls no function on another server, but it does send aggregates and inserts there.
--- So a coordinator reaches a shard through a foreign table on the view bulla.door: it reads by an
--- aggregate, and writes by an insert. Both use the connection and the snapshot that its queries on
--- the shard's records use.
+-- So a coordinator reaches each shard through a call table: a foreign table on a view of one row. A
+-- call is a function's name and its arguments, in JSON. To read, the coordinator passes it to the
+-- aggregate bulla.answer over the call table. To write, it inserts it, and a trigger on the shard
+-- runs it. Both use the connection and the snapshot that its queries on the shard's records use.
 
 CREATE FUNCTION bulla.whereabouts() RETURNS jsonb LANGUAGE sql STABLE
 RETURN jsonb_build_array(extract(epoch FROM pg_postmaster_start_time()), current_database());
-COMMENT ON FUNCTION bulla.whereabouts IS 'tells this database from those that it talks to';
+COMMENT ON FUNCTION bulla.whereabouts IS
+    'internal: tells this database from those that it talks to';
 
+-- Stored foreign tables name this view, and have its name in theirs, so the name cannot change.
 CREATE VIEW bulla.door AS SELECT bulla.whereabouts() AS here, NULL::jsonb AS call;
-COMMENT ON VIEW bulla.door IS 'where a shard takes its coordinator''s calls, with the caller''s rights';
+COMMENT ON VIEW bulla.door IS
+    'internal: where a shard takes its coordinator''s calls, with the caller''s rights';
 GRANT SELECT, INSERT ON bulla.door TO PUBLIC;
+
+CREATE FUNCTION bulla.call_table(table_id integer, shard integer) RETURNS text
+LANGUAGE sql STABLE STRICT RETURN format('door_%s_%s', table_id, shard);
+COMMENT ON FUNCTION bulla.call_table IS
+    'internal: the name in bulla_data of the call table for a shard';
 
 CREATE FUNCTION bulla.make_call(function text, arguments jsonb) RETURNS jsonb LANGUAGE sql STABLE
 RETURN jsonb_build_object('version', bulla.extension_version(), 'function', function,
                           'arguments', arguments);
-COMMENT ON FUNCTION bulla.make_call IS 'a call of a function of the schema bulla, as a door takes it';
+COMMENT ON FUNCTION bulla.make_call IS
+    'internal: a call of a function of the schema bulla, as a shard takes it';
 
 CREATE FUNCTION bulla.run_call(call jsonb, allowed text) RETURNS json
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
@@ -37,7 +47,8 @@ BEGIN
     INTO answer USING call -> 'arguments';
     RETURN coalesce(answer, '[]');
 END $$;
-COMMENT ON FUNCTION bulla.run_call IS 'runs a call whose function matches a pattern; returns its rows';
+COMMENT ON FUNCTION bulla.run_call IS
+    'internal: runs a call whose function matches a pattern; returns its rows';
 
 CREATE FUNCTION bulla.answer_step(state json, here jsonb, call jsonb) RETURNS json
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -47,10 +58,11 @@ BEGIN
     END IF;
     RETURN bulla.run_call(call, '^(prove_.*|count_records|lingering|sizes)$');
 END $$;
-COMMENT ON FUNCTION bulla.answer_step IS 'transition function of bulla.answer';
+COMMENT ON FUNCTION bulla.answer_step IS 'internal: transition function of bulla.answer';
 
 CREATE AGGREGATE bulla.answer(here jsonb, call jsonb) (SFUNC = bulla.answer_step, STYPE = json);
-COMMENT ON AGGREGATE bulla.answer(jsonb, jsonb) IS 'over a shard''s door: the rows of a prover there';
+COMMENT ON AGGREGATE bulla.answer(jsonb, jsonb) IS
+    'internal: over a call table: the rows of a prover on its shard';
 
 CREATE FUNCTION bulla.run_inserted_call() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -61,29 +73,32 @@ BEGIN
     PERFORM bulla.run_call(NEW.call, '^(accept|add_term|delete_epochs|enrol_all|shard_.*)$');
     RETURN NEW;
 END $$;
-COMMENT ON FUNCTION bulla.run_inserted_call IS 'trigger that runs the calls that are inserted into the door';
+COMMENT ON FUNCTION bulla.run_inserted_call IS
+    'internal: trigger that runs the calls that a coordinator inserts';
 CREATE TRIGGER run_call INSTEAD OF INSERT ON bulla.door
 FOR EACH ROW EXECUTE FUNCTION bulla.run_inserted_call();
 
 CREATE FUNCTION bulla.tell_shard(table_id integer, shard integer, function text, arguments jsonb)
 RETURNS void LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    EXECUTE format('INSERT INTO bulla_data.door_%s_%s (call) VALUES ($1)', table_id, shard)
+    EXECUTE format('INSERT INTO bulla_data.%I (call) VALUES ($1)', bulla.call_table(table_id, shard))
     USING bulla.make_call(function, arguments);
 END $$;
-COMMENT ON FUNCTION bulla.tell_shard IS 'changes a shard, which commits just before this transaction';
+COMMENT ON FUNCTION bulla.tell_shard IS
+    'internal: changes a shard, which commits just before this transaction';
 
 -- One statement, so that the shards work at the same time.
 CREATE FUNCTION bulla.ask_shards(table_id integer, prover text, shards integer[], arguments jsonb[])
 RETURNS SETOF json LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN QUERY EXECUTE (
-        SELECT string_agg(format('SELECT bulla.answer(here, $1[%s]) FROM bulla_data.door_%s_%s',
-                                 place, table_id, shard), ' UNION ALL ')
+        SELECT string_agg(format('SELECT bulla.answer(here, $1[%s]) FROM bulla_data.%I',
+                                 place, bulla.call_table(table_id, shard)), ' UNION ALL ')
         FROM unnest(shards) WITH ORDINALITY AS asked (shard, place))
     USING ARRAY(SELECT bulla.make_call(prover, each) FROM unnest(arguments) each);
 END $$;
-COMMENT ON FUNCTION bulla.ask_shards IS 'the rows of a prover on each shard, given its arguments there';
+COMMENT ON FUNCTION bulla.ask_shards IS
+    'internal: the rows of a prover on each shard, given its arguments there';
 
 CREATE FUNCTION bulla.ask_every_shard(table_name text, prover text) RETURNS SETOF json
 LANGUAGE sql STABLE STRICT
@@ -92,14 +107,15 @@ BEGIN ATOMIC
                             array_fill(jsonb_build_array(table_name), ARRAY[t.shards]))
     FROM bulla.find_table(table_name) t;
 END;
-COMMENT ON FUNCTION bulla.ask_every_shard IS 'the rows, on each shard, of a prover that takes a table';
+COMMENT ON FUNCTION bulla.ask_every_shard IS
+    'internal: the rows, on each shard, of a prover that takes a table';
 
 CREATE FUNCTION bulla.shard_of(table_id integer, device integer) RETURNS integer
 LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 BEGIN
     RETURN (SELECT shard FROM bulla_data.roster r WHERE (r.table_id, r.device) = ($1, $2));
 END $$;
-COMMENT ON FUNCTION bulla.shard_of IS 'the shard that owns a device, counting from 0';
+COMMENT ON FUNCTION bulla.shard_of IS 'internal: the shard that owns a device, counting from 0';
 
 CREATE FUNCTION bulla.scatter(table_name text, prover text, ids bigint[], more jsonb DEFAULT '[]')
 RETURNS SETOF json LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
@@ -109,11 +125,12 @@ BEGIN
     RETURN QUERY
     SELECT bulla.ask_shards(t.id, prover, array_agg(shard), array_agg(arguments))
     FROM (SELECT shard, jsonb_build_array(table_name, array_agg(id)) || more AS arguments
-          FROM unnest(ids) id, bulla.shard_of(t.id, (id >> 38)::integer) shard
+          FROM unnest(ids) id, bulla.shard_of(t.id, bulla.node_device(id)) shard
           WHERE shard IS NOT NULL GROUP BY shard) calls;
 END $$;
 COMMENT ON FUNCTION bulla.scatter IS
-    'runs a prover that takes a table, ids of nodes and more on the shards that own those nodes';
+    'internal: runs a prover that takes a table, ids of nodes and more on the shards that own '
+    'those nodes';
 
 CREATE FUNCTION bulla.tell_shards(table_name text, function text, arguments jsonb) RETURNS void
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
@@ -121,4 +138,5 @@ BEGIN
     PERFORM bulla.tell_shard(t.id, shard, function, jsonb_build_array(table_name) || arguments)
     FROM bulla.find_table(table_name) t, generate_series(0, t.shards - 1) shard;
 END $$;
-COMMENT ON FUNCTION bulla.tell_shards IS 'calls a function with a table and more on all its shards';
+COMMENT ON FUNCTION bulla.tell_shards IS
+    'internal: calls a function with a table and more on all its shards';

@@ -14,7 +14,7 @@ DECLARE
     "right" text;
 BEGIN
     LOCK bulla_data.manifest;
-    PERFORM pg_advisory_xact_lock(x'62756c61'::integer, t.id);
+    PERFORM pg_advisory_xact_lock(bulla.table_lock_key(), t.id);
     PERFORM bulla.check_distributable(table_name, servers);
     SELECT * INTO k FROM bulla_data.tables WHERE id = t.id;
     UPDATE bulla_data.tables SET shards = cardinality(servers) WHERE id = t.id;
@@ -30,8 +30,8 @@ BEGIN
 
     FOR remote IN SELECT server, place::integer - 1 AS shard, format('%s_%s', t.id, place - 1) AS suffix
                   FROM unnest(servers) WITH ORDINALITY AS given (server, place) LOOP
-        PERFORM bulla.link(remote.server, 'door_' || remote.suffix, '(here jsonb, call jsonb)',
-                           'bulla', 'door'),
+        PERFORM bulla.link(remote.server, bulla.call_table(t.id, remote.shard),
+                           '(here jsonb, call jsonb)', 'bulla', 'door'),
                 bulla.link(remote.server, 'records_' || remote.suffix,
                            format('PARTITION OF %s FOR VALUES WITH (MODULUS %s, REMAINDER %s)',
                                   t.records, cardinality(servers), remote.shard), k.schema, k.name),
@@ -39,7 +39,8 @@ BEGIN
                            format('() INHERITS (%s)', t.seals), 'bulla_data', 'seals_' || t.id),
                 bulla.link(remote.server, 'nodes_' || remote.suffix,
                            format('() INHERITS (%s)', t.nodes), 'bulla_data', 'nodes_' || t.id);
-        EXECUTE format('SELECT here FROM bulla_data.door_%s', remote.suffix) INTO here;
+        EXECUTE format('SELECT here FROM bulla_data.%I', bulla.call_table(t.id, remote.shard))
+        INTO here;
         IF here = ANY (places) THEN
             RAISE invalid_parameter_value USING MESSAGE = format(
                 'server "%s" leads to the coordinator, or to another of the shards', remote.server);
@@ -51,7 +52,7 @@ BEGIN
             WITH seals AS (INSERT INTO %1$s_%3$s SELECT * FROM ONLY %1$s
                            WHERE bulla.shard_of($1, device) = %3$s)
             INSERT INTO %2$s_%3$s SELECT * FROM ONLY %2$s
-            WHERE bulla.shard_of($1, (id >> 38)::integer) = %3$s
+            WHERE bulla.shard_of($1, bulla.node_device(id)) = %3$s
         $sql$, t.seals, t.nodes, remote.shard) USING t.id;
     END LOOP;
 
@@ -101,7 +102,8 @@ BEGIN
         USING MESSAGE = format('cannot distribute "%s": %s', table_name, problem);
     END IF;
 END $$;
-COMMENT ON FUNCTION bulla.check_distributable IS 'raises unless bulla.distribute can take these';
+COMMENT ON FUNCTION bulla.check_distributable IS
+    'internal: raises unless bulla.distribute can take these';
 
 CREATE FUNCTION bulla.link(server name, relation text, shape text, remote_schema text,
                            remote_name text) RETURNS void
@@ -114,7 +116,8 @@ BEGIN
     $sql$, relation, shape, server, remote_schema, remote_name,
         CASE remote_schema WHEN 'bulla' THEN 1 ELSE 200 END);
 END $$;
-COMMENT ON FUNCTION bulla.link IS 'makes a foreign table in bulla_data for a relation of a shard';
+COMMENT ON FUNCTION bulla.link IS
+    'internal: makes a foreign table in bulla_data for a relation of a shard';
 
 CREATE FUNCTION bulla.place_device(table_name text, device_name text) RETURNS integer
 LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
@@ -133,11 +136,12 @@ DECLARE
 BEGIN
     PERFORM bulla.tell_shards(table_name, 'shard_drop', '[]');
     FOR shard IN 0 .. t.shards - 1 LOOP
-        EXECUTE format('DROP FOREIGN TABLE bulla_data.door_%1$s_%2$s, %3$s_%2$s, %4$s_%2$s',
-                       t.id, shard, t.seals, t.nodes);
+        EXECUTE format('DROP FOREIGN TABLE bulla_data.%1$I, %3$s_%2$s, %4$s_%2$s',
+                       bulla.call_table(t.id, shard), shard, t.seals, t.nodes);
     END LOOP;
 END $$;
-COMMENT ON FUNCTION bulla.drop_shards IS 'drops a table on its shards, if any, and the links to them';
+COMMENT ON FUNCTION bulla.drop_shards IS
+    'internal: drops a table on its shards, if any, and the links to them';
 
 CREATE FUNCTION bulla.shard_create(id integer, uuid uuid, owner bytea, schema_name text,
                                    table_name text, signing smallint) RETURNS void
@@ -158,7 +162,7 @@ BEGIN
     PERFORM bulla.create_table(id, uuid, owner, schema_name, table_name);
     UPDATE bulla_data.tables k SET is_shard = true, signing = $6 WHERE k.id = $1;
 END $$;
-COMMENT ON FUNCTION bulla.shard_create IS 'on a shard: creates its part of a table';
+COMMENT ON FUNCTION bulla.shard_create IS 'internal: on a shard: creates its part of a table';
 
 CREATE FUNCTION bulla.shard_drop(table_name text) RETURNS void
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
@@ -168,4 +172,5 @@ BEGIN
         PERFORM bulla.drop_table(table_name);
     END IF;
 END $$;
-COMMENT ON FUNCTION bulla.shard_drop IS 'on a shard: drops its part of a table, if it is there';
+COMMENT ON FUNCTION bulla.shard_drop IS
+    'internal: on a shard: drops its part of a table, if it is there';

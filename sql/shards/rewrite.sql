@@ -5,11 +5,11 @@ LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     t record := bulla.find_table(table_name);
 BEGIN
-    PERFORM pg_advisory_xact_lock(x'62756c61'::integer, t.id);
+    PERFORM pg_advisory_xact_lock(bulla.table_lock_key(), t.id);
     PERFORM bulla.tell_shard(t.id, shard, 'shard_rewrite', jsonb_build_array(table_name, kind));
 END $$;
 COMMENT ON FUNCTION bulla.rewrite_shard IS
-    'returns the free space in a shard''s records, seals or nodes to its file system';
+    'internal: returns the free space in a shard''s records, seals or nodes to its file system';
 
 -- VACUUM cannot run inside the transaction that postgres_fdw opens. CLUSTER can.
 CREATE FUNCTION bulla.shard_rewrite(table_name text, kind text) RETURNS void
@@ -23,4 +23,5 @@ BEGIN
                    format(CASE kind WHEN 'records' THEN 'bulla_%s_%s' ELSE '%s_%s_pkey' END,
                           kind, t.id));
 END $$;
-COMMENT ON FUNCTION bulla.shard_rewrite IS 'on a shard: rewrites a table''s records, seals or nodes';
+COMMENT ON FUNCTION bulla.shard_rewrite IS
+    'internal: on a shard: rewrites a table''s records, seals or nodes';

@@ -1,3 +1,6 @@
+-- A term of a distributed table has a column on every shard. An order term's codes are on the
+-- coordinator alone, which reads the shards' lists of tokens through foreign tables.
+
 -- If a shard forgot a token once it was placed, a reader whose snapshot of the coordinator is older
 -- would find it nowhere. So a shard lists its tokens for good, and pending is what has no code yet.
 CREATE FUNCTION bulla.spread_term(table_name text, number integer, scheme text) RETURNS void
@@ -25,10 +28,12 @@ BEGIN
                        format('() INHERITS (bulla_data.%s_tokens)', dictionary), 'bulla_data',
                        dictionary || '_pending')
     FROM generate_series(0, t.shards - 1) shard
-    JOIN pg_foreign_table f ON f.ftrelid = format('bulla_data.door_%s_%s', t.id, shard)::regclass
+    JOIN pg_foreign_table f
+        ON f.ftrelid = format('bulla_data.%I', bulla.call_table(t.id, shard))::regclass
     JOIN pg_foreign_server s ON s.oid = f.ftserver;
 END $$;
-COMMENT ON FUNCTION bulla.spread_term IS 'gives the shards, if any, a term that the coordinator has';
+COMMENT ON FUNCTION bulla.spread_term IS
+    'internal: gives the shards, if any, a term that the coordinator has';
 
 CREATE FUNCTION bulla.unspread_term(table_name text, number integer) RETURNS void
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
@@ -42,7 +47,7 @@ BEGIN
         EXECUTE format('DROP VIEW IF EXISTS bulla_data.order_%s_%s', t.id, number);
     END IF;
 END $$;
-COMMENT ON FUNCTION bulla.unspread_term IS 'undoes spread_term';
+COMMENT ON FUNCTION bulla.unspread_term IS 'internal: undoes spread_term';
 
 CREATE FUNCTION bulla.shard_keep_tokens(table_name text, dictionary text) RETURNS void
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
@@ -52,11 +57,12 @@ BEGIN
     PERFORM bulla.extend_grants(table_name);
 END $$;
 COMMENT ON FUNCTION bulla.shard_keep_tokens IS
-    'on a shard: has an empty dictionary list each token once as pending, and give no codes';
+    'internal: on a shard: has an empty dictionary list each token once as pending, and give no '
+    'codes';
 
 CREATE FUNCTION bulla.shard_drop_term(table_name text, number integer) RETURNS void
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM bulla.drop_term(name, number) FROM bulla_data.tables WHERE name = table_name AND is_shard;
 END $$;
-COMMENT ON FUNCTION bulla.shard_drop_term IS 'on a shard: drops a term, if it is there';
+COMMENT ON FUNCTION bulla.shard_drop_term IS 'internal: on a shard: drops a term, if it is there';

@@ -4,7 +4,8 @@
 
 CREATE FUNCTION bulla.current_format() RETURNS integer
 LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN 1;
-COMMENT ON FUNCTION bulla.current_format IS 'the format of the tables that this release uses';
+COMMENT ON FUNCTION bulla.current_format IS
+    'internal: the format of the tables that this release uses';
 
 -- The step to format N is the function bulla.migrate_to_N().
 CREATE FUNCTION bulla.migrate() RETURNS void
@@ -19,7 +20,8 @@ BEGIN
         END IF;
     END LOOP;
 END $$;
-COMMENT ON FUNCTION bulla.migrate IS 'brings tables of an older format to the current one';
+COMMENT ON FUNCTION bulla.migrate IS
+    'internal: brings tables of an older format to the current one';
 
 CREATE FUNCTION bulla.check_format() RETURNS void
 LANGUAGE plpgsql STABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
@@ -39,4 +41,5 @@ BEGIN
                  ELSE 'upgrade bulla on the server' END);
     END IF;
 END $$;
-COMMENT ON FUNCTION bulla.check_format IS 'raises if there are tables in another release''s format';
+COMMENT ON FUNCTION bulla.check_format IS
+    'internal: raises if there are tables in another release''s format';

@@ -1,3 +1,7 @@
+-- A Bulla table is three relations: its records, under the table's own name, and
+-- bulla_data.seals_ID and nodes_ID. So functions get those names from bulla.find_table, and run
+-- their queries with EXECUTE.
+
 CREATE FUNCTION bulla.find_table(table_name text, OUT id integer, OUT uuid uuid, OUT owner bytea,
                                  OUT records text, OUT seals text, OUT nodes text,
                                  OUT shards integer, OUT is_shard boolean)
@@ -11,7 +15,8 @@ BEGIN
         RAISE undefined_table USING MESSAGE = format('"%s" is not a bulla table', table_name);
     END IF;
 END $$;
-COMMENT ON FUNCTION bulla.find_table IS 'a table''s identity and the quoted names of its relations';
+COMMENT ON FUNCTION bulla.find_table IS
+    'internal: a table''s identity and the quoted names of its relations';
 
 CREATE FUNCTION bulla.create_table(id integer, uuid uuid, owner bytea, schema_name text,
                                    table_name text) RETURNS void
@@ -49,7 +54,8 @@ BEGIN
     $sql$, t.records, t.seals, t.nodes, 'bulla_records_' || id);
     PERFORM bulla.create_latest(table_name);
 END $$;
-COMMENT ON FUNCTION bulla.create_table IS 'creates the relations of a table of the manifest';
+COMMENT ON FUNCTION bulla.create_table IS
+    'internal: creates the relations of a table of the manifest';
 
 CREATE FUNCTION bulla.create_latest(table_name text) RETURNS void
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
@@ -58,7 +64,8 @@ BEGIN
                            schema, name || '_latest', name)
              FROM bulla_data.tables WHERE name = table_name);
 END $$;
-COMMENT ON FUNCTION bulla.create_latest IS 'creates the view of a table''s latest records';
+COMMENT ON FUNCTION bulla.create_latest IS
+    'internal: creates the view of a table''s latest records';
 
 CREATE FUNCTION bulla.drop_table(table_name text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -73,4 +80,4 @@ BEGIN
     EXECUTE format('DROP VIEW IF EXISTS %I.%I; DROP TABLE IF EXISTS %s, %s, %s',
                    schema_name, table_name || '_latest', t.records, t.seals, t.nodes);
 END $$;
-COMMENT ON FUNCTION bulla.drop_table IS 'drops the relations of a table';
+COMMENT ON FUNCTION bulla.drop_table IS 'internal: drops the relations of a table';

@@ -5,7 +5,8 @@ BEGIN
     VALUES ((bulla.find_table(table_name)).id, device, device_name, public_key)
     ON CONFLICT ON CONSTRAINT roster_pkey DO UPDATE SET public_key = excluded.public_key;
 END $$;
-COMMENT ON FUNCTION bulla.enrol IS 'sets the key that a device''s next seals need; NULL retires it';
+COMMENT ON FUNCTION bulla.enrol IS
+    'internal: sets the key that a device''s next seals need; NULL retires it';
 
 CREATE FUNCTION bulla.enrol_all(table_name text, devices integer[], names text[], keys bytea[])
 RETURNS void LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
@@ -29,4 +30,5 @@ BEGIN
         FROM bulla_data.roster WHERE table_id = t.id AND device = ANY (devices) GROUP BY shard;
     END IF;
 END $$;
-COMMENT ON FUNCTION bulla.enrol_all IS 'bulla.enrol for many devices, here and on their shards';
+COMMENT ON FUNCTION bulla.enrol_all IS
+    'internal: bulla.enrol for many devices, here and on their shards';

@@ -100,4 +100,5 @@ BEGIN
     FROM bulla_data.format;
     GRANT SELECT ON bulla_data.versions TO PUBLIC;
 END $$;
-COMMENT ON FUNCTION bulla.attach IS 'makes the views and triggers that DROP EXTENSION takes';
+COMMENT ON FUNCTION bulla.attach IS
+    'internal: makes the views and triggers that DROP EXTENSION takes';

@@ -1,3 +1,6 @@
+-- A term is a value derived from a column, on which the server can compare or add. Term N is the
+-- column term_N of the records, and NULL there until a key holder has made it.
+
 CREATE FUNCTION bulla.add_term(table_name text, number integer, scheme text) RETURNS void
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -15,7 +18,7 @@ BEGIN
     PERFORM bulla.spread_term(table_name, number, scheme);
     PERFORM bulla.extend_grants(table_name);
 END $$;
-COMMENT ON FUNCTION bulla.add_term IS 'adds the column of a term, absent in every record';
+COMMENT ON FUNCTION bulla.add_term IS 'internal: adds the column of a term, absent in every record';
 
 CREATE FUNCTION bulla.drop_term(table_name text, number integer) RETURNS void
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
@@ -26,7 +29,7 @@ BEGIN
     PERFORM bulla.order_drop(format('order_%s_%s', t.id, number), to_regclass(t.records));
     EXECUTE format('ALTER TABLE IF EXISTS %s DROP IF EXISTS %I', t.records, 'term_' || number);
 END $$;
-COMMENT ON FUNCTION bulla.drop_term IS 'drops the column of a term, and its dictionary';
+COMMENT ON FUNCTION bulla.drop_term IS 'internal: drops the column of a term, and its dictionary';
 
 CREATE FUNCTION bulla.device_terms(table_name text)
 RETURNS TABLE (term bigint, column_name name, dictionary text)
@@ -39,4 +42,5 @@ BEGIN
          format('order_%s_%s', t.id, substr(a.attname, 6)) named
     WHERE a.attrelid = t.records::regclass AND a.attname ~ '^term_[0-9]+$';
 END $$;
-COMMENT ON FUNCTION bulla.device_terms IS 'where each term goes, and an order term''s dictionary';
+COMMENT ON FUNCTION bulla.device_terms IS
+    'internal: where each term goes, and an order term''s dictionary';

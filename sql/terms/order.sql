@@ -17,7 +17,8 @@ BEGIN
     $sql$, dictionary, dictionary || '_pending');
     PERFORM bulla.order_watch(dictionary, records, term);
 END $$;
-COMMENT ON FUNCTION bulla.order_create IS 'makes the dictionary of an empty column of order terms';
+COMMENT ON FUNCTION bulla.order_create IS
+    'internal: makes the dictionary of an empty column of order terms';
 
 CREATE FUNCTION bulla.order_watch(dictionary text, records regclass, term name) RETURNS void
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
@@ -31,7 +32,8 @@ BEGIN
             dictionary || '_' || event, event, records, dictionary, term);
     END LOOP;
 END $$;
-COMMENT ON FUNCTION bulla.order_watch IS 'has the order terms that are written from now on noticed';
+COMMENT ON FUNCTION bulla.order_watch IS
+    'internal: has the order terms that are written from now on noticed';
 
 CREATE FUNCTION bulla.order_drop(dictionary text, records regclass) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -43,7 +45,7 @@ BEGIN
     EXECUTE format('DROP TABLE IF EXISTS bulla_data.%I, bulla_data.%I',
                    dictionary, dictionary || '_pending');
 END $$;
-COMMENT ON FUNCTION bulla.order_drop IS 'undoes order_create';
+COMMENT ON FUNCTION bulla.order_drop IS 'internal: undoes order_create';
 
 -- Entries are never removed, so every token of a visible row is placed or pending. The pending
 -- table has no unique index, on which writers would wait for each other.
@@ -58,7 +60,7 @@ BEGIN
     $sql$, TG_ARGV[0], TG_ARGV[0] || '_pending', TG_ARGV[1]);
     RETURN NULL;
 END $$;
-COMMENT ON FUNCTION bulla.order_notice IS 'trigger that lists new order terms as pending';
+COMMENT ON FUNCTION bulla.order_notice IS 'internal: trigger that lists new order terms as pending';
 
 CREATE FUNCTION bulla.order_lock(dictionary text) RETURNS void
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
@@ -69,7 +71,8 @@ BEGIN
     END IF;
     EXECUTE format('LOCK TABLE bulla_data.%I IN SHARE ROW EXCLUSIVE MODE', dictionary);
 END $$;
-COMMENT ON FUNCTION bulla.order_lock IS 'keeps out other placers, but no reader or writer of rows';
+COMMENT ON FUNCTION bulla.order_lock IS
+    'internal: keeps out other placers, but no reader or writer of rows';
 
 CREATE FUNCTION bulla.order_code(dictionary text, token bytea) RETURNS bigint
 LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
@@ -83,7 +86,7 @@ BEGIN
     END IF;
     RETURN code;
 END $$;
-COMMENT ON FUNCTION bulla.order_code IS 'the code that a placed token has now';
+COMMENT ON FUNCTION bulla.order_code IS 'internal: the code that a placed token has now';
 
 -- The bounds are tokens, not codes, so a search keeps no state and survives rebalancing.
 CREATE FUNCTION bulla.order_node(dictionary text, low bytea, high bytea, k integer DEFAULT 10)
@@ -135,7 +138,7 @@ BEGIN
         WHERE entry.token = ranked.token
     $sql$, dictionary) USING first, size, size / (entries + 1);
 END $$;
-COMMENT ON FUNCTION bulla.order_spread IS 'makes room on both sides of a code';
+COMMENT ON FUNCTION bulla.order_spread IS 'internal: makes room on both sides of a code';
 
 -- Splits full nodes from the leaf that holds a new code upwards.
 CREATE FUNCTION bulla.order_split(dictionary text, new_code bigint) RETURNS void
@@ -164,7 +167,8 @@ BEGIN
             USING new_code;
     END LOOP;
 END $$;
-COMMENT ON FUNCTION bulla.order_split IS 'keeps the search tree balanced after an insertion';
+COMMENT ON FUNCTION bulla.order_split IS
+    'internal: keeps the search tree balanced after an insertion';
 
 CREATE FUNCTION bulla.order_place(
     dictionary text, token bytea, low bytea, high bytea, k integer DEFAULT 10

@@ -1,5 +1,6 @@
--- Of a seal, bytes 3 to 8 are its columns and generation, 13 to 24 its epoch and first sequence
--- number, 25 to 32 its count of records, and 129 to 144 its incarnation.
+-- To decrypt a sum, a reader needs the key of each record in it. A run is a device's consecutive
+-- epochs with records that one writer sealed, so one seal stands for the whole run.
+
 CREATE FUNCTION bulla.prove_runs(table_name text, devices integer[], first_epochs bigint[])
 RETURNS TABLE (device integer, starts bytea, seal bytea)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off
@@ -27,10 +28,9 @@ BEGIN
             SELECT string_agg(start, '' ORDER BY epoch) AS starts, max(epoch) AS last
             FROM (SELECT *, count(*) FILTER (WHERE changed) OVER (ORDER BY epoch) AS run FROM (
                 SELECT epoch, start, writer <> lag(writer) OVER (ORDER BY epoch) AS changed FROM (
-                    SELECT epoch, substr(seal, 13, 12) AS start,
-                           substr(seal, 3, 6) || substr(seal, 129, 16) AS writer
+                    SELECT epoch, bulla.seal_start(seal) AS start, bulla.seal_writer(seal) AS writer
                     FROM %1$s WHERE device = wanted.device AND epoch >= wanted.first
-                      AND substr(seal, 25, 8) <> int8send(0)
+                      AND bulla.seal_has_records(seal)
                 ) AS epochs
             ) AS epochs) AS epochs GROUP BY run
         ) AS runs

@@ -18,7 +18,7 @@ def install(dsn, release):
     """Creates the extension from that release's own script, which the server then forgets."""
     with psycopg.connect(dsn) as admin:
         [shared] = admin.execute("SELECT setting FROM pg_config WHERE name = 'SHAREDIR'").fetchone()
-        script = shutil.copy(FIXTURES / f"extension/bulla--{release}.sql", Path(shared, "extension"))
+        script = shutil.copy(FIXTURES / f"extension/bulla--{release}.sql", f"{shared}/extension")
         try:
             admin.execute(f"CREATE EXTENSION bulla VERSION '{release}'")
         finally:
