@@ -90,6 +90,8 @@ class Cursor:
         if self.closed:
             raise InterfaceError("the cursor is closed")
         self._reset()
+        if statement.verb in ("create", "alter", "drop"):
+            statement = statement.unescaped(each[0])
         connection, verb, tokens = self.connection, statement.verb, statement.tokens
         with connection.using() as executor:
             if verb == "select":

@@ -1,17 +1,22 @@
-"""The SQLAlchemy dialect bulla://. It writes PostgreSQL's SQL, and reflects the manifest."""
+"""The SQLAlchemy dialect bulla://. It writes PostgreSQL's SQL, and reflects the manifest.
+
+It inherits psycopg's dialect for its types. Each inherited hook that would reach for psycopg
+itself, or for a connection of psycopg's, is replaced or refused here.
+"""
 
 from collections.abc import Mapping
 from importlib import import_module
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
-from sqlalchemy import URL, Connection, exc
+from sqlalchemy import URL, Connection, Engine, event, exc
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.dialects.postgresql.base import PGDDLCompiler, PGDialect
 from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
 from sqlalchemy.engine import Inspector, ObjectKind, ObjectScope
 
 from pgbulla.dbapi.connection import Connection as Driver
+from pgbulla.errors import NotSupportedError
 from pgbulla.manifest.state import Table
 from pgbulla.model.schema import Type
 
@@ -39,6 +44,8 @@ class BullaDialect(PGDialect_psycopg):
     insert_returning = use_insertmanyvalues = False
 
     def __init__(self, **options: Any) -> None:
+        if options.get("dbapi") not in (None, self.import_dbapi()):
+            raise exc.ArgumentError("bulla:// works with no other module than pgbulla")
         # psycopg's dialect would set up adapters, which belong to the private PostgreSQL here.
         PGDialect.__init__(self, **options)  # type: ignore[no-untyped-call]
         self.client_encoding, self.use_native_hstore = None, False
@@ -46,6 +53,18 @@ class BullaDialect(PGDialect_psycopg):
     @classmethod
     def import_dbapi(cls) -> ModuleType:
         return import_module("pgbulla")
+
+    @classmethod
+    def get_async_dialect_cls(cls, url: URL) -> NoReturn:
+        raise exc.InvalidRequestError(
+            "bulla:// has no asyncio driver: use create_engine(), and asyncio.to_thread()"
+        )
+
+    @classmethod
+    def engine_created(cls, engine: Engine) -> None:
+        """`creator` and `pool` can bring any connection, even one that is open already."""
+        for moment in ("connect", "checkout"):
+            event.listen(engine, moment, _require_driver, insert=True)
 
     def create_connect_args(self, url: URL) -> tuple[list[Any], dict[str, Any]]:
         """A URL that names no server stands for BULLA_DSN. One that does takes nothing from it."""
@@ -71,6 +90,25 @@ class BullaDialect(PGDialect_psycopg):
     def set_isolation_level(self, connection: Any, level: str) -> None:
         connection.autocommit = level == "AUTOCOMMIT"
 
+    def set_readonly(self, connection: Any, value: bool) -> None:
+        if value:
+            raise NotSupportedError("postgresql_readonly is not supported: use a grantee's keyring")
+
+    def set_deferrable(self, connection: Any, value: bool) -> None:
+        if value:
+            raise NotSupportedError("postgresql_deferrable is not supported")
+
+    def _false(self, *arguments: Any, **options: Any) -> bool:
+        return False
+
+    get_readonly = get_deferrable = has_sequence = _false
+
+    def _no_two_phases(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise NotSupportedError("two-phase commit is not supported")
+
+    do_begin_twophase = do_prepare_twophase = do_recover_twophase = _no_two_phases
+    do_commit_twophase = do_rollback_twophase = _no_two_phases
+
     def do_ping(self, connection: Any) -> bool:
         connection.tables()
         return True
@@ -93,6 +131,14 @@ class BullaDialect(PGDialect_psycopg):
 
     def get_schema_names(self, connection: Connection, **options: Any) -> list[str]:
         return [_SCHEMA]
+
+    def has_schema(self, connection: Connection, schema: str, **options: Any) -> bool:  # type: ignore[override]
+        return schema == _SCHEMA
+
+    def get_view_definition(
+        self, connection: Connection, view_name: str, schema: str | None = None, **options: Any
+    ) -> NoReturn:
+        raise exc.NoSuchTableError(view_name)
 
     def get_table_names(
         self, connection: Connection, schema: str | None = None, **options: Any
@@ -148,6 +194,14 @@ class BullaDialect(PGDialect_psycopg):
 
     get_view_names = get_materialized_view_names = get_sequence_names = _none
     get_temp_table_names = get_temp_view_names = _none
+
+
+def _require_driver(connection: object, *unused: object) -> None:
+    if not isinstance(connection, Driver):
+        raise exc.ArgumentError(
+            "bulla:// takes only connections made by pgbulla.connect(): any other would send"
+            " queries and rows to the server in the clear"
+        )
 
 
 def _tables(connection: Connection, schema: str | None) -> Mapping[str, Table]:

@@ -39,6 +39,12 @@ class Statement:
             raise ProgrammingError("syntax error at end of input")
         return parse(self.text[self.tokens[count].start :])
 
+    def unescaped(self, params: Params) -> "Statement":
+        """For a statement that psycopg never sees. Given any `params`, even empty, %% means %."""
+        if params:
+            raise ProgrammingError(f"{self.verb.upper()} takes no parameters: use psycopg.sql")
+        return self if params is None else parse(self.text.replace("%%", "%"))
+
     def names(self) -> set[str]:
         return {token.value for token in self.tokens if token.is_name}
 
