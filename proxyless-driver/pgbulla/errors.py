@@ -31,6 +31,8 @@ from psycopg import (
     Warning,
 )
 
+from pgbulla.text import printable
+
 __all__ = [
     "AlteredError",
     "DataError",
@@ -77,7 +79,7 @@ class VerificationError(DatabaseError):
     def __str__(self) -> str:
         places = {"table": self.table, "device": self.device, "epoch": self.epoch}
         where = ", ".join(f"{name} {at!r}" for name, at in places.items() if at is not None)
-        return ": ".join(filter(None, [self.kind, where, self.problem]))
+        return printable(": ".join(filter(None, [self.kind, where, self.problem])))
 
 
 class AlteredError(VerificationError):

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from importlib.abc import MetaPathFinder
 
 from pgbulla.cli import commands
+from pgbulla.cli.terminal import guarded
+from pgbulla.cli.terminal import say as say
 from pgbulla.errors import Error, VerificationError
 
 FAILED, USAGE, UNVERIFIED, INTERRUPTED = 1, 2, 3, 130
@@ -16,11 +18,6 @@ FAILED, USAGE, UNVERIFIED, INTERRUPTED = 1, 2, 3, 130
 
 class UsageError(Exception):
     pass
-
-
-def say(message: object) -> None:
-    """Results go to stdout, and all else here."""
-    print(message, file=sys.stderr)
 
 
 def add_connection_options(parser: argparse.ArgumentParser) -> None:
@@ -70,6 +67,14 @@ def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
 def run(arguments: Sequence[str]) -> int:
     try:
         args = _parser(arguments).parse_args(arguments)
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    with guarded():
+        return _run(args)
+
+
+def _run(args: argparse.Namespace) -> int:
+    try:
         status = args.run(args) or 0
         sys.stdout.flush()
         return int(status)
@@ -90,5 +95,6 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> int:
+    sys.excepthook = guarded()(sys.excepthook)
     sys.meta_path.insert(0, _NoPandas())
     return run(sys.argv[1:])

@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import io
 import json
 import sys
 from collections.abc import Iterable, Sequence
@@ -15,7 +16,8 @@ def print_list(columns: Sequence[str], rows: Iterable[Sequence[object]], format:
     if format == "json":
         print(json.dumps([dict(zip(columns, row, strict=True)) for row in rows], indent=2))
     elif format == "csv":
-        csv.writer(sys.stdout, lineterminator="\n").writerows([columns, *rows])
+        csv.writer(text := io.StringIO(), lineterminator="\n").writerows([columns, *rows])
+        sys.stdout.buffer.write(text.getvalue().encode())
     else:
         lines = [[_shown(cell) for cell in row] for row in [columns, *rows]]
         widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]

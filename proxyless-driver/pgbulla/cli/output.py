@@ -12,10 +12,10 @@ import psycopg
 
 from pgbulla.cli import UsageError, say
 from pgbulla.dbapi.result import Result
+from pgbulla.text import printable
 from pgbulla.verify.verdict import Verdict, counted
 
 _NUMBERS = ("int2", "int4", "int8", "float4", "float8", "numeric")
-_CONTROLS = {code: ascii(chr(code))[1:-1] for code in [*range(32), *range(127, 160)]}
 
 
 def add_output_options(parser: argparse.ArgumentParser) -> None:
@@ -94,10 +94,6 @@ class Printer:
         lines = aligned([column.name for column in columns], rows, right)[0 if header else 2 :]
         lines += [] if self._streaming else [f"({counted(len(rows), 'row')})"]
         self._out.write("".join(f"{text}\n" for text in lines).encode())
-
-
-def printable(text: str) -> str:
-    return text.translate(_CONTROLS)
 
 
 def aligned(names: list[str], rows: list[list[str]], right: Container[int] = ()) -> list[str]:

@@ -69,7 +69,7 @@ class Shell:
         except (Error, UnicodeError) as error:
             say(f"error: {error}")
         except KeyboardInterrupt:
-            say("\ncancelled")
+            say("", "cancelled")
             self._lines = []
 
     def _take(self, line: str, history: History) -> None:
@@ -114,7 +114,7 @@ class Shell:
             case "q", "":
                 raise EOFError
             case "?", "":
-                say(_HELP)
+                say(*_HELP.splitlines())
             case _:
                 raise ProgrammingError(rf"invalid command {name} {argument}".strip() + r": try \?")
 

@@ -19,6 +19,7 @@ from pgbulla.read.history import History, Window
 from pgbulla.read.rounds import Rounds
 from pgbulla.server.connection import READING, NotSetUp, Server
 from pgbulla.server.proofs import PAGE_BYTES, Prover, has_shards, manifest_entries
+from pgbulla.text import make_printable
 from pgbulla.verify import heads as verify_heads
 from pgbulla.verify.heads import Head
 from pgbulla.verify.manifest import ManifestPin, check_pin, extend
@@ -72,6 +73,9 @@ class Session:
                 yield self.view(seen)
         except NotSetUp:
             self._check_pins(Manifest(self.manifest.owner), seen)
+            raise
+        except psycopg.Error as error:
+            make_printable(error)
             raise
 
     def entries(self, first: int) -> list[bytes]:

@@ -9,6 +9,7 @@ import psycopg
 
 from pgbulla.errors import OperationalError
 from pgbulla.server.replies import BoundedConnection
+from pgbulla.text import make_printable
 
 VERSION = "0.2.0"
 # A writer pins what it has committed, and a device erases it, so a commit must be on disk.
@@ -27,9 +28,13 @@ class Server:
         """Prepares no statement, since a pooler may give each transaction another backend."""
         dsn = os.environ.get("BULLA_DSN", "") if dsn is None else dsn
         options = {"client_encoding": "UTF8", "fallback_application_name": "bulla"} | options
-        return cls(
-            BoundedConnection.connect(dsn, autocommit=True, prepare_threshold=None, **options)
-        )
+        try:
+            return cls(
+                BoundedConnection.connect(dsn, autocommit=True, prepare_threshold=None, **options)
+            )
+        except psycopg.Error as error:
+            make_printable(error)
+            raise
 
     @property
     def address(self) -> str:

@@ -95,7 +95,7 @@ def _identity(args: argparse.Namespace) -> None:
 def _import(args: argparse.Namespace) -> None:
     """Take a grant into an empty keyring, or one with the same owner's grants."""
     grant, owner = transfer.import_grant(args.keys, args.file, args.owner)
-    say(f"imported the grant of {_describe(grant)}\nfrom the owner {owner.hex()}")
+    say(f"imported the grant of {_describe(grant)}", f"from the owner {owner.hex()}")
 
 
 def _list(args: argparse.Namespace) -> None:

@@ -119,7 +119,8 @@ def _progress_bar() -> Iterator[Progress]:
         return
     from tqdm import tqdm
 
-    with tqdm(desc="reading", unit="B", unit_scale=True, leave=False) as bar:
+    # The bar moves the cursor, which the guarded stream would not let it do.
+    with tqdm(file=sys.__stderr__, desc="reading", unit="B", unit_scale=True, leave=False) as bar:
 
         def show(step: str, done: int, total: int) -> None:
             if (step, total) != (bar.desc, bar.total):

@@ -15,12 +15,13 @@ from typing import Any
 from tqdm import tqdm
 
 from pgbulla.cli import UNVERIFIED, add_connection_options, say
-from pgbulla.cli.output import aligned, printable
+from pgbulla.cli.output import aligned
 from pgbulla.dbapi.connection import connect
 from pgbulla.errors import StaleError, VerificationError
 from pgbulla.query.definitions import interval
 from pgbulla.read.session import Snapshot
 from pgbulla.server.status import sizes
+from pgbulla.text import printable
 from pgbulla.verify.heads import Head, check_fresh, roots_of
 from pgbulla.verify.verdict import counted, to_datetime
 

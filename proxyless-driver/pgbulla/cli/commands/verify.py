@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> None:
     executor = Executor(ReplaySession(Keyring(args.keys), evidence), evidence.time_zone)
     statement = at_moment(statements[0], evidence.now)
     with Connection(executor, Demands()), executor.ready(statement, None, Demands()) as ready:
-        say(f"query: {evidence.query}\nasked at {evidence.now}, in zone {evidence.time_zone}")
+        say(f"query: {evidence.query}", f"asked at {evidence.now}, in zone {evidence.time_zone}")
         executor.evaluator.run("SET TRANSACTION READ ONLY")
         printer.query(executor.evaluator.connection, ready.statement.text)
         printer.verdict(ready.verdict)
