@@ -9,6 +9,7 @@ from typing import Any, Self
 from uuid import UUID
 
 from pgbulla.errors import OperationalError
+from pgbulla.keyring.archive import Archive, start_over, starts_over
 from pgbulla.manifest.state import Pin, Table
 from pgbulla.verify.manifest import ManifestPin
 
@@ -36,6 +37,7 @@ class Seen:
     manifests: Mapping[str, ManifestPin] = field(default_factory=dict)
     seals: Mapping[bytes, Mapping[int, Pin]] = field(default_factory=dict)
     rivals: Mapping[bytes | str, Sequence[tuple[int, Pin]]] = field(default_factory=dict)
+    starts_over: int = 0
 
     def fields(self) -> dict[str, Any]:
         """As grants and backups carry them. A rival is one more pin of its subject."""
@@ -72,7 +74,7 @@ class Pins:
     """
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._path, self.archive = path, Archive(self._transaction)
         self._seen, self._read_at = Seen(), (-1, -1)
         if not path.exists():
             path.touch(mode=0o600)
@@ -100,7 +102,8 @@ class Pins:
                 rivals: dict[bytes | str, list[tuple[int, Pin]]] = {}
                 for subject, device, count, hash in db.execute("SELECT * FROM rivals"):
                     rivals.setdefault(subject, []).append((device, Pin(count, hash)))
-                self._seen, self._read_at = Seen(addresses, manifests, seals, rivals), state
+                self._seen = Seen(addresses, manifests, seals, rivals, starts_over(db))
+                self._read_at = state
         return self._seen
 
     def move_manifest(self, address: str, old: ManifestPin | None, new: ManifestPin) -> None:
@@ -155,6 +158,7 @@ class Pins:
 
     def forget(self, address: str, database: str, tables: Sequence[Table]) -> None:
         with self._transaction() as db:
+            start_over(db, database, [table.uuid for table in tables])
             db.execute("DELETE FROM addresses WHERE address = ?", [address])
             db.execute("DELETE FROM manifests WHERE database = ?", [database])
             uuids = [[table.uuid.bytes] for table in tables]

@@ -129,7 +129,7 @@ def filter_size(keys: int) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Manifest:
-    """`hashes` has one hash for each entry. `locale` holds initdb's options for text's order."""
+    """`hashes` has one for each of `entries`. `locale` holds initdb's options for text's order."""
 
     owner: bytes
     hashes: tuple[bytes, ...] = ()
@@ -139,6 +139,7 @@ class Manifest:
     next_table: int = 1
     generation: int = 0
     grants: Mapping[str, str] = field(default_factory=dict)
+    entries: tuple[bytes, ...] = field(default=(), repr=False)
 
     @cached_property
     def known(self) -> frozenset[bytes]:

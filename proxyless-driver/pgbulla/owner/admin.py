@@ -8,12 +8,14 @@ from uuid import uuid4
 import psycopg
 
 from pgbulla.errors import DataError, NotSupportedError, OperationalError, ProgrammingError
+from pgbulla.keyring.pins import Seen
 from pgbulla.manifest.state import SIGNINGS, Change, Device, Manifest, Table, filter_size
 from pgbulla.model.schema import MAX_DEVICE_BYTES, MAX_NAME_BYTES, Column, Schema, Type
 from pgbulla.model.terms.declare import declare
+from pgbulla.owner.restores import with_lost
 from pgbulla.read.session import Session, Snapshot
 from pgbulla.server import changes
-from pgbulla.server.connection import WRITING, NotSetUp
+from pgbulla.server.connection import READING, WRITING, NotSetUp
 from pgbulla.server.upkeep import TermStore
 from pgbulla.verify.manifest import ManifestPin, extend
 
@@ -64,14 +66,17 @@ def amending(session: Session, lock: str = _ONE_AT_A_TIME) -> Iterator[Amendment
 
 def init(session: Session, start_over: bool = False) -> bool:
     """Installs the extension and starts the manifest. Returns False if it was there already."""
+    if start_over:
+        # A database that is in order is only read, which every reader's role may do.
+        with suppress(OperationalError), session.server.transaction(READING):
+            seen = _forget(session)
+            session.view(seen)
+            return False
     changes.install(session.server)
     empty, seen = Manifest(session.manifest.owner), session.seen()
     with session.server.transaction(WRITING, _ONE_AT_A_TIME):
         if start_over:
-            found = session.extended(empty)
-            tables = list(found.tables.values())
-            session.keyring.pins.forget(session.server.address, found.database, tables)
-            session.manifest, seen = empty, session.seen()
+            seen = _forget(session)
         with suppress(NotSetUp):
             session.view(seen)
             return False
@@ -81,6 +86,12 @@ def init(session: Session, start_over: bool = False) -> bool:
         amendment.sign()
     session.adopt(amendment.manifest, None)
     return True
+
+
+def _forget(session: Session) -> Seen:
+    found = session.extended(Manifest(session.manifest.owner))
+    session.keyring.pins.forget(session.server.address, found.database, [*found.tables.values()])
+    return session.seen()
 
 
 def create_table(
@@ -202,12 +213,14 @@ def enrol(session: Session, table_name: str, devices: Mapping[str, bytes | None]
     with amending(session) as amendment:
         table = amendment.snapshot.table(table_name)
         new, first = [name for name in devices if name not in table.devices], len(table.roster)
-        if first + len(new) > MAX_DEVICES:
+        keys = {name: devices[name] for name in new}
+        keys = with_lost(session.keyring, amendment.manifest, table, keys) if new else keys
+        if first + len(keys) > MAX_DEVICES:
             raise NotSupportedError(f"a table has at most {MAX_DEVICES:,} devices")
         if new:
             added = [
-                [name, (devices[name] or session.keyring.signing_key(table, number).public).hex()]
-                for number, name in enumerate(new, first)
+                [name, (key or session.keyring.signing_key(table, number).public).hex()]
+                for number, (name, key) in enumerate(keys.items(), first)
             ]
             change = {"change": "enrol", "table": table.name, "devices": added}
             table = amendment.declare(change).tables[table.name]

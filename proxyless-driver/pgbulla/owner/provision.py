@@ -15,6 +15,7 @@ from pgbulla.model.terms.declare import TOKENS
 from pgbulla.model.terms.sortable import FLOATS
 from pgbulla.owner import admin
 from pgbulla.owner.indexing import device_terms
+from pgbulla.owner.restores import lost_devices
 from pgbulla.read.session import Session, Snapshot
 
 MAX_EPOCH_ROWS = 65_536
@@ -70,6 +71,11 @@ def add(session: Session, table_name: str, name: str, options: Options) -> bytes
 def replace(session: Session, table_name: str, name: str, options: Options) -> bytes:
     """Ends the old key's use at the last accepted seal, and returns a blob that goes on from it."""
     name, (seed, public_key) = _named(session, table_name, name), _signer(options)
+    with session.snapshot() as snapshot:
+        lost = lost_devices(session.keyring, snapshot.manifest, snapshot.table(table_name))
+    if any(device.name == name for device in lost):
+        # Enrolled under a key of its own first, so that the manifest records a board as lost.
+        admin.enrol(session, table_name, {name: SigningKey(os.urandom(32)).public})
     admin.set_signer(session, table_name, name, public_key)
     return _blob(session, table_name, name, seed, public_key, options)
 

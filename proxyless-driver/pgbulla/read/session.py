@@ -39,6 +39,7 @@ class Session:
         self.manifest = Manifest(keyring.owner_key)
         self.heads: dict[UUID, dict[int, Head]] = {}
         self._viewed: Manifest | None = None
+        self._starts_over = 0
         self.seeds: dict[str, int] | None = None
         self.endorsed: dict[tuple[UUID, int], Head] = {}
 
@@ -97,6 +98,9 @@ class Session:
     def view(self, seen: Seen) -> "Snapshot":
         """Brings the manifest up to date, inside a transaction that started after `seen`."""
         self.keyring.require_keys()
+        if seen.starts_over != self._starts_over:
+            # What this session remembers may be from before a restore, and must not be pinned.
+            self.manifest, self._starts_over = Manifest(self.manifest.owner), seen.starts_over
         manifest = self.extended(self.manifest)
         self._check_pins(manifest, seen)
         if not manifest.hashes:
@@ -107,6 +111,8 @@ class Session:
             pin != ManifestPin.of(manifest) or self.server.address not in seen.addresses
         ):
             self.adopt(manifest, pin)
+        elif self.pinned and manifest is not self.manifest:
+            self.keyring.pins.archive.keep(manifest)
         if rivals := seen.rivals.get(manifest.database):
             self.keyring.pins.settle(manifest.database, rivals)
         self.manifest = self._viewed = manifest
@@ -115,6 +121,7 @@ class Session:
     def adopt(self, manifest: Manifest, extended: ManifestPin | None) -> None:
         """Takes and pins a committed manifest."""
         self.manifest = manifest
+        self.keyring.pins.archive.keep(manifest)
         self.keyring.pins.move_manifest(self.server.address, extended, ManifestPin.of(manifest))
 
     def overtaken(self) -> bool:

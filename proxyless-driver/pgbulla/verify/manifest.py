@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
+from uuid import UUID
 
 from pgbulla.core.binding import lib
 from pgbulla.core.crypto import is_signed, manifest_hash
@@ -14,7 +16,7 @@ from pgbulla.errors import (
     RolledBackError,
     WrongKeyError,
 )
-from pgbulla.manifest.state import HEADER, VERSION, Manifest
+from pgbulla.manifest.state import HEADER, VERSION, Manifest, Table
 
 _MALFORMED = ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError
 
@@ -49,7 +51,19 @@ def extend(manifest: Manifest, entries: Sequence[bytes]) -> Manifest:
             raise AlteredError(f"entry {serial} of the manifest does not continue the chain")
         hashes.append(digest)
         bodies.append(body[HEADER.size :])
-    return _applied(manifest, bodies, hashes[len(manifest.hashes) :]) if entries else manifest
+    if not entries:
+        return manifest
+    applied = _applied(manifest, bodies, hashes[len(manifest.hashes) :])
+    return replace(applied, entries=(*manifest.entries, *entries))
+
+
+def last_states(manifest: Manifest, entries: Sequence[bytes]) -> dict[UUID, Table]:
+    """Each table after further entries, or as it was when one of them dropped it."""
+    tables = {table.uuid: table for table in manifest.tables.values()}
+    for entry in entries:
+        manifest = extend(manifest, [entry])
+        tables |= {table.uuid: table for table in manifest.tables.values()}
+    return tables
 
 
 def _applied(manifest: Manifest, bodies: Sequence[bytes], hashes: Sequence[bytes]) -> Manifest:
@@ -68,12 +82,15 @@ def check_pin(manifest: Manifest, pin: ManifestPin) -> None:
     if manifest.hashes and manifest.database != pin.database:
         raise AlteredError(
             "the manifest is that of another database than this keyring has seen at this address."
-            " If you replaced the database yourself, run: bulla init --start-over"
+            " If its owner has replaced it, run: bulla init --start-over"
         )
     if len(manifest.hashes) < pin.entries:
         raise RolledBackError(
             f"the manifest has {len(manifest.hashes)} entries, but this keyring has seen"
-            f" {pin.entries}. If you reset the database yourself, run: bulla init --start-over"
+            f" {pin.entries}. If the owner has restored or reset it, run: bulla init --start-over"
         )
     if manifest.hashes[pin.entries - 1] != pin.hash:
-        raise RolledBackError("the manifest has forked from the one that this keyring has seen")
+        raise RolledBackError(
+            "the manifest has forked from the one that this keyring has seen. If the owner has"
+            " restored the database, run: bulla init --start-over"
+        )

@@ -5,6 +5,7 @@ import argparse
 from pgbulla.cli import add_connection_options, say
 from pgbulla.keyring.keyring import Keyring, key_file, keyring_directory
 from pgbulla.owner import admin, sharing
+from pgbulla.owner.restores import lost_devices
 from pgbulla.read.session import Session
 from pgbulla.server.connection import Server
 
@@ -14,7 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--start-over",
         action="store_true",
-        help="forget what the keyring has seen of this database, after you reset or restored it",
+        help="forget what the keyring has seen of this database, after a reset or a restore",
     )
 
 
@@ -26,10 +27,17 @@ def run(args: argparse.Namespace) -> None:
             say(f"made the keyring {directory}: back it up, since nothing else opens the data")
         fresh = admin.init(session, args.start_over)
         say("the database is ready" if fresh else "the database was set up already")
-        if args.start_over and not fresh:
+        if args.start_over and not fresh and session.keyring.is_owner:
             granted = {grant.name for grant in sharing.grants(session.keyring, session.manifest)}
             say(
                 "warning: a restore undoes every grant, revocation, rotation, retirement and"
                 " exclusion since the backup. Repeat them before you load or rotate. Grants in"
                 f" force: {', '.join(sorted(granted)) or 'none'}"
             )
+            for table in session.manifest.tables.values():
+                if lost := lost_devices(session.keyring, session.manifest, table):
+                    names = ", ".join(repr(device.name) for device in lost)
+                    say(
+                        f'"{table.name}" has lost the devices {names}, whose numbers are kept for'
+                        " them. Run bulla device replace for each board"
+                    )
