@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from importlib.abc import MetaPathFinder
 
 from pgbulla.cli import commands
+from pgbulla.cli.overview import overview
 from pgbulla.cli.terminal import guarded
 from pgbulla.cli.terminal import say as say
 from pgbulla.errors import Error, VerificationError
@@ -46,19 +47,24 @@ class _NoPandas(MetaPathFinder):
 def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="bulla",
-        description="Checked SQL over encrypted sensor data in a PostgreSQL that you do not trust.",
-        epilog="Exit status: 0 done, 1 error, 2 usage, 3 verification failed.",
+        usage="bulla [--dsn DSN] [--keys DIR] COMMAND ...",
+        description="Checked SQL over encrypted sensor data in a PostgreSQL that you do not trust."
+        f"\n\n{overview()}",
+        epilog="Run bulla COMMAND --help for a command's options.\n"
+        "Exit status: 0 done, 1 error, 2 usage, 3 verification failed.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
     add_connection_options(parser)
     parser.set_defaults(dsn=None, keys=None)
-    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    subparsers = parser.add_subparsers(
+        prog="bulla", metavar="COMMAND", required=True, help=argparse.SUPPRESS
+    )
     names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
     # Importing only the command that is asked for keeps start-up short.
     for name in arguments[:1] if arguments and arguments[0] in names else names:
         module = importlib.import_module(f"{commands.__name__}.{name}")
-        summary = (module.__doc__ or "").partition("\n")[0]
-        subparser = subparsers.add_parser(name, help=summary, description=module.__doc__)
+        subparser = subparsers.add_parser(name, description=module.__doc__)
         module.configure(subparser)
         subparser.set_defaults(run=module.run, parser=subparser)
     return parser

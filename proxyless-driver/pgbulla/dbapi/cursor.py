@@ -10,6 +10,7 @@ import pyarrow as pa
 from psycopg.rows import RowFactory
 from psycopg.sql import Composable
 
+from pgbulla.dbapi.refusals import refusal
 from pgbulla.dbapi.result import Result
 from pgbulla.errors import InterfaceError, NotSupportedError, ProgrammingError
 from pgbulla.manifest.state import Table
@@ -134,11 +135,7 @@ class Cursor:
             elif verb in ("update", "delete", "truncate", "merge"):
                 raise NotSupportedError(f"{verb.upper()} is refused. {APPEND_ONLY}")
             else:
-                words = " ".join(token.value for token in tokens[:2]).upper()
-                raise NotSupportedError(
-                    f"{words} is not supported. Bulla runs SELECT, INSERT, CREATE TABLE,"
-                    " ALTER TABLE, DROP TABLE, EXPLAIN and SET TIME ZONE"
-                )
+                raise refusal(tokens)
 
     def _select(self, statement: Statement, params: Params, demands: Demands) -> None:
         executor = self.connection.executor

@@ -1,4 +1,8 @@
-"""Fill in absent terms and place order terms. It resumes where it was stopped."""
+"""Index the new rows of columns that the server searches or adds up.
+
+It makes the terms (the encrypted values that the server works on) that rows lack, and sorts new
+values of ordered columns. It resumes where it was stopped.
+"""
 
 import argparse
 
