@@ -1,3 +1,4 @@
+/* Moving values between PostgreSQL and the C core, and turning its statuses into errors. */
 #include "glue.h"
 
 #include "funcapi.h"

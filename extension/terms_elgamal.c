@@ -1,4 +1,10 @@
-/* bulla.elgamal_sum and bulla.elgamal_expand. */
+/*
+ * bulla.elgamal_sum and bulla.elgamal_expand.
+ *
+ * A term is a few points of ristretto255, and adding terms point by point adds their values.
+ * Decoding a point costs far more than adding it, so bulla.elgamal_expand does that once, before
+ * the term is stored. A large group is added in several lanes at once, which are folded at the end.
+ */
 #include "terms.h"
 
 #include "utils/guc.h"

@@ -1,4 +1,11 @@
-/* bulla.padded_sum and bulla.row_set: for each device, a subtotal and the records in it. */
+/*
+ * bulla.padded_sum and bulla.row_set: for each device, a subtotal and the records in it.
+ *
+ * A padded term is a value plus a pad that only a key holder can make. The server adds the terms,
+ * and lists the sequence numbers that it added, so that the reader can take their pads off. Pads
+ * differ by device, so the state is a hash table of subtotals. The result has the same form as the
+ * state that parallel workers exchange, so one function writes both.
+ */
 #include "terms.h"
 
 #include "common/hashfn.h"

@@ -1,4 +1,9 @@
-/* bulla.paillier_sum. It uses GMP's functions on limbs, which keep nothing on the heap. */
+/*
+ * bulla.paillier_sum. Multiplying terms modulo the square of n adds their values. The product is
+ * held as two digits in base n, so that no step works with the larger modulus.
+ *
+ * It uses GMP's functions on limbs, which keep nothing on the heap for an error to leak.
+ */
 #include "terms.h"
 
 #include <gmp.h>
