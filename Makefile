@@ -16,6 +16,9 @@ DATA_built = $(INSTALL_SQL) $(UPGRADE_SQL)
 SQL_FIRST = $(foreach d,core native tables exclusions provers,$(sort $(wildcard $(ROOT)sql/$d/*.sql)))
 SQL = $(SQL_FIRST) $(filter-out $(SQL_FIRST),$(sort $(wildcard $(ROOT)sql/*/*.sql)))
 
+REGRESS = bulla
+REGRESS_OPTS = --inputdir=$(ROOT)test/regress
+
 # Only the parts of the core that take no secret key are linked into the server.
 KEYLESS = status sha256 merkle seal history pack chain
 include $(wildcard $(ROOT)extension/*.mk)

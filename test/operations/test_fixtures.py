@@ -8,8 +8,6 @@ from contextlib import chdir
 
 import psycopg
 import pytest
-from psycopg.conninfo import conninfo_to_dict
-from psycopg.sql import SQL
 
 import pgbulla
 from pgbulla import cli
@@ -47,10 +45,8 @@ def old(request, server, tmp_path_factory):
             releases.restore(target, files / dump)
             with psycopg.connect(target) as owner:
                 owner.execute("SELECT bulla.setup()")
+        releases.point_at_shard(dsn, shard)
         with estate.visit(dsn, files / "keys") as world:
-            place = "SET host {host}, SET port {port}, SET dbname {dbname}"
-            moved = SQL(f'ALTER SERVER "shard 0" OPTIONS ({place})')
-            world.raw.execute(moved.format(**conninfo_to_dict(shard)))
             assert world.conn.execute("SELECT FROM air WHERE station = 'roof'").rowcount == 3
             with (
                 running_gateway(dsn, "--mqtt", broker.url, *relay),

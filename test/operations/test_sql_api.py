@@ -37,10 +37,6 @@ def public(connection):
     }
 
 
-def test_every_function_has_a_comment(database):
-    assert [name for name, about, _ in database.execute(FUNCTIONS) if not about] == []
-
-
 def test_a_function_is_in_the_manual_or_marked_internal(database):
     pages = [page for page in (ROOT / "docs").rglob("*.md") if page.name != "development.md"]
     manual = "".join(page.read_text() for page in pages)

@@ -6,6 +6,8 @@ import tempfile
 from pathlib import Path
 
 import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.sql import SQL
 
 from support import ROOT
 from support.clusters import tool
@@ -34,3 +36,11 @@ def restore(dsn, dump, release=None):
     with tempfile.NamedTemporaryFile("w") as items:
         print(listed, file=items, flush=True)
         tool("pg_restore", "--exit-on-error", "--no-owner", "-L", items.name, "-d", dsn, dump)
+
+
+def point_at_shard(dsn, shard):
+    """A restored coordinator names the server that its shard was on."""
+    place = "SET host {host}, SET port {port}, SET dbname {dbname}"
+    moved = SQL(f'ALTER SERVER "shard 0" OPTIONS ({place})')
+    with psycopg.connect(dsn) as admin:
+        admin.execute(moved.format(**conninfo_to_dict(shard)))

@@ -13,6 +13,7 @@ from pgbulla.postgres import cluster
 # A wheel carries a copy of the sources; an editable installation runs from the checkout.
 _PACKAGED = Path(__file__).parents[1] / "source"
 _ROOT = _PACKAGED if _PACKAGED.exists() else Path(__file__).parents[3]
+CONTROL = _ROOT / "bulla.control"
 
 
 def source_files() -> list[Path]:

@@ -74,6 +74,11 @@ class LocalServer:
             return False
         return True
 
+    def has_this_release(self) -> bool:
+        """Only a start from cold rebuilds the extension."""
+        installed = self._relocated("sharedir") / "extension" / extension.CONTROL.name
+        return installed.read_text() == extension.CONTROL.read_text()
+
     @property
     def _socket(self) -> Path:
         if len(bytes(self.home)) <= _LONGEST_SOCKET_DIRECTORY and "," not in str(self.home):

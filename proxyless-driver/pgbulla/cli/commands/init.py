@@ -1,4 +1,4 @@
-"""Make the owner's keys, unless there are some, and set up the database."""
+"""Make the owner's keys, unless there are some, and set up or upgrade the database."""
 
 import argparse
 
@@ -7,7 +7,8 @@ from pgbulla.keyring.keyring import Keyring, key_file, keyring_directory
 from pgbulla.owner import admin, sharing
 from pgbulla.owner.restores import lost_devices
 from pgbulla.read.session import Session
-from pgbulla.server.connection import Server
+from pgbulla.server.connection import VERSION, Server
+from pgbulla.server.upgrade import update_extension
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,6 +26,8 @@ def run(args: argparse.Namespace) -> None:
     with Session(server, Keyring.create(directory)) as session:
         if not had_keys:
             say(f"made the keyring {directory}: back it up, since nothing else opens the data")
+        if old := update_extension(server):
+            say(f"updated the extension from {old} to {VERSION}")
         fresh = admin.init(session, args.start_over)
         say("the database is ready" if fresh else "the database was set up already")
         if args.start_over and not fresh and session.keyring.is_owner:
