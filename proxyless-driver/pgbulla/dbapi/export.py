@@ -5,24 +5,16 @@ from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 
-from psycopg import sql
-
 from pgbulla.dbapi.connection import Connection
 from pgbulla.errors import NotSupportedError, ProgrammingError
 from pgbulla.model.schema import MAX_NAME_BYTES
 from pgbulla.query.evaluate.evaluator import Evaluator
 from pgbulla.query.plan.lexer import quote
 from pgbulla.query.plan.statement import Statement
+from pgbulla.server import trusted
 from pgbulla.server.connection import Server
 from pgbulla.server.status import system_identifier
 from pgbulla.verify.verdict import Verdict
-
-# Starts the comment of each table made here. No other table is ever overwritten.
-_MARK = "written by bulla sql --into: "
-_COLUMNS = """
-    SELECT attname::text, format_type(atttypid, atttypmod) FROM pg_attribute
-    WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum
-"""
 
 
 def export(
@@ -41,11 +33,10 @@ def export(
             evaluator.run("SET TRANSACTION READ ONLY")
             columns = _columns(evaluator, query)
             with target.connection.transaction():
-                _make_empty(target, relation, columns)
+                trusted.make_empty(target, relation, columns)
                 count = _copy(evaluator, ready.statement, target, relation)
                 note = {"at": datetime.now(UTC).isoformat(), "verdict": str(ready.verdict)}
-                comment = sql.quote(_MARK + json.dumps(note), target.connection)
-                target.rows(f"COMMENT ON TABLE {relation} IS {comment}")
+                trusted.mark(target, relation, json.dumps(note))
     return count, ready.verdict
 
 
@@ -55,7 +46,7 @@ def _refuse_untrusted(target: Server, source: Server) -> None:
         reason = "it has the same address as the untrusted server"
     elif system_identifier(target) == system_identifier(source):
         reason = "it is the untrusted server, or a copy of it, at another address"
-    elif target.rows("SELECT 1 FROM pg_namespace WHERE nspname = 'bulla_data'"):
+    elif trusted.holds_bulla_tables(target):
         reason = "it holds Bulla tables, so it is not one to trust"
     else:
         return
@@ -79,31 +70,7 @@ def _columns(evaluator: Evaluator, query: Statement) -> list[tuple[str, str]]:
     ]
 
 
-def _make_empty(target: Server, relation: str, columns: list[tuple[str, str]]) -> None:
-    """Unlike DROP or TRUNCATE, DELETE keeps grants and views, and lets readers see the old rows."""
-    definition = ", ".join(f"{quote(name)} {type}" for name, type in columns)
-    if target.rows("SELECT to_regclass(%s) IS NULL", [relation])[0][0]:
-        target.rows(f"CREATE TABLE {relation} ({definition})")
-        return
-    [(comment,)] = target.rows("SELECT obj_description(%s::regclass, 'pg_class')", [relation])
-    if not (comment or "").startswith(_MARK):
-        raise ProgrammingError(f"{relation} exists, and Bulla did not write it: use another name")
-    target.rows(f"LOCK {relation} IN SHARE ROW EXCLUSIVE MODE")
-    if target.rows(_COLUMNS, [relation]) != columns:
-        raise ProgrammingError(
-            f"{relation} has other columns than the answer's ({definition}): drop it first"
-        )
-    target.rows(f"DELETE FROM {relation}")
-
-
 def _copy(evaluator: Evaluator, query: Statement, target: Server, relation: str) -> int:
-    # The other styles read a negative interval differently.
-    target.rows("SET LOCAL IntervalStyle = postgres")
-    with evaluator.connection.cursor() as reader, target.connection.cursor() as writer:
-        with (
-            reader.copy(f"COPY ({query.text}\n) TO STDOUT".encode()) as rows,
-            writer.copy(f"COPY {relation} FROM STDIN".encode()) as copy,
-        ):
-            for row in rows:
-                copy.write(row)
-        return writer.rowcount
+    statement = f"COPY ({query.text}\n) TO STDOUT".encode()
+    with evaluator.connection.cursor() as reader, reader.copy(statement) as rows:
+        return trusted.copy_in(target, relation, rows)
