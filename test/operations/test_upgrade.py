@@ -97,3 +97,17 @@ def test_installcheck(server, tmp_path):
     ran = subprocess.run(command, cwd=tmp_path, env=os.environ | place, capture_output=True)
     assert ran.returncode == 0, (ran, [path.read_text() for path in tmp_path.glob("*.diffs")])
     assert b"All 1 tests passed" in ran.stdout
+
+
+def test_init_takes_the_tables_through_each_later_format_once(world):
+    [(now,)] = world.raw.execute("SELECT bulla.current_format()").fetchall()
+    world.raw.execute(f"""
+        CREATE OR REPLACE FUNCTION bulla.current_format() RETURNS integer RETURN {now + 2};
+        CREATE FUNCTION bulla.migrate_to_{now + 1}() RETURNS void LANGUAGE plpgsql
+            AS 'BEGIN CREATE TABLE bulla_data.novelty (n integer); END';
+        CREATE FUNCTION bulla.migrate_to_{now + 2}() RETURNS void LANGUAGE plpgsql
+            AS 'BEGIN INSERT INTO bulla_data.novelty VALUES (1); END'
+    """)
+    assert f"reads format {now + 2}; run bulla init" in world.bulla("audit").err
+    assert [world.bulla(command).status for command in ("init", "init", "audit")] == [0, 0, 0]
+    assert world.raw.execute("TABLE bulla_data.novelty").fetchall() == [(1,)]
