@@ -60,11 +60,15 @@ static bulla_inlet *inlet_for(bulla_thing *thing, const uint8_t *public_key, con
     return oldest;
 }
 
-static void admit(bulla_thing *thing, const char *topic, const uint8_t *hash, const uint8_t *key)
+static void admit(bulla_thing *thing, const bulla_fog_epoch *epoch, const uint8_t *hash,
+                  const uint8_t *key)
 {
     const bulla_permit *permit = &thing->permits[0], *peer = &thing->permits[1];
-    bulla_inlet *inlet = inlet_for(thing, permit->public_key, topic);
+    bulla_inlet *inlet = inlet_for(thing, permit->public_key, epoch->topic);
 
+    memset(inlet->key_series, 0, sizeof inlet->key_series);
+    if (memcmp(epoch->nonce, SERIES_MARK, SERIES_MARK_SIZE) == 0)
+        memcpy(inlet->key_series, epoch->nonce, sizeof inlet->key_series);
     memcpy(inlet->name, permit->name, sizeof inlet->name);
     memcpy(inlet->peer, peer->name, sizeof inlet->peer);
     memcpy(inlet->hash, hash, sizeof inlet->hash);
@@ -103,7 +107,7 @@ static bulla_status hear_key(bulla_thing *thing, const bulla_frame *frame)
     if (sodium_memcmp(commitment, epoch.commitment, sizeof commitment))
         status = BULLA_WRONG_KEY;
     else
-        admit(thing, epoch.topic, hash, key);
+        admit(thing, &epoch, hash, key);
     sodium_memzero(key, sizeof key);
     return status;
 }
@@ -174,8 +178,13 @@ static bulla_status hear_message(bulla_message *message, bulla_thing *thing,
                                .time = envelope.time,
                                .seq = envelope.seq};
     /* A sender that starts again counts from 0. */
-    if (inlet->next_seq)
-        message->missed = envelope.seq - (envelope.seq >= inlet->next_seq ? inlet->next_seq : 0);
+    if (inlet->next_seq) {
+        message->restarted =
+            envelope.seq < inlet->next_seq ||
+            memcmp(inlet->key_series, inlet->taken_series, sizeof inlet->key_series) != 0;
+        message->missed = envelope.seq - (message->restarted ? 0 : inlet->next_seq);
+    }
+    memcpy(inlet->taken_series, inlet->key_series, sizeof inlet->taken_series);
     inlet->newest = envelope.time;
     inlet->next_seq = envelope.seq + 1;
     inlet->used = ++thing->ticks;

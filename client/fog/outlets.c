@@ -40,6 +40,22 @@ static bulla_status find(bulla_outlet **found, bulla_thing *thing, const char *t
     return BULLA_OK;
 }
 
+/*
+ * A series, drawn whenever seq starts from 0, then a count from a random start. Subscribers tell
+ * by the series whether two epochs' seqs are of one count.
+ */
+static void next_nonce(uint8_t nonce[BULLA_FOG_ID_SIZE], bulla_thing *thing)
+{
+    uint8_t random[BULLA_KEY_SIZE], *count = nonce + BULLA_FOG_SERIES_SIZE;
+
+    if (sodium_is_zero(nonce, BULLA_FOG_SERIES_SIZE)) {
+        bulla_thing_draw(random, thing);
+        put_bytes(put_bytes(nonce, SERIES_MARK, SERIES_MARK_SIZE), random,
+                  BULLA_FOG_ID_SIZE - SERIES_MARK_SIZE);
+    }
+    put_le(count, load_le(count, 8) + 1, 8);
+}
+
 static bulla_status prepare(bulla_thing *thing, bulla_outlet *outlet)
 {
     const bulla_sender sender = sender_of(thing);
@@ -48,8 +64,7 @@ static bulla_status prepare(bulla_thing *thing, bulla_outlet *outlet)
 
     if (outlet->prepared)
         return BULLA_OK;
-    bulla_thing_draw(random, thing);
-    memcpy(next->nonce, random, sizeof next->nonce);
+    next_nonce(next->nonce, thing);
     memcpy(next->topic, outlet->topic, sizeof next->topic);
     bulla_fog_epoch_base(base, next, &sender);
     bulla_thing_draw(random, thing);

@@ -11,7 +11,8 @@ _Static_assert(sizeof(bulla_credential) == 164 && sizeof(bulla_request) == 212 &
                    sizeof(bulla_hello) == 236 && sizeof(bulla_welcome) == 36 &&
                    sizeof(bulla_permit) == 208 && sizeof(bulla_fog_epoch) == 200 &&
                    sizeof(bulla_envelope) == 32 && sizeof(bulla_want) == 24 &&
-                   sizeof(bulla_receipt) == 32 && sizeof(bulla_sender) == 100,
+                   sizeof(bulla_receipt) == 32 && sizeof(bulla_sender) == 100 &&
+                   sizeof(bulla_greeting) == 56,
                "wire formats have no padding");
 
 bulla_status bulla_credential_parse(bulla_credential *credential, const uint8_t *bytes, size_t size)
@@ -70,6 +71,12 @@ void bulla_request_proof(uint8_t proof[BULLA_HASH_SIZE], const bulla_request *re
                          const uint8_t shared[BULLA_KEY_SIZE])
 {
     bulla_derive(proof, shared, "fog proof", (const uint8_t *)request, sizeof *request);
+}
+
+void bulla_greeting_hash(uint8_t hash[BULLA_HASH_SIZE], const uint8_t *greeting, size_t size,
+                         const uint8_t gateway[BULLA_PUBLIC_KEY_SIZE])
+{
+    bulla_derive(hash, gateway, "fog greeting", greeting, size);
 }
 
 void bulla_permit_hash(uint8_t hash[BULLA_HASH_SIZE], const bulla_permit *permit,

@@ -109,19 +109,24 @@ bulla_status bulla_thing_init(bulla_thing *thing, const bulla_thing_config *conf
     return status;
 }
 
+static uint8_t *put_filters(uint8_t *at, const bulla_thing_config *config)
+{
+    memset(at, 0, config->filter_count * BULLA_FOG_TOPIC_SIZE);
+    for (size_t i = 0; i < config->filter_count; i++, at += BULLA_FOG_TOPIC_SIZE)
+        put_bytes(at, config->filters[i], strlen(config->filters[i]));
+    return at;
+}
+
 static void greet(bulla_thing *thing, int64_t now)
 {
     const bulla_thing_config *config = &thing->config;
     const uint32_t pause = thing->pause_seconds ? 2 * thing->pause_seconds : 1;
 
     thing->hello.welcomed = thing->state == BULLA_THING_DELEGATED;
-    uint8_t *at = put_bytes(body_of(thing), &thing->hello, sizeof thing->hello);
-
-    memset(at, 0, config->filter_count * BULLA_FOG_TOPIC_SIZE);
-    for (size_t i = 0; i < config->filter_count; i++)
-        put_bytes(at + i * BULLA_FOG_TOPIC_SIZE, config->filters[i], strlen(config->filters[i]));
+    put_filters(put_bytes(body_of(thing), &thing->hello, sizeof thing->hello), config);
     if (bulla_thing_send(thing, BULLA_FOG_HELLO, hello_size(config))) {
         thing->greeted_at = now;
+        thing->may_answer = true;
         thing->pause_seconds = pause < LONGEST_RETRY_SECONDS ? pause : LONGEST_RETRY_SECONDS;
     }
 }
@@ -150,6 +155,30 @@ static bulla_status hear_offer(bulla_thing *thing, const bulla_frame *frame)
     return BULLA_OK;
 }
 
+_Static_assert(sizeof(bulla_greeting) + BULLA_SIGNATURE_SIZE <= sizeof(bulla_hello),
+               "a buffer that holds a hello holds a greeting");
+
+static bulla_status hear_challenge(bulla_thing *thing, const bulla_frame *frame)
+{
+    bulla_greeting greeting = {.longest = thing->hello.longest, .welcomed = thing->hello.welcomed};
+    uint8_t hash[BULLA_HASH_SIZE], *body = body_of(thing);
+
+    if (frame->size != sizeof greeting.challenge)
+        return BULLA_MALFORMED;
+    if (!thing->may_answer)
+        return BULLA_OK;
+    thing->may_answer = false;
+    memcpy(greeting.challenge, frame->body, sizeof greeting.challenge);
+    memcpy(greeting.run, thing->hello.run, sizeof greeting.run);
+    uint8_t *end = put_filters(put_bytes(body, &greeting, sizeof greeting), &thing->config);
+    const size_t size = (size_t)(end - body);
+
+    bulla_greeting_hash(hash, body, size, thing->hello.request.gateway);
+    crypto_sign_ed25519_detached(end, NULL, hash, sizeof hash, thing->secret_key);
+    bulla_thing_send(thing, BULLA_FOG_GREETING, size + BULLA_SIGNATURE_SIZE);
+    return BULLA_OK;
+}
+
 static bulla_status hear_welcome(bulla_thing *thing, const bulla_frame *frame)
 {
     uint8_t proof[BULLA_HASH_SIZE];
@@ -159,8 +188,12 @@ static bulla_status hear_welcome(bulla_thing *thing, const bulla_frame *frame)
         return BULLA_MALFORMED;
     memcpy(&welcome, frame->body, sizeof welcome);
     bulla_request_proof(proof, &thing->hello.request, thing->shared);
-    if (sodium_memcmp(proof, welcome.proof, sizeof proof))
-        return BULLA_BAD_SIGNATURE;
+    if (sodium_memcmp(proof, welcome.proof, sizeof proof)) {
+        /* Before any offer there is nothing to check it by: it may be meant for the last run. */
+        const bool early = sodium_is_zero(thing->hello.request.gateway, BULLA_PUBLIC_KEY_SIZE);
+
+        return early ? BULLA_OK : BULLA_BAD_SIGNATURE;
+    }
     thing->state = BULLA_THING_DELEGATED;
     thing->denied = welcome.denied;
     thing->pause_seconds = HEARTBEAT_SECONDS;
@@ -180,6 +213,8 @@ bulla_status bulla_thing_receive(bulla_message *message, bulla_thing *thing, con
     switch (parsed.kind) {
     case BULLA_FOG_OFFER:
         return hear_offer(thing, &parsed);
+    case BULLA_FOG_CHALLENGE:
+        return hear_challenge(thing, &parsed);
     case BULLA_FOG_WELCOME:
         return hear_welcome(thing, &parsed);
     case BULLA_FOG_PENDING:

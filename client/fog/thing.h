@@ -7,6 +7,9 @@
 
 #define SECOND INT64_C(1000000)
 #define NONCE_SIZE 12
+/* It starts a series. The nonces of a sender of 0.1.0 are all random, and name none. */
+#define SERIES_MARK "\xb5\x1a\x01"
+#define SERIES_MARK_SIZE 3
 
 static inline int64_t clock_of(const bulla_thing *thing)
 {

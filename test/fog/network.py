@@ -53,12 +53,12 @@ class Thing:
         self.machine = Machine(
             credential, filters, self.send, lambda: network.now, **{"inlet_count": 8} | options
         )
-        self.network, self.deaf = network, False
+        self.network, self.deaf, self.link = network, False, "radio"
         network.things[self.address] = self
 
     def send(self, frame):
         self.sent.append(frame)
-        self.network.up.append(frame)
+        self.network.lines[self.link].append(frame)
         return True
 
     def hear(self, *frames):
@@ -100,9 +100,18 @@ class Network:
             Site.create(directory),
             1_750_000_000 * SECOND,
         )
-        self.things, self.up, self.rejected, self.lose = {}, [], [], lambda frame: False
-        self.traffic = defaultdict(list)
+        self.things, self.rejected, self.lose = {}, [], lambda frame: False
+        self.lines, self.traffic = defaultdict(list), defaultdict(list)
         self.restart()
+
+    @property
+    def up(self):
+        """What is on its way to the gateway, on the link that things start on."""
+        return self.lines["radio"]
+
+    @up.setter
+    def up(self, frames):
+        self.lines["radio"] = frames
 
     def restart(self):
         self.site = Site(self.directory)
@@ -145,11 +154,20 @@ class Network:
         while True:
             for thing in self.things.values():
                 thing.machine.poll()
-            if not self.up:
+            if not any(self.lines.values()):
                 return
-            batch, self.up = [frame for frame in self.up if not self.lose(frame)], []
-            for address, frames in self.switch.handle(batch, self.now, self.rejected).items():
-                self.traffic[address] += frames
-                if thing := self.things.get(address):
-                    thing.heard += frames
-                    thing.hear(*(f for f in frames if not thing.deaf and not self.lose(f)))
+            lines, self.lines = self.lines, defaultdict(list)
+            for link, sent in lines.items():
+                for way, frames in self.carry(link, [f for f in sent if not self.lose(f)]).items():
+                    self.traffic[way] += frames
+                    for frame in frames:
+                        self.deliver(way, frame)
+
+    def carry(self, link, batch):
+        return self.switch.handle(link, batch, self.now, self.rejected)
+
+    def deliver(self, link, frame):
+        if (thing := self.things.get(frame[2:22])) and link in (None, thing.link):
+            thing.heard.append(frame)
+            if not thing.deaf and not self.lose(frame):
+                thing.hear(frame)

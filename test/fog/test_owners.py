@@ -35,6 +35,10 @@ class TestDelegation:
         with pytest.raises(DataError, match="no gateway with the key"):
             rogue.delegate(farm.owner)
 
+    def test_a_proof_that_was_meant_for_the_last_run_is_no_forgery(self, net, farm):
+        roof = Thing(net, farm.roof.credential, [])
+        assert roof.hear(farm.roof.heard[-1]) == [None] and roof.machine.state == "alone"
+
     def test_every_byte_of_a_request_is_checked(self, net, farm):
         request = net.site.grants().things[farm.roof.address].request.raw
         forged = [flipped(bytes(22) + request + bytes(4), at)[22:-4] for at in range(212)]
@@ -76,8 +80,53 @@ class TestDelegation:
     def test_one_owner_cannot_take_anothers_link(self, net, farm):
         link = f'[things.x]\nlink = "{farm.roof.address[:16].hex()}-0"'
         net.thing(other := net.owner("other", link), "x")
-        with pytest.raises(DataError, match="another owner's"):
-            net.delegate(other)
+        net.delegate(other)
+        assert net.site.grants().things[farm.roof.address].request.name == "roof"
+
+    def test_a_link_that_was_claimed_first_goes_to_the_thing_it_was_derived_for(self, net):
+        owner = net.owner()
+        link = f'[things.x]\nlink = "{owner.address("fan")[:16].hex()}-0"'
+        net.thing(other := net.owner("other", link), "x")
+        net.delegate(other)
+        roof, fan = net.thing(owner, "roof"), net.thing(owner, "fan", "#")
+        net.delegate(owner)
+        roof.publish("air/roof", b"1")
+        assert fan.payloads == [b"1"] and [r.name for r in net.site.grants().displaced] == ["x"]
+
+    @pytest.mark.parametrize("name", ["other", "mill", "pond"])
+    def test_a_clash_of_links_holds_up_no_revocation(self, net, farm, name):
+        """The names give keys on both sides of the farm's, in the order that files are read."""
+        board = f'[things.board]\nlink = "{"ab" * 16}-0"\n'
+        theirs = net.thing(other := net.owner(name, board), "board")
+        net.delegate(other)
+        owner = net.owner(policy=board + POLICY.replace("things.fan", "things.gone"))
+        net.thing(owner, "board")
+        net.settle()
+        said = net.install(owner.delegate(net.site.requests(owner.key)[0].data, "it").letter)
+        assert f"warning: 'board' of {owner.key.hex()} is not served" in said
+        farm.roof.publish("air/roof", b"not for the fan")
+        assert not farm.fan.messages
+
+        def holder():
+            net.restart()
+            return net.site.grants().things[theirs.address].request.owner
+
+        for again in (other, owner):
+            net.delegate(again)
+            assert holder() == other.key
+        for policy in ("", board):
+            net.things[theirs.address] = theirs
+            net.delegate(net.owner(name, policy))
+            assert holder() == owner.key
+
+    def test_a_thing_is_tied_to_its_gateways(self, net, farm):
+        shed = f'[gateways.shed]\nkey = "{key_of("shed").hex()}"'
+        for listed, served in (('["shed"]', False), ("[]", False), ('["shed", "barn"]', True)):
+            tied = POLICY.replace("[things.fan]", f"[things.fan]\ngateways = {listed}")
+            answer = net.delegate(net.owner(policy=shed + tied))
+            assert ("does not list barn" in "".join(answer.refusals)) != served
+            farm.roof.publish("air/roof", b"1")
+            assert bool(farm.fan.messages) == served
 
     def test_a_courier_cannot_make_itself_an_owner(self, net):
         """It could then hold the link names that the true owner's answer needs."""
@@ -134,6 +183,8 @@ def test_letters_are_checked():
         ("[things.a]\nuntil = 2030-01-01T00:00:00", "with a zone"),
         ('[things.a]\nlink = "x"', "link name"),
         (f'[peers.a]\nkey = "{"00" * 32}"', "public key"),
+        ('[things.a]\ngateways = ["barn"]', "no gateway 'barn'"),
+        ('[things.a]\ngateways = "barn"', "must be a list"),
         ("[gateways.a]", "public key"),
         ("[", "end of document"),
     ],

@@ -14,6 +14,7 @@ import pytest
 
 import pgbulla
 from firmware.board import Toolchain, footprint, powered, printed
+from firmware.test_gateway import slip
 from fog.network import flipped
 from fog.premises import Premises, serial_line
 from pgbulla import cli
@@ -97,6 +98,21 @@ def test_a_broker_that_replays_and_forges(site, monkeypatch):
                 liar.client.publish(topic, frame, 1)
             wait_for(lambda: fan.refused["replayed"], "the refusal", 90)
             assert fan.receive(0) is None
+
+
+def test_a_copied_hello_on_the_serial_line_diverts_nothing(site):
+    topic = f"bulla/{site.links['fan']}/up"
+    with Radio(site.broker, topics=topic) as spy, site.open("fan", "air/copied") as fan:
+        fan.wait(90)
+        heard = [spy.heard.get(timeout=90)]
+        while heard[-1][1] != fog.GREETING:
+            heard.append(spy.heard.get(timeout=90))
+        before = site.process.metric("set_aside_total", reason="wrong link")
+        os.write(site.line, b"".join(map(slip, heard[-2:])))
+        counted = lambda: site.process.metric("set_aside_total", reason="wrong link")  # noqa: E731
+        wait_for(lambda: counted() == before + 2, "two refusals", 90)
+        site.desk.publish("air/copied", "still mine")
+        assert fan.receive(90).payload == b"still mine"
 
 
 def test_refusals_say_why(site, monkeypatch):

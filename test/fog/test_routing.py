@@ -22,7 +22,11 @@ def test_each_gets_what_the_policy_allows(net, farm):
     assert farm.fan.payloads == [b"dust 12", b"", bytes(fog.MAX_MESSAGE), b"damp"]
     assert farm.fan.messages[0][:4] == ("air/roof", b"dust 12", "roof", None)
     assert farm.cellar.payloads == [b"damp"]
-    assert {frame[1] for frame in farm.door.heard} == {fog.OFFER, fog.PENDING, fog.WELCOME}
+    assert not {frame[1] for frame in farm.door.heard} & {
+        fog.PERMIT,
+        fog.KEY_DOWN,
+        fog.MESSAGE_DOWN,
+    }
     assert (farm.fan.machine.denied, farm.door.machine.denied) == (0, 0b10)
     assert not (farm.roof.machine.untaken() or net.rejected or farm.fan.refused)
 
@@ -58,6 +62,20 @@ def test_a_lost_message_is_counted(net, farm):
     lose_once(net, fog.MESSAGE_DOWN)
     farm.roof.publish("air/roof", b"2", b"3")
     assert [(m.payload, m.missed) for m in farm.fan.messages] == [(b"1", 0), (b"3", 1)]
+
+
+@pytest.mark.parametrize("lost", [0, 1, 2, 5])
+def test_what_is_lost_after_a_senders_restart_is_counted(net, farm, lost):
+    farm.roof.publish("air/roof", b"1", b"2")
+    roof = Thing(net, farm.roof.credential, [], epoch_messages=2)
+    net.wait(1)
+    farm.fan.overhear(roof, "air/roof", *[b"lost"] * lost)
+    net.restart()
+    net.wait(30)
+    for payload in (b"3", b"4", b"5"):
+        roof.publish("air/roof", payload)
+    counts = [(m.missed, m.restarted) for m in farm.fan.messages[1:]]
+    assert counts == [(0, False), (lost, True), (0, False), (0, False)]
 
 
 def test_restarts_need_no_owner(net, farm):

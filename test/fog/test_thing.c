@@ -10,8 +10,8 @@ typedef struct {
     bulla_outlet outlets[2];
     bulla_inlet inlets[1];
     bulla_credential credential;
-    uint8_t buffer[512], sent[4][512]; /* the last frame of each kind */
-    size_t sizes[4];
+    uint8_t buffer[512], sent[5][512]; /* the last frame of each kind */
+    size_t sizes[5];
     bool jammed;
 } peer;
 
@@ -170,13 +170,29 @@ static void test_no_nonce_repeats(void)
     CHECK(!forward(&message) && message.bytes && !message.missed);
 }
 
+static void test_one_answer_for_each_hello(void)
+{
+    const uint8_t challenge[BULLA_FOG_CHALLENGE_SIZE] = {7},
+                  *body = fan.sent[4] + BULLA_FRAME_HEADER;
+    const size_t size = sizeof(bulla_greeting) + BULLA_FOG_TOPIC_SIZE;
+    uint8_t hash[32];
+    bulla_message message;
+
+    bulla_thing_poll(&fan.thing);
+    CHECK(!tell(&message, &fan, BULLA_FOG_CHALLENGE, challenge, sizeof challenge));
+    CHECK(!tell(&message, &fan, BULLA_FOG_CHALLENGE, owner, sizeof challenge));
+    CHECK(fan.sizes[4] == BULLA_FRAME_OVERHEAD + size + 64 && !memcmp(body, challenge, 32));
+    bulla_greeting_hash(hash, body, size, fan.thing.hello.request.gateway);
+    CHECK(!crypto_sign_verify_detached(body + size, hash, 32, fan.thing.hello.request.public_key));
+}
+
 static void test_junk(void)
 {
     uint64_t seed = 5;
     uint8_t body[600];
     bulla_message message;
 
-    for (int kind = BULLA_FOG_OFFER; kind <= BULLA_FOG_RECEIPT + 1; kind++) {
+    for (int kind = BULLA_FOG_OFFER; kind <= BULLA_FOG_ADMITTED + 1; kind++) {
         for (size_t size = 0; size < sizeof body; size++) {
             for (size_t i = 0; i < size; i++)
                 body[i] = size % 2 && i < 16 ? fan.inlets->hash[i] : (uint8_t)next_random(&seed);
@@ -194,6 +210,7 @@ int main(void)
     start(&fan, 2);
     test_every_size();
     test_no_nonce_repeats();
+    test_one_answer_for_each_hello();
     test_junk();
     bulla_thing_close(&roof.thing);
     CHECK(sodium_is_zero((const uint8_t *)roof.outlets, sizeof roof.outlets));

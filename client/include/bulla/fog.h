@@ -22,6 +22,9 @@ extern "C" {
 #define BULLA_FOG_NAME_SIZE 32
 #define BULLA_FOG_TOPIC_SIZE 64
 #define BULLA_FOG_ID_SIZE 16
+#define BULLA_FOG_CHALLENGE_SIZE 32
+/* So many bytes start the nonce of every epoch in which a topic's seq goes on from the last. */
+#define BULLA_FOG_SERIES_SIZE 8
 #define BULLA_FOG_MAX_FILTERS 16
 #define BULLA_FOG_MAX_MESSAGE 65536
 /* What a frame adds to a message. */
@@ -35,6 +38,7 @@ typedef enum {
     BULLA_FOG_KEY = 33,
     BULLA_FOG_MESSAGE = 34,
     BULLA_FOG_WANT = 35,
+    BULLA_FOG_GREETING = 36,
     BULLA_FOG_OFFER = 160,
     BULLA_FOG_KEY_DOWN = 161,
     BULLA_FOG_MESSAGE_DOWN = 162,
@@ -42,7 +46,9 @@ typedef enum {
     BULLA_FOG_WELCOME = 164,
     BULLA_FOG_PENDING = 165,
     BULLA_FOG_PERMIT = 166,
-    BULLA_FOG_RECEIPT = 167
+    BULLA_FOG_RECEIPT = 167,
+    BULLA_FOG_CHALLENGE = 168,
+    BULLA_FOG_ADMITTED = 169
 } bulla_fog_kind;
 
 /* All that one thing knows. */
@@ -77,6 +83,14 @@ typedef struct {
     uint32_t welcomed;              /* 1 if it has the proof already */
     bulla_request request;
 } bulla_hello;
+
+/* A hello that answers a gateway's challenge. Filters follow, and then the thing's signature. */
+typedef struct {
+    uint8_t challenge[BULLA_FOG_CHALLENGE_SIZE];
+    uint8_t run[BULLA_FOG_ID_SIZE];
+    uint32_t longest;
+    uint32_t welcomed;
+} bulla_greeting;
 
 typedef struct {
     uint8_t proof[BULLA_HASH_SIZE];
@@ -164,6 +178,10 @@ BULLA_CHECKED bulla_status bulla_request_open(uint8_t scalar[BULLA_SCALAR_SIZE],
 /* The proof that the owner granted this request. */
 void bulla_request_proof(uint8_t proof[BULLA_HASH_SIZE], const bulla_request *request,
                          const uint8_t shared[BULLA_KEY_SIZE]);
+
+/* What a thing signs, for a greeting with its filters. */
+void bulla_greeting_hash(uint8_t hash[BULLA_HASH_SIZE], const uint8_t *greeting, size_t size,
+                         const uint8_t gateway[BULLA_PUBLIC_KEY_SIZE]);
 
 /* What the owner signs. */
 void bulla_permit_hash(uint8_t hash[BULLA_HASH_SIZE], const bulla_permit *permit,

@@ -36,6 +36,7 @@ typedef struct {
 typedef struct {
     char topic[BULLA_FOG_TOPIC_SIZE], name[BULLA_FOG_NAME_SIZE], peer[BULLA_FOG_NAME_SIZE];
     uint8_t public_key[BULLA_PUBLIC_KEY_SIZE], hash[BULLA_HASH_SIZE], key[BULLA_KEY_SIZE];
+    uint8_t key_series[BULLA_FOG_SERIES_SIZE], taken_series[BULLA_FOG_SERIES_SIZE];
     int64_t newest, until;
     uint64_t next_seq, used;
 } bulla_inlet;
@@ -84,6 +85,7 @@ typedef struct {
     int64_t wanted_at, greeted_at, sent_at, floor;
     uint64_t draws, ticks;
     uint32_t pause_seconds;
+    bool may_answer; /* one challenge for each hello, since signing is slow */
 } bulla_thing;
 
 /* It holds until the next call on the thing. */
@@ -95,6 +97,9 @@ typedef struct {
     int64_t time;
     uint64_t seq;
     uint64_t missed; /* of this sender and topic, since the last message that was taken */
+    /* The sender began to count anew, so the end of its last run may be lost and not in `missed`.
+     */
+    bool restarted;
 } bulla_message;
 
 /*

@@ -1,15 +1,16 @@
 """Proxy re-encryption, and the statements of docs/fog.md. Bad bytes raise CoreError."""
 
+import hashlib
 import os
 import zlib
 from typing import Any, NamedTuple, Self
 
 from pgbulla.core.binding import check, ffi, lib
-from pgbulla.core.crypto import SigningKey
+from pgbulla.core.crypto import SigningKey, derive, is_signed
 
-HELLO, KEY, MESSAGE, WANT = range(lib.BULLA_FOG_HELLO, lib.BULLA_FOG_WANT + 1)
-OFFER, KEY_DOWN, MESSAGE_DOWN, WANT_DOWN, WELCOME, PENDING, PERMIT, RECEIPT = range(
-    lib.BULLA_FOG_OFFER, lib.BULLA_FOG_RECEIPT + 1
+HELLO, KEY, MESSAGE, WANT, GREETING = range(lib.BULLA_FOG_HELLO, lib.BULLA_FOG_GREETING + 1)
+OFFER, KEY_DOWN, MESSAGE_DOWN, WANT_DOWN, WELCOME, PENDING, PERMIT, RECEIPT, CHALLENGE, ADMITTED = (
+    range(lib.BULLA_FOG_OFFER, lib.BULLA_FOG_ADMITTED + 1)
 )
 THING: int = lib.BULLA_ROLE_THING
 PEER: int = lib.BULLA_ROLE_PEER
@@ -17,6 +18,8 @@ MAX_FILTERS: int = lib.BULLA_FOG_MAX_FILTERS
 MAX_MESSAGE: int = lib.BULLA_FOG_MAX_MESSAGE
 OVERHEAD: int = lib.BULLA_FOG_OVERHEAD
 EPOCH_SECONDS: int = lib.BULLA_FOG_EPOCH_SECONDS
+# Three heartbeats. A thing that has not greeted for so long is gone.
+SILENCE_SECONDS = 100
 _TOPIC_SIZE: int = lib.BULLA_FOG_TOPIC_SIZE
 
 
@@ -86,6 +89,11 @@ def topics_meet(a: str, b: str) -> bool:
     return bool(lib.bulla_fog_topics_meet(a.encode(), b.encode()))
 
 
+def own_address(owner: bytes, name: str) -> bytes:
+    """That of a thing whose policy gives it no link."""
+    return derive(owner, "fog address", name.encode())[:16] + bytes(4)
+
+
 def credential(name: str, generation: int, address: bytes, owner: bytes, shared: bytes) -> bytes:
     """With a new seed, which nothing else keeps."""
     fields = {"name": name.encode(), "owner": owner, "shared": shared, "seed": os.urandom(32)}
@@ -131,15 +139,40 @@ class Hello(NamedTuple):
     def parse(cls, body: bytes) -> Self:
         size = ffi.sizeof("bulla_hello")
         c = _read("bulla_hello", body[:size])
-        count, rest = divmod(len(body) - size, _TOPIC_SIZE)
-        if rest or count > MAX_FILTERS:
-            check(lib.BULLA_MALFORMED)
-        padded = (body[at : at + _TOPIC_SIZE] for at in range(size, len(body), _TOPIC_SIZE))
-        filters = tuple(one.rstrip(b"\0").decode("latin-1") for one in padded)
-        if not all(is_topic(one, filter=True) for one in filters):
-            check(lib.BULLA_MALFORMED)
         request = Request.parse(_bytes(ffi.addressof(c, "request")))
-        return cls(bytes(c.run), c.longest, bool(c.welcomed), request, filters)
+        return cls(bytes(c.run), c.longest, bool(c.welcomed), request, _filters(body[size:]))
+
+
+class Greeting(NamedTuple):
+    """A hello that this request's thing has signed, along with a gateway's challenge."""
+
+    challenge: bytes
+    hello: Hello
+
+    @classmethod
+    def parse(cls, body: bytes, thing: Request) -> Self:
+        size, signed = ffi.sizeof("bulla_greeting"), body[:-64]
+        c, filters = _read("bulla_greeting", signed[:size]), _filters(signed[size:])
+        digest = _made(lib.bulla_greeting_hash, signed, len(signed), thing.gateway)
+        if not is_signed(body[-64:], digest, thing.public_key):
+            check(lib.BULLA_BAD_SIGNATURE)
+        hello = Hello(bytes(c.run), c.longest, bool(c.welcomed), thing, filters)
+        return cls(bytes(c.challenge), hello)
+
+
+def greeting_id(body: bytes) -> bytes:
+    return hashlib.sha256(body).digest()
+
+
+def _filters(data: bytes) -> tuple[str, ...]:
+    count, rest = divmod(len(data), _TOPIC_SIZE)
+    if rest or count > MAX_FILTERS:
+        check(lib.BULLA_MALFORMED)
+    padded = (data[at : at + _TOPIC_SIZE] for at in range(0, len(data), _TOPIC_SIZE))
+    filters = tuple(one.rstrip(b"\0").decode("latin-1") for one in padded)
+    if not all(is_topic(one, filter=True) for one in filters):
+        check(lib.BULLA_MALFORMED)
+    return filters
 
 
 class Permit(NamedTuple):

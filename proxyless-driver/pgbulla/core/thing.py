@@ -21,6 +21,7 @@ class Message(NamedTuple):
     """`peer` names the sender's owner, if that is another.
 
     `missed` counts this sender's messages on this topic that were lost just before this one.
+    If `restarted`, the sender began to count anew, and the end of its last run may be lost too.
     """
 
     topic: str
@@ -30,6 +31,7 @@ class Message(NamedTuple):
     microseconds: int
     seq: int
     missed: int
+    restarted: bool = False
 
     @property
     def time(self) -> datetime:
@@ -115,7 +117,8 @@ class Machine:
         if not c.bytes:
             return None
         payload, peer = ffi.buffer(c.bytes, c.size)[:], text(c.peer) or None
-        return Message(text(c.topic), payload, text(c.sender), peer, c.time, c.seq, c.missed)
+        counts = c.seq, c.missed, bool(c.restarted)
+        return Message(text(c.topic), payload, text(c.sender), peer, c.time, *counts)
 
     def close(self) -> None:
         lib.bulla_thing_close(self._c)

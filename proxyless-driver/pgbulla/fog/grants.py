@@ -58,12 +58,18 @@ def _filters(filters: Any) -> list[str]:
 
 @dataclass
 class Grants:
-    """`things` is by address. A bridge from one owner to another is their scalars' difference."""
+    """`things` is by address. A bridge from one owner to another is their scalars' difference.
+
+    An address serves one thing, and the others that claim it are `displaced`. It goes to the thing
+    whose name it was derived from, or else to the owner in `holders`, who had it first.
+    """
 
     things: dict[bytes, Grant] = field(default_factory=dict)
     treaties: dict[tuple[bytes, bytes], Treaty] = field(default_factory=dict)
     bridges: dict[tuple[bytes, bytes], bytes] = field(default_factory=dict)
     issued: dict[bytes, int] = field(default_factory=dict)
+    holders: dict[bytes, bytes] = field(default_factory=dict)
+    displaced: list[Request] = field(default_factory=list)
 
     def add_delegation(self, letter: Letter) -> None:
         owner = letter.sender
@@ -74,15 +80,25 @@ class Grants:
 
         for thing in letter.fields["things"]:
             request = Request.parse(bytes.fromhex(thing["request"]))
-            if request.owner != owner or request.address in self.things:
-                raise DataError(f"{request.name!r} has the link name of another owner's thing")
+            if request.owner != owner:
+                raise DataError(f"{request.name!r} is another owner's thing")
             delta, proof = scalar(thing["delta"]), bytes.fromhex(thing["proof"])
             rights = permits(thing, fog.THING), _filters(thing["subscribe"]), int(thing["until"])
-            self.things[request.address] = Grant(request, delta, proof, *rights)
+            self._place(Grant(request, delta, proof, *rights))
         for key, peer in letter.fields["peers"].items():
             self.treaties[owner, bytes.fromhex(key)] = Treaty(
                 _filters(peer["export"]), permits(peer, fog.PEER), int(peer["until"])
             )
+
+    def _place(self, grant: Grant) -> None:
+        def right(claimant: Grant) -> tuple[bool, bool]:
+            owner, name = claimant.request.owner, claimant.request.name
+            return address == fog.own_address(owner, name), owner == self.holders.get(address)
+
+        if rival := self.things.get(address := grant.request.address):
+            grant, loser = sorted([rival, grant], key=right, reverse=True)
+            self.displaced.append(loser.request)
+        self.things[address] = grant
 
     def add_bridge(self, first: bytes, second: bytes, difference: bytes) -> None:
         """`difference` is the first owner's scalar less the second's."""

@@ -34,8 +34,7 @@ class Owner:
             raise ProgrammingError("the policy has this owner's own key as a peer's")
 
     def address(self, name: str) -> bytes:
-        own = derive(self.key, "fog address", name.encode())[:16] + bytes(4)
-        return self._policy.things[name].address or own
+        return self._policy.things[name].address or fog.own_address(self.key, name)
 
     def credential(self, name: str) -> bytes:
         if not (thing := self._policy.things.get(name)):
@@ -131,6 +130,8 @@ class Owner:
             raise DataError(f"the policy has generation {thing.generation}")
         if (request.owner, request.gateway, address) != (self.key, gateway, self.address(name)):
             raise DataError("the request is for another owner, gateway or link")
+        if (here := self._policy.gateways[gateway]) not in thing.gateways:
+            raise DataError(f"the policy does not list {here} among its gateways")
         try:
             own = request.scalar(shared := self._shared(name))
         except CoreError:

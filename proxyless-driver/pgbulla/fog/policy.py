@@ -17,13 +17,14 @@ TOPIC_RULE = "1 to 63 visible ASCII characters"
 
 
 class Thing(NamedTuple):
-    """`address` is set if it shares a board's link name."""
+    """`address` is set if it shares a board's link name. `gateways` are those that may serve it."""
 
     generation: int
     publish: tuple[str, ...]
     subscribe: tuple[str, ...]
     until: int
     address: bytes | None
+    gateways: frozenset[str]
 
 
 class Peer(NamedTuple):
@@ -58,12 +59,14 @@ class Policy(NamedTuple):
         peers: dict[bytes, Peer] = {}
         for name, at, fields in _entries(top, "gateways", "key"):
             gateways[_key(at, fields, gateways)] = name
-        for name, at, fields in _entries(top, "things", "generation publish subscribe until link"):
+        members = "generation publish subscribe until link gateways"
+        for name, at, fields in _entries(top, "things", members):
             generation = fields.get("generation", 0)
             if type(generation) is not int or not 0 <= generation < 1 << 32:
                 raise ValueError(f"{at}.generation must be a whole number from 0")
             topics = _filters(at, fields, "publish"), _filters(at, fields, "subscribe")
-            things[name] = Thing(generation, *topics, _until(at, fields), _link(at, fields))
+            places = _link(at, fields), _gateways(at, fields, [*gateways.values()])
+            things[name] = Thing(generation, *topics, _until(at, fields), *places)
         links = [thing.address for thing in things.values() if thing.address]
         if len(set(links)) != len(links):
             raise ValueError("two things have the same link")
@@ -108,6 +111,15 @@ def _filters(at: str, fields: dict[str, Any], name: str) -> tuple[str, ...]:
         if not isinstance(one, str) or not fog.is_topic(one, filter=True):
             raise ValueError(f"{at}.{name}: {one!r} is not a topic filter of {TOPIC_RULE}")
     return tuple(filters)
+
+
+def _gateways(at: str, fields: dict[str, Any], known: list[str]) -> frozenset[str]:
+    if not isinstance(names := fields.get("gateways", known), list):
+        raise ValueError(f"{at}.gateways must be a list of gateways' names")
+    for name in names:
+        if name not in known:
+            raise ValueError(f"{at}.gateways: the policy has no gateway {name!r}")
+    return frozenset(names)
 
 
 def _until(at: str, fields: dict[str, Any]) -> int:

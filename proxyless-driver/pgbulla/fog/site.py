@@ -29,7 +29,7 @@ class Site:
         with documents.parsing("fog gateway key", file.read_bytes(), file) as fields:
             if len(seed := bytes.fromhex(fields["seed"])) != 32:
                 raise ValueError
-        self._party = Party(seed)
+        self._party, self._holders = Party(seed), self._granted / "contested.links"
         self.key = self._party.key
         self._queue = dict.fromkeys(file.name for file in self._waiting.iterdir())
 
@@ -49,6 +49,11 @@ class Site:
 
     def grants(self, without: bytes = b"") -> Grants:
         grants = Grants()
+        if self._holders.exists():
+            with documents.parsing("fog links", self._holders.read_bytes(), self._holders) as saved:
+                grants.holders = {
+                    bytes.fromhex(link): bytes.fromhex(by) for link, by in saved["holders"].items()
+                }
         for file in sorted(self._granted.glob("*.delegation")):
             if file.stem != without.hex():
                 with self._party.reading(file.read_bytes(), file) as letter:
@@ -74,14 +79,15 @@ class Site:
         return True
 
     def waiting(self, grants: Grants) -> list[Request]:
-        granted = {grant.request for grant in grants.things.values()}
+        granted = {grant.request for grant in grants.things.values()} | {*grants.displaced}
         found = (one for file in sorted(self._waiting.iterdir()) for one in _waiting_in(file))
         return [request for request in found if request not in granted]
 
     def requests(self, owner: bytes) -> tuple[Outgoing, int]:
         """Those granted before go too, as the answer replaces the last one. Also their count."""
         grants = self.grants()
-        every = [*(grant.request for grant in grants.things.values()), *self.waiting(grants)]
+        every = [grant.request for grant in grants.things.values()]
+        every += grants.displaced + self.waiting(grants)
         raws = [request.raw.hex() for request in every if request.owner == owner]
         self._asked(owner).touch()
         return self._party.write(owner, "requests", requests=raws), len(raws)
@@ -117,9 +123,21 @@ class Site:
             newest = 0  # a damaged one may be replaced by any
         if grants.issued[owner] < newest:
             raise DataError(f"{source} is older than the delegation that is installed")
+        if grants.displaced or grants.holders:
+            held = (grants.things[one.address].request for one in grants.displaced)
+            holders = {"holders": {one.address.hex(): one.owner.hex() for one in held}}
+            documents.save(self._holders, documents.dump("fog links", holders), replace=True)
         documents.save(file, data, replace=True)
-        count = len(letter.fields["things"])
-        return f"the owner {owner.hex()} now has {count} thing{'s' * (count != 1)} here"
+        count = sum(grant.request.owner == owner for grant in grants.things.values())
+        lines = [f"the owner {owner.hex()} now has {count} thing{'s' * (count != 1)} here"]
+        for one in grants.displaced:
+            holder = grants.things[one.address].request
+            if owner in (one.owner, holder.owner):
+                lines.append(
+                    f"warning: {one.name!r} of {one.owner.hex()} is not served: its link name is"
+                    f" that of {holder.name!r} of {holder.owner.hex()}"
+                )
+        return "\n".join(lines)
 
     def _asked(self, owner: bytes) -> Path:
         """Anyone can write a letter, so only owners whom the operator has named may answer."""

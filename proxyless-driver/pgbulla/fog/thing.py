@@ -74,7 +74,8 @@ class Thing:
         self.refused: Counter[str] = Counter()
         self._unread: deque[Message] = deque()
         self._changed, self._wake = threading.Condition(), threading.Event()
-        self._closed, self._dropped = False, Counter[tuple[str | None, str, str]]()
+        self._closed = False
+        self._dropped: dict[tuple[str | None, str, str], tuple[int, bool]] = {}
         self._failure: Exception | None = None
         self._state = Path(state or f"{os.fspath(credential)}.seen")
         with ExitStack() as stack:
@@ -229,11 +230,12 @@ class Thing:
             data = documents.dump("fog state", {"newest": self._newest})
             documents.save(self._state, data, replace=True)
         stream = message.peer, message.sender, message.topic
-        missed = message.missed + self._dropped.pop(stream, 0)
+        dropped, restarted = self._dropped.pop(stream, (0, False))
+        missed, restarted = message.missed + dropped, message.restarted or restarted
         if len(self._unread) < _MAX_UNREAD:
-            self._unread.append(message._replace(missed=missed))
+            self._unread.append(message._replace(missed=missed, restarted=restarted))
         else:
-            self._dropped[stream] = missed + 1
+            self._dropped[stream] = missed + 1, restarted
 
 
 def _check_topic(topic: str, filter: bool = False) -> str:

@@ -16,12 +16,14 @@ from pgbulla.gateway.links import Delivery, Link, backoff, log
 from pgbulla.gateway.paths import Endorsed, Hop
 from pgbulla.gateway.placing import Placer
 from pgbulla.gateway.store import Outcome
+from pgbulla.gateway.ways import Ways
 
 SWEEP_SECONDS = 60
 QUIET_SECONDS = 10
 ATTEMPTS = 3
 
 Replies = dict[Link, list[bytes]]
+Routes = dict[bytes, set[Link]]
 
 
 class Batcher:
@@ -30,7 +32,7 @@ class Batcher:
     def __init__(self, lanes: Lanes, stopping: Event, hop: Hop | None = None) -> None:
         self._lanes, self._store, self._stopping, self._hop = lanes, lanes.first, stopping, hop
         self._placer = Placer()
-        self._routes: dict[bytes, Link] = {}
+        self._ways = Ways[Link]()
         self._topics: dict[bytes, bytes] = {}
         self._told: dict[bytes, object] = {}
         self._last: dict[str, float] = {}
@@ -51,16 +53,17 @@ class Batcher:
             self._report(rejected)
             self._attempt(partial(self._store.set_aside, rejected))
         for question in self._placer.questions():
-            replies[self._routes[question[2:22]]].append(question)
+            for link in self._ways.of(question[2:22]):
+                replies[link].append(question)
         if self._due("sweep", SWEEP_SECONDS):
             self._attempt(self._store.sweep)
         return replies
 
     def _sort(
         self, batch: list[tuple[Link, list[Delivery]]], rejected: list[Rejected]
-    ) -> tuple[dict[bytes, list[bytes]], dict[bytes, Link]]:
-        """The intact frames of each address, and the link that it was last heard on."""
-        heard, routes, topics = defaultdict(list), {}, self._topics
+    ) -> tuple[dict[bytes, list[bytes]], Routes]:
+        """The intact frames of each address, and the links that they came on."""
+        heard, routes, topics = defaultdict(list), defaultdict(set), self._topics
         for link, deliveries in batch:
             for topic, frame in deliveries:
                 try:
@@ -74,7 +77,7 @@ class Batcher:
                 else:
                     if not frames.is_fog(frame):
                         heard[address].append(frame)
-                        routes[address] = link
+                        routes[address].add(link)
         return heard, routes
 
     def _commit(
@@ -82,7 +85,7 @@ class Batcher:
         uuid: bytes,
         batches: dict[bytes, list[bytes]],
         proofs: list[Endorsed],
-        routes: dict[bytes, Link],
+        routes: Routes,
         replies: Replies,
         rejected: list[Rejected],
     ) -> None:
@@ -96,20 +99,23 @@ class Batcher:
         for outcome in served:
             self._placer.advance(self._store.connection, outcome.table, outcome.intakes)
 
-    def _answer(self, outcome: Outcome, routes: dict[bytes, Link], replies: Replies) -> None:
+    def _answer(self, outcome: Outcome, routes: Routes, replies: Replies) -> None:
         for intake in outcome.intakes:
             address = intake.address
             if intake.heard:
-                if address not in self._routes:
+                if address not in self._topics:
                     self._topics[address] = _topic(address)
-                self._routes[address] = routes[address]
+                for link in routes[address]:
+                    self._ways.add(address, link, time.monotonic())
             # Under a budget, a device that was not heard may have news too.
             news = intake.advice, intake.head.epochs
-            if intake.heard or (address in self._routes and news != self._told.get(address)):
-                self._told[address], out = news, replies[self._routes[address]]
+            if intake.heard or (address in self._topics and news != self._told.get(address)):
+                self._told[address], out = news, []
                 if intake.advice:
                     out.append(frames.sampling_round(address, *intake.advice))
                 out.append(frames.ack(address, intake.next_seq, intake.head))
+                for link in self._ways.of(address):
+                    replies[link] += out
         metrics.records.labels(outcome.table).inc(outcome.records)
         metrics.epochs.labels(outcome.table).inc(outcome.epochs)
         metrics.repeats.labels(outcome.table).inc(sum(i.repeats for i in outcome.intakes))

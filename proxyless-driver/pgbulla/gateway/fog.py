@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import defaultdict
 from collections.abc import Sequence
 
 from prometheus_client import Counter
@@ -26,26 +25,21 @@ class _Exchange:
         self._site, self._links, self._stamp = site, links, site.stamp()
         self._switch = Switch(site.key, site.grants(), self._wait)
         self._complaints = Complaints()
-        self._routes: dict[bytes, Link] = {}
 
     def handle(self, link: Link, deliveries: list[Delivery]) -> None:
         ours = [(topic, frame) for topic, frame in deliveries if frames.is_fog(frame)]
         if not (batch := intact(link, ours, self._complaints)):
             return
         self._reload()
-        switch, heard = self._switch, {frame[2:22] for frame in batch}
-        self._routes.update(dict.fromkeys(filter(switch.knows, heard), link))
+        switch = self._switch
         rejected: list[Rejected] = []
         before = switch.rewrapped, switch.forwarded
-        replies: dict[Link, list[bytes]] = defaultdict(list)
-        for address, some in switch.handle(batch, time.time_ns() // 1000, rejected).items():
-            route = link if address in heard else self._routes.get(address)
-            for way in [route] if route else self._links:
-                replies[way] += some
+        replies = switch.handle(link, batch, time.time_ns() // 1000, rejected)
         _rewrapped.inc(switch.rewrapped - before[0])
         _forwarded.inc(switch.forwarded - before[1])
-        for way, some in replies.items():
-            way.send(some)
+        for way in self._links:
+            if some := replies.get(way, []) + replies.get(None, []):
+                way.send(some)
         for one in rejected:
             self._complaints.add(one)
 

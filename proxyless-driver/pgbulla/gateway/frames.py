@@ -35,6 +35,7 @@ class Reason(StrEnum):
     RETIRED = "retired"
     BAD_SIGNATURE = "bad signature"
     WRONG_PATH = "wrong path"
+    WRONG_LINK = "wrong link"
     FORK = "fork"
     REFUSED = "refused"
     TOO_FAR = "too far ahead"

@@ -2,15 +2,17 @@
 
 import asyncio
 import signal
+import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
+from pgbulla.core import fog
 from pgbulla.gateway import frames, metrics
 from pgbulla.gateway.frames import BadFrameError, Reason, Rejected
 from pgbulla.gateway.links import Delivery, Inbox, Link, log
 from pgbulla.gateway.paths import Hop
+from pgbulla.gateway.ways import RelayWays
 
-MAX_DEVICES = 1 << 20
 QUIET_SECONDS = 10
 
 
@@ -68,20 +70,35 @@ def intact(link: Link, deliveries: list[Delivery], complaints: Complaints) -> li
 class Forwarder:
     def __init__(self, onward: Link, hop: Hop) -> None:
         self._onward, self._hop, self._complaints = onward, hop, Complaints()
-        self._back: dict[bytes, Link] = {}
+        self._ways = RelayWays[Link]()
 
     def handle(self, link: Link, deliveries: list[Delivery]) -> None:
-        heard: dict[bytes, list[bytes]] = defaultdict(list)
-        for frame in intact(link, deliveries, self._complaints):
-            heard[frame[2:22]].append(frame)
+        batch, now = intact(link, deliveries, self._complaints), time.monotonic()
         if link is self._onward:
-            for address in heard.keys() & self._back.keys():
-                self._back[address].send(heard[address])
-            return
-        if len(self._back) > MAX_DEVICES:
-            self._back.clear()
-        self._back.update(dict.fromkeys(heard, link))
+            self._down(batch, now)
+        else:
+            self._up(link, batch, now)
+
+    def _down(self, batch: list[bytes], now: float) -> None:
+        replies: dict[Link, list[bytes]] = defaultdict(list)
+        for frame in batch:
+            for way in self._ways.down(frame, now):
+                replies[way].append(frame)
+        for way, some in replies.items():
+            way.send(some)
+
+    def _up(self, link: Link, batch: list[bytes], now: float) -> None:
+        heard: dict[bytes, list[bytes]] = defaultdict(list)
         rejected: list[Rejected] = []
+        for frame in batch:
+            try:
+                self._ways.up(link, frame, now)
+            except BadFrameError as error:
+                rejected.append(Rejected(frames.name(frame[2:22]), error.reason, str(error), frame))
+                # It moves nothing, and a thing that has truly moved needs its challenge.
+                if frame[1] != fog.HELLO:
+                    continue
+            heard[frame[2:22]].append(frame)
         self._hop.endorse(heard, rejected)
         for one in rejected:
             self._complaints.add(one)

@@ -84,7 +84,8 @@ def _as_gateway(args: argparse.Namespace) -> None:
     elif args.action == "status":
         grants = site.grants()
         delegated = [grant.request for grant in grants.things.values()]
-        for state, some in (("delegated", delegated), ("waiting", site.waiting(grants))):
+        states = {"delegated": delegated, "displaced": grants.displaced}
+        for state, some in (states | {"waiting": site.waiting(grants)}).items():
             for one in some:
                 print(f"{state} {one.name!r}, generation {one.generation}, of {one.owner.hex()}")
         for first, second in sorted(pair for pair in grants.bridges if pair[0] < pair[1]):

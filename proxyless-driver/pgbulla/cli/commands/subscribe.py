@@ -66,6 +66,8 @@ def run(args: argparse.Namespace) -> int:
         say("subscribed")
         count = 0
         while count != args.count and (message := thing.receive(args.timeout)):
+            if message.restarted:
+                say(f"{_sender(message)} started again on {message.topic}, and may have sent more")
             if message.missed:
                 say(f"missed {message.missed} from {_sender(message)} on {message.topic}")
             sys.stdout.buffer.write(_FORMATS[args.format](message) + b"\n")
