@@ -16,6 +16,8 @@ Error
         |__ StaleError          a device's newest seal is too old
         |__ RolledBackError     it shows less than this keyring has already seen
         |__ WrongKeyError       the keyring does not open this data
+
+ForkWarning                     a keyring signs an epoch or a manifest entry for the second time
 """
 
 from psycopg import (
@@ -38,6 +40,7 @@ __all__ = [
     "DataError",
     "DatabaseError",
     "Error",
+    "ForkWarning",
     "IntegrityError",
     "InterfaceError",
     "InternalError",
@@ -52,6 +55,10 @@ __all__ = [
     "Warning",
     "WrongKeyError",
 ]
+
+
+class ForkWarning(RuntimeWarning):
+    pass
 
 
 class NotGrantedError(ProgrammingError):

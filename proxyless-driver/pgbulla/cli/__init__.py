@@ -5,6 +5,7 @@ import importlib
 import os
 import pkgutil
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib.abc import MetaPathFinder
 
@@ -12,7 +13,7 @@ from pgbulla.cli import commands
 from pgbulla.cli.overview import overview
 from pgbulla.cli.terminal import guarded
 from pgbulla.cli.terminal import say as say
-from pgbulla.errors import Error, VerificationError
+from pgbulla.errors import Error, ForkWarning, VerificationError
 
 FAILED, USAGE, UNVERIFIED, INTERRUPTED = 1, 2, 3, 130
 
@@ -81,7 +82,10 @@ def run(arguments: Sequence[str]) -> int:
 
 def _run(args: argparse.Namespace) -> int:
     try:
-        status = args.run(args) or 0
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *where, **more: say(f"warning: {message}")
+            warnings.simplefilter("always", ForkWarning)
+            status = args.run(args) or 0
         sys.stdout.flush()
         return int(status)
     except UsageError as error:

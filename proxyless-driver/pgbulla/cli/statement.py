@@ -12,9 +12,11 @@ def run_statement(
     connection: Connection, statement: Statement, printer: Printer, format: str
 ) -> str | None:
     """Prints any answer, or else returns the statement's status."""
-    executor = connection.executor
     if statement.verb == "select" and format != "parquet":
-        with executor.ready(statement, None, connection.demands()) as ready:
+        with (
+            connection.using() as executor,
+            executor.ready(statement, None, connection.demands()) as ready,
+        ):
             executor.evaluator.run("SET TRANSACTION READ ONLY")
             printer.query(executor.evaluator.connection, ready.statement.text)
         printer.verdict(ready.verdict)
@@ -32,5 +34,6 @@ def run_statement(
     else:
         lines, name = [row[0] for row in cursor], sql.Identifier(cursor.description[0].name)
         query = sql.SQL("SELECT unnest({}::text[]) AS {}").format(lines, name)
-        printer.query(executor.evaluator.connection, query.as_string())
+        with connection.using() as executor:
+            printer.query(executor.evaluator.connection, query.as_string())
     return None

@@ -1,17 +1,17 @@
 """The connection."""
 
-import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime, timedelta
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from psycopg import sql
 from psycopg.rows import RowFactory, tuple_row
 
 from pgbulla.dbapi.cursor import Cursor, Query, query_text
-from pgbulla.errors import InterfaceError, ProgrammingError
+from pgbulla.dbapi.guard import Guard
+from pgbulla.errors import InterfaceError, OperationalError, ProgrammingError
 from pgbulla.keyring.keyring import Location
 from pgbulla.manifest.state import Table
 from pgbulla.query.executor import Demands, Executor
@@ -19,6 +19,8 @@ from pgbulla.query.follow import Follower
 from pgbulla.query.insert import commit
 from pgbulla.query.plan.statement import Params, split
 from pgbulla.read.session import Session
+
+_Result = TypeVar("_Result")
 
 
 def connect(
@@ -51,13 +53,13 @@ class Connection:
     ) -> None:
         self.executor, self._demands = executor, demands
         self.autocommit, self.row_factory = autocommit, row_factory
-        self.closed = self._begun = False
-        self._lock = threading.RLock()
+        self.closed = self._begun = self._commit_failed = False
+        self._guard = Guard()
 
     @property
     def broken(self) -> bool:
-        """Whether the server or the private PostgreSQL was found to have gone away."""
-        return not self.closed and self.executor.broken
+        """Whether the link to the server or the private PostgreSQL is lost, or is a parent's."""
+        return not self.closed and (self._guard.forked or self.executor.broken)
 
     @property
     def in_transaction(self) -> bool:
@@ -117,25 +119,30 @@ class Connection:
 
     def commit(self) -> None:
         with self.using() as executor:
-            self._begun = False
+            if self._commit_failed and not executor.uncommitted:
+                raise OperationalError(
+                    "the last commit failed, and its rows are no longer held: call rollback(), and"
+                    " insert them again if they are not stored"
+                )
+            self._begun, self._commit_failed = False, bool(executor.uncommitted)
             commit(executor)
+            self._commit_failed = False
 
     def rollback(self) -> None:
-        with self.using() as executor:
-            self._begun = False
-            executor.uncommitted.clear()
+        with self._guard.using():
+            self._check_open()
+            self._begun = self._commit_failed = False
+            self.executor.uncommitted.clear()
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """Undoes the block's inserts if it raises. The outermost block commits."""
-        waiting = self.executor.uncommitted
-        before = {name: (table, list(batches)) for name, (table, batches) in waiting.items()}
+        undo, self._commit_failed = self._savepoint(), False
         nested, self._begun = self._begun, True
         try:
             yield
         except BaseException:
-            waiting.clear()
-            waiting.update(before)
+            undo()
             raise
         finally:
             self._begun = nested
@@ -143,7 +150,11 @@ class Connection:
             self.commit()
 
     def close(self) -> None:
-        with self._lock:
+        # In a forked child, saying goodbye would end the parent's sessions.
+        if self._guard.forked:
+            self.closed = True
+            return
+        with self._guard.using():
             if not self.closed:
                 self.closed = True
                 self.executor.close()
@@ -154,7 +165,7 @@ class Connection:
 
     def __exit__(self, kind: object, *exception: object) -> None:
         try:
-            if kind is None and not self.closed:
+            if kind is None and not self.closed and self.executor.uncommitted:
                 self.commit()
         finally:
             self.close()
@@ -167,14 +178,28 @@ class Connection:
 
     @contextmanager
     def using(self) -> Iterator[Executor]:
-        with self._lock:
-            if self.closed:
-                raise InterfaceError("the connection is closed")
+        """All use of the executor goes in here, one thread at a time. See Guard."""
+        with self._guard.using():
+            self._check_open()
+            if self.broken:
+                raise OperationalError("the connection is broken: connect again")
             yield self.executor
 
-    def statement_done(self) -> None:
-        if self.autocommit and not self._begun:
-            self.commit()
+    def starting(self, verb: str) -> None:
+        """As in PostgreSQL, a statement after a failed commit is of a new transaction."""
+        self._commit_failed &= verb in ("commit", "end")
+
+    def inserting(self, insert: Callable[[], _Result]) -> _Result:
+        """A statement that fails leaves none of its rows for a later commit."""
+        undo = self._savepoint()
+        try:
+            result = insert()
+            if self.autocommit and not self._begun:
+                commit(self.executor)
+        except BaseException:
+            undo()
+            raise
+        return result
 
     def control(self, verb: str) -> None:
         if verb in ("begin", "start"):
@@ -183,6 +208,25 @@ class Connection:
             self.commit()
         else:
             self.rollback()
+
+    def _check_open(self) -> None:
+        if self.closed:
+            raise InterfaceError("the connection is closed")
+
+    def _savepoint(self) -> Callable[[], None]:
+        """Returns what takes back the rows that are inserted from now on, and not committed."""
+        waiting = self.executor.uncommitted
+        before = {name: (batches, len(batches)) for name, (_, batches) in waiting.items()}
+
+        def undo() -> None:
+            for name, (_, batches) in list(waiting.items()):
+                earlier, count = before.get(name, (None, 0))
+                if earlier is batches:
+                    del batches[count:]
+                else:
+                    del waiting[name]
+
+        return undo
 
     def _of_key(self, name: str, key: Any, at: datetime | str | None, order: str) -> Cursor:
         with self.using() as executor:

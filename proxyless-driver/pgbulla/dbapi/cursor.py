@@ -95,12 +95,14 @@ class Cursor:
             statement = statement.unescaped(each[0])
         connection, verb, tokens = self.connection, statement.verb, statement.tokens
         with connection.using() as executor:
+            connection.starting(verb)
             if verb == "select":
                 self._select(statement, each[0], demands)
             elif verb == "insert":
-                self.rowcount, self.verdict = insert(executor, statement, each, demands)
+                self.rowcount, self.verdict = connection.inserting(
+                    partial(insert, executor, statement, each, demands)
+                )
                 self.statusmessage = f"INSERT 0 {self.rowcount}"
-                connection.statement_done()
             elif verb == "explain":
                 self._explain(statement.after(1), each[0], demands)
             elif starts(tokens, "create", "table"):

@@ -73,8 +73,9 @@ class BullaDialect(PGDialect_psycopg):
 
     def initialize(self, connection: Any) -> None:
         """The version that matters is the private PostgreSQL's, which runs the SQL."""
-        private = connection.connection.dbapi_connection.executor.evaluator.connection
-        self.server_version_info = divmod(private.info.server_version, 10_000)
+        with connection.connection.dbapi_connection.using() as executor:
+            version = executor.evaluator.connection.info.server_version
+        self.server_version_info = divmod(version, 10_000)
         self.default_schema_name, self.default_isolation_level = _SCHEMA, "READ COMMITTED"
         self._backslash_escapes = False
 

@@ -13,6 +13,7 @@ from pgbulla.manifest.state import SIGNINGS, Change, Device, Manifest, Table, fi
 from pgbulla.model.schema import MAX_DEVICE_BYTES, MAX_NAME_BYTES, Column, Schema, Type
 from pgbulla.model.terms.declare import declare
 from pgbulla.owner.restores import with_lost
+from pgbulla.owner.signing import before_sending_entry, pinning_committed
 from pgbulla.read.session import Session, Snapshot
 from pgbulla.server import changes
 from pgbulla.server.connection import READING, WRITING, NotSetUp
@@ -52,6 +53,7 @@ class Amendment:
             before = self.snapshot.manifest
             entry = before.entry(self._declared, self.snapshot.session.keyring.owner)
             self.manifest = extend(before, [entry])
+            before_sending_entry(self.snapshot.session.keyring, self.manifest)
             changes.append_entry(self.server, len(before.hashes), entry, self.manifest.hashes[-1])
 
 
@@ -61,7 +63,8 @@ def amending(session: Session, lock: str = _ONE_AT_A_TIME) -> Iterator[Amendment
         amendment = Amendment(snapshot)
         yield amendment
         amendment.sign()
-    session.adopt(amendment.manifest, ManifestPin.of(snapshot.manifest))
+    with pinning_committed():
+        session.adopt(amendment.manifest, ManifestPin.of(snapshot.manifest))
 
 
 def init(session: Session, start_over: bool = False) -> bool:
@@ -84,7 +87,8 @@ def init(session: Session, start_over: bool = False) -> bool:
         locale = changes.locale(session.server)
         amendment.declare({"change": "init", "database": str(uuid4()), "locale": locale})
         amendment.sign()
-    session.adopt(amendment.manifest, None)
+    with pinning_committed():
+        session.adopt(amendment.manifest, None)
     return True
 
 

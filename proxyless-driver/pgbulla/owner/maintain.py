@@ -16,6 +16,7 @@ from pgbulla.model.terms.declare import Term, describe
 from pgbulla.model.terms.ranges import key_of
 from pgbulla.owner.admin import amend_terms, amending
 from pgbulla.owner.indexing import make_terms, place_pending
+from pgbulla.owner.unsealed import clear_unsealed
 from pgbulla.read.history import ALL_TIME, History
 from pgbulla.read.session import Session, Snapshot
 from pgbulla.server.connection import WRITING
@@ -29,10 +30,11 @@ _STEP_ROWS = 32_768
 
 @dataclass
 class Work:
-    """What maintain() did: records given terms, and order terms placed."""
+    """What maintain() did: records given terms, order terms placed, unsealed records deleted."""
 
     filled: int = 0
     placed: int = 0
+    cleared: int = 0
 
 
 @dataclass(frozen=True)
@@ -59,9 +61,9 @@ class _Step:
 def maintain(
     session: Session, table_name: str, progress: Callable[[int], object] = lambda records: None
 ) -> Work:
-    """Fills in absent terms and places order terms. Each step commits, so it can be resumed."""
+    """Deletes unsealed records, fills in absent terms and places order terms. Each step commits."""
     session.keyring.require_owner()
-    work = Work()
+    work = Work(cleared=clear_unsealed(session, table_name))
 
     def read(snapshot: Snapshot) -> History:
         table = snapshot.table(table_name)

@@ -1,8 +1,6 @@
 """Appending rows as the devices that they name, in one transaction."""
 
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -17,6 +15,7 @@ from pgbulla.keyring.keyring import Keyring
 from pgbulla.keyring.term_keys import TermKeys
 from pgbulla.manifest.state import Device, Pin, Table, device_name
 from pgbulla.owner.indexing import make_terms, place_written
+from pgbulla.owner.signing import SealNotes, pinning_committed
 from pgbulla.owner.thinning import Coordinator
 from pgbulla.read.history import History, Window
 from pgbulla.read.session import Session, Snapshot
@@ -26,6 +25,7 @@ from pgbulla.verify.failures import failure
 from pgbulla.verify.heads import Head, peaks_of, roots_of
 
 _BUNDLES_AT_ONCE = 512
+_ROWS_AT_ONCE = 50_000
 # A device's last batch, its seals and its last seal, so that none holds up the next device's batch.
 _QUEUED = 3
 _REASONS = {
@@ -57,16 +57,19 @@ class Appender:
     which names the load. That repeats no key stream, since each has its own keys and one Writer.
     """
 
-    def __init__(self, snapshot: Snapshot, history: History, pool: ThreadPoolExecutor) -> None:
+    def __init__(self, snapshot: Snapshot, history: History) -> None:
         table = history.table
-        self.table, self._snapshot, self._pool = table, snapshot, pool
+        self.table, self._snapshot = table, snapshot
         self._server, self.incarnation = snapshot.session.server, new_incarnation()
         self._history = history
         self._heads = {head.device.name: head for head in self._history.heads}
         self._parts = self._history.prover.entry_parts(self._history.peaks["id"])
         self._copy = changes.record_sender(self._server, table)
         self._coordinator = Coordinator(table.budget) if table.budget else None
-        self._sending: deque[Future[None]] = deque()
+        self._sender = self._server.sender
+        self._notes = SealNotes(snapshot.session.keyring, history)
+        self._held: list[tuple[Device, list[bytes]]] = []
+        self._held_rows = 0
         self._open: tuple[Head, Writer] | None = None
         self.moves: dict[int, tuple[int, Pin | None, Pin]] = {}
 
@@ -93,8 +96,9 @@ class Appender:
                 data = writer.write(batch, make_terms(keys, terms, *place, values))
         names = [term.name for term in terms]
         self._send(partial(self._copy, data, names))
+        self._held_rows += batch.num_rows
         if len(writer.bundles) >= _BUNDLES_AT_ONCE:
-            self._send_bundles(head, writer)
+            self._hold_bundles(head, writer)
 
     def heartbeat(self, name: str) -> None:
         """Seals an empty epoch, which says that the device had nothing more until now."""
@@ -104,6 +108,9 @@ class Appender:
 
     def finish(self) -> None:
         self._close_device()
+        # If the server refuses the records, it gets no seal for them.
+        self.wait()
+        self._send_held()
         self.wait()
         if self._coordinator:
             changes.apply_budget(self._server, self.table)
@@ -145,26 +152,42 @@ class Appender:
             if writer.unsealed:
                 with self._explained(head):
                     writer.seal()
-            self._send_bundles(head, writer)
+            self._hold_bundles(head, writer)
 
-    def _send_bundles(self, head: Head, writer: Writer) -> None:
+    def _hold_bundles(self, head: Head, writer: Writer) -> None:
         bundles, writer.bundles = writer.bundles, []
         if bundles:
             seal, number = parse_seal(bundles[-1]), head.device.number
             pin = Pin(seal.epoch + 1, bytes(seal.history_root))
             self.moves[number] = number, head.pin, pin
-        for start in range(0, len(bundles), 4 * _BUNDLES_AT_ONCE):
-            some = bundles[start : start + 4 * _BUNDLES_AT_ONCE]
-            self._send(partial(changes.accept, self._server, self.table, head.device, some))
+            self._held.append((head.device, bundles))
+        count = sum(len(bundles) for _, bundles in self._held)
+        if count >= _BUNDLES_AT_ONCE or self._held_rows >= _ROWS_AT_ONCE:
+            self._send_held()
+
+    def _send_held(self) -> None:
+        """Noting seals costs a write to disk, so those of small devices go together."""
+        held, self._held, self._held_rows = self._held, [], 0
+        if not held:
+            return
+
+        def accept() -> None:
+            for device, bundles in held:
+                for start in range(0, len(bundles), 4 * _BUNDLES_AT_ONCE):
+                    some = bundles[start : start + 4 * _BUNDLES_AT_ONCE]
+                    changes.accept(self._server, self.table, device, some)
+
+        self._notes.before_sending({d.number: self.moves[d.number][2] for d, _ in held})
+        self._send(accept)
 
     def _send(self, job: Callable[[], Any]) -> None:
         self.wait(_QUEUED - 1)
-        self._sending.append(self._pool.submit(job))
+        self._sender.submit(job)
 
     def wait(self, left: int = 0) -> None:
         """Until at most `left` sendings are unfinished. With none, the connection is free."""
-        while len(self._sending) > left:
-            self._sending.popleft().result()
+        while self._sender.pending > left:
+            self._sender.result()
 
     @contextmanager
     def _explained(self, head: Head) -> Iterator[None]:
@@ -190,17 +213,18 @@ def appending(session: Session, devices: dict[str, Sequence[str]]) -> Iterator[d
 
     Other writers of those devices wait. All is sealed and committed when the block ends.
     """
-    with session.snapshot(WRITING) as first, ThreadPoolExecutor(1) as pool:
+    with session.snapshot(WRITING) as first:
         for name in sorted(devices):
             changes.lock_devices(session.server, first.table(name).name, devices[name])
         snapshot, histories = session.latest(
             lambda view: (view, [_history(view, *each) for each in devices.items()])
         )
-        appenders = {each.table.name: Appender(snapshot, each, pool) for each in histories}
+        appenders = {each.table.name: Appender(snapshot, each) for each in histories}
         yield appenders
         for appender in appenders.values():
             appender.finish()
     for appender in appenders.values():
-        session.keyring.pins.move_seals(appender.table, list(appender.moves.values()))
+        with pinning_committed():
+            session.keyring.pins.move_seals(appender.table, list(appender.moves.values()))
     for appender in appenders.values():
         place_written(session, appender.table)

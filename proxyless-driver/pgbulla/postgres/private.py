@@ -17,6 +17,7 @@ import psycopg
 
 from pgbulla.errors import OperationalError
 from pgbulla.postgres import cluster
+from pgbulla.postgres.connection import GuardedConnection
 
 # The shell outlives this process however it ends, and then stops the server and removes its files.
 _WATCHDOG = """
@@ -82,7 +83,7 @@ class PrivateServer:
         self.close.detach()
         self.close = weakref.finalize(self, _dismiss, watchdog, os.getpid())
 
-    def connect(self, user: str) -> psycopg.Connection[Any]:
+    def connect(self, user: str) -> GuardedConnection:
         """Overrides each of libpq's variables that could lead elsewhere: plaintext goes here."""
         place = {"host": str(self.directory), "hostaddr": "", "port": "5432", "dbname": "postgres"}
         plain = {"sslmode": "disable", "gssencmode": "disable", "channel_binding": "disable"}
@@ -94,7 +95,7 @@ class PrivateServer:
                 log = (self.directory / "log").read_text().strip()
                 raise OperationalError(f"the private PostgreSQL did not start: {log}")
             time.sleep(0.003)
-        return psycopg.connect(dsn, autocommit=True, prepare_threshold=None)
+        return GuardedConnection.connect(dsn, autocommit=True, prepare_threshold=None)
 
 
 def _dismiss(watchdog: "subprocess.Popen[Any]", owner: int) -> None:

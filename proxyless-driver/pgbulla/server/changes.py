@@ -127,7 +127,8 @@ def accept(server: Server, table: Table, device: Device, bundles: list[bytes]) -
     except psycopg.errors.CheckViolation as error:
         raise OperationalError(
             f'the server refused the seals of device "{device.name}"'
-            f" ({error.diag.message_primary}): run bulla audit"
+            f" ({error.diag.message_primary}): run bulla audit, and bulla maintain if it finds"
+            " more records than are sealed"
         ) from None
 
 

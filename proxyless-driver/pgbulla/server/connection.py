@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, Self
 
 import psycopg
+from psycopg.pq import TransactionStatus
 
 from pgbulla.errors import OperationalError
+from pgbulla.postgres.connection import GuardedConnection, patience_after
+from pgbulla.server.background import Background
 from pgbulla.server.replies import BoundedConnection
 from pgbulla.text import make_printable
 
@@ -20,8 +23,9 @@ DURABLY = (
 
 
 class Server:
-    def __init__(self, connection: psycopg.Connection[Any]) -> None:
+    def __init__(self, connection: GuardedConnection) -> None:
         self.connection = connection
+        self._sender: Background | None = None
 
     @classmethod
     def connect(cls, dsn: str | None = None, **options: Any) -> Self:
@@ -52,18 +56,48 @@ class Server:
     @contextmanager
     def transaction(self, mode: str, lock: str = "ACCESS SHARE") -> Iterator[None]:
         """Whatever drops or rewrites a table locks the manifest, so this one lock covers all."""
+        # Whatever an interrupted clean-up has left open must not be committed with this one.
+        self.connection.settle()
+        self._sender = sender = Background()
         try:
             self._begin(mode, lock)
             yield
-            self.connection.commit()
-        except BaseException:
-            with suppress(psycopg.Error):
-                self.connection.rollback()
+            sender.stop()
+            if mode == READING:
+                self.connection.commit()
+            else:
+                self._commit_changes()
+        except BaseException as error:
+            # After the ROLLBACK, whatever the sender sent would be committed on its own.
+            if sender.stop(patience := patience_after(error)):
+                self.connection.abandon(patience)
+            else:
+                self.connection.hang_up()
             raise
+
+    @property
+    def sender(self) -> Background:
+        """Runs jobs inside the current transaction, and never after it."""
+        assert self._sender
+        return self._sender
 
     def in_recovery(self) -> bool:
         """On the server's word, which may choose the name of an error and nothing else."""
         return self.rows("SELECT pg_is_in_recovery()") == [(True,)]
+
+    def _commit_changes(self) -> None:
+        # PostgreSQL answers the COMMIT of a failed transaction with no error.
+        if self.connection.info.transaction_status != TransactionStatus.INTRANS:
+            raise OperationalError("the server ended the transaction before its commit")
+        try:
+            self.connection.commit()
+        except psycopg.Error as error:
+            if not self.connection.broken:
+                raise
+            raise OperationalError(
+                "the connection was lost during the commit, which may or may not have happened:"
+                f" look before you repeat it ({error})"
+            ) from None
 
     def _begin(self, mode: str, lock: str) -> None:
         statements = [

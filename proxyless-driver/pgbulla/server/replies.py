@@ -6,7 +6,6 @@ to read. That costs nothing for a row, and sees notices and parts of a row too.
 
 import array
 import fcntl
-import os
 import socket
 import struct
 import termios
@@ -16,9 +15,8 @@ from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
 
-import psycopg
-
 from pgbulla.errors import OperationalError
+from pgbulla.postgres.connection import GuardedConnection
 
 # Room for what no signed count covers, and for small lies, which the verifier names more exactly.
 ALLOWANCE = 32 << 20
@@ -48,7 +46,7 @@ def longest_reply() -> int:
     return _expected.get() + ALLOWANCE
 
 
-class BoundedConnection(psycopg.Connection[Any]):
+class BoundedConnection(GuardedConnection):
     """Hangs up on a longer reply: a server that is asked to stop need not."""
 
     def __init__(self, *args: Any, **options: Any) -> None:
@@ -60,7 +58,7 @@ class BoundedConnection(psycopg.Connection[Any]):
         try:
             return super().wait(self._metered(gen), *args, **options)
         except ReplyTooLargeError:
-            self.close()
+            self.hang_up()
             raise
 
     def _metered(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
@@ -104,6 +102,3 @@ class BoundedConnection(psycopg.Connection[Any]):
         with self._socket() as view:
             info = view.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _BYTES_RECEIVED.size)
         return int(_BYTES_RECEIVED.unpack(info)[0])
-
-    def _socket(self) -> socket.socket:
-        return socket.socket(fileno=os.dup(self.pgconn.socket))

@@ -1,7 +1,8 @@
 """Index the new rows of columns that the server searches or adds up.
 
 It makes the terms (the encrypted values that the server works on) that rows lack, and sorts new
-values of ordered columns. It resumes where it was stopped.
+values of ordered columns. It also deletes records that no seal covers, and resumes where it was
+stopped.
 """
 
 import argparse
@@ -14,14 +15,16 @@ from pgbulla.verify.verdict import counted
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_connection_options(parser)
-    parser.add_argument("tables", nargs="*", metavar="TABLE", help="default: all that have terms")
+    parser.add_argument("tables", nargs="*", metavar="TABLE", help="default: all")
 
 
 def run(args: argparse.Namespace) -> None:
     with Session.connect(args.dsn, args.keys) as session:
         with session.snapshot() as snapshot:
             tables = snapshot.manifest.tables
-        names = args.tables or [name for name in tables if tables[name].terms]
-        for name, work in maintain_each(session, names):
-            filled, placed = counted(work.filled, "record"), counted(work.placed, "value")
-            print(f"{name}: {filled} filled in, {placed} placed")
+        for name, work in maintain_each(session, args.tables or tables):
+            if work.cleared:
+                print(f"{name}: {counted(work.cleared, 'unsealed record')} deleted")
+            if args.tables or tables[name].terms:
+                filled, placed = counted(work.filled, "record"), counted(work.placed, "value")
+                print(f"{name}: {filled} filled in, {placed} placed")

@@ -58,6 +58,9 @@ class Evaluator:
 
     def start(self, script: str) -> None:
         """Like run(), without waiting: the private PostgreSQL works while this process goes on."""
+        # A COPY that an interrupt has cut short would give results without end.
+        if self.connection.pgconn.transaction_status == psycopg.pq.TransactionStatus.ACTIVE:
+            self._connection.hang_up()
         # In this order, an interrupt leaves no result that nobody waits for.
         idle, self._busy = self.connection, True
         idle.pgconn.send_query(script.encode())
@@ -80,6 +83,15 @@ class Evaluator:
 
     def mirror(self, manifest: Manifest) -> None:
         """Keeps, for each table, a shadow, a table for partial aggregates, and its roster."""
+        try:
+            self._mirror(manifest)
+        except BaseException as error:
+            # After an interrupt, what is there need not be what `_shadows` says.
+            if not isinstance(error, psycopg.Error):
+                self._connection.hang_up()
+            raise
+
+    def _mirror(self, manifest: Manifest) -> None:
         for name, was in list(self._shadows.items()):
             new = manifest.tables.get(name)
             if new is not was and not (new and _continues(new, was)):
