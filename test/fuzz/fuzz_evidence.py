@@ -27,6 +27,9 @@ class Kept(Evaluator):
     def close(self):
         pass
 
+    def confine(self, limits):
+        """A limit on CPU time would add up over the inputs."""
+
 
 @functools.cache
 def kept(*locale):

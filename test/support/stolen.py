@@ -1,6 +1,7 @@
 """A table t with one device, a, whose signing key the tests hold."""
 
 from pgbulla.core.history import parse_seal, seal_hash
+from support.clusters import tool
 
 
 def fill(world, epochs):
@@ -27,3 +28,8 @@ def signing_key(world):
 def resigned(seal, key, at, value):
     changed = seal[:at] + value + seal[at + len(value) :]
     return changed[:256] + key.sign(seal_hash(parse_seal(changed)))
+
+
+def copy(source, target, directory):
+    tool("pg_dump", "--no-sync", "-Fc", "--file", directory / "dump", source)
+    tool("pg_restore", "--exit-on-error", "--dbname", target, directory / "dump")

@@ -4,7 +4,7 @@ import argparse
 import json
 import sys
 import unicodedata
-from collections.abc import Container
+from collections.abc import Callable, Container
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,6 +13,7 @@ import psycopg
 from pgbulla.cli import UsageError, say
 from pgbulla.dbapi.result import Result
 from pgbulla.text import printable
+from pgbulla.verify.proofs import Basis
 from pgbulla.verify.verdict import Verdict, counted
 
 _NUMBERS = ("int2", "int4", "int8", "float4", "float8", "numeric")
@@ -71,10 +72,22 @@ class Printer:
         self._out.flush()
 
     def verdict(self, verdict: Verdict) -> None:
+        self._conclude([f"verdict: {verdict}"], verdict.as_json)
+
+    def proof(self, verdict: Verdict, basis: Basis, unrepeatable: list[str]) -> None:
+        """The verdict on a saved proof, with all that its holder could have chosen."""
+        details = [f"warning: {name}() may give another result each time" for name in unrepeatable]
+        details += basis.details()
+        self._conclude(
+            [f"verdict: {verdict}; {basis}", *(f"  {printable(line)}" for line in details)],
+            lambda: verdict.as_json() | {"proof": basis.as_json() | {"unrepeatable": unrepeatable}},
+        )
+
+    def _conclude(self, lines: list[str], fields: Callable[[], dict[str, Any]]) -> None:
         place = self._args.verdict_json
-        say(json.dumps(verdict.as_json()) if place == "-" else f"verdict: {verdict}")
+        say(*([json.dumps(fields())] if place == "-" else lines))
         if place not in (None, "-"):
-            Path(place).write_text(json.dumps(verdict.as_json()) + "\n")
+            Path(place).write_text(json.dumps(fields()) + "\n")
 
     def _json(self, rows: list[str]) -> None:
         if self._streaming:

@@ -54,7 +54,7 @@ class Archive:
 
     def witness(self, table: UUID, pins: Iterable[tuple[int, Pin]]) -> None:
         """Notes histories of devices that are part of what this keyring has pinned."""
-        with self._transaction() as db:
+        with suppress(OperationalError), self._transaction() as db:
             _insert(db, "witnessed", [(table.bytes, device, pin.root) for device, pin in pins])
 
     def witnessed(self, table: UUID) -> set[bytes]:

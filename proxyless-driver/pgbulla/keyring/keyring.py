@@ -17,6 +17,7 @@ from pgbulla.keyring.pins import Pins
 from pgbulla.manifest.state import Device, Manifest, Table
 
 OWNER_FILE, GRANTEE_FILE = "owner.json", "grantee.json"
+PINS_FILE = "pins.sqlite"
 Location: TypeAlias = str | os.PathLike[str] | None
 
 
@@ -60,7 +61,11 @@ class Keyring:
 
     @cached_property
     def pins(self) -> Pins:
-        return Pins(self.directory / "pins.sqlite")
+        return Pins(self.directory / PINS_FILE)
+
+    @property
+    def has_pins(self) -> bool:
+        return (self.directory / PINS_FILE).exists()
 
     def close(self) -> None:
         if "pins" in vars(self):

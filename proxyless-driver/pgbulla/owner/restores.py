@@ -15,7 +15,8 @@ from pgbulla.verify.manifest import last_states
 
 def lost_devices(keyring: Keyring, manifest: Manifest, table: Table) -> list[Device]:
     """As far as this keyring saw them, in the order of their numbers."""
-    archive, lost = keyring.pins.archive, {}
+    archive = keyring.pins.archive
+    lost: dict[int, Device] = {}
     for hash in archive.undone(manifest.database):
         if hash not in manifest.known:
             was = last_states(Manifest(manifest.owner), archive.entries(hash)).get(table.uuid)

@@ -52,7 +52,7 @@ class Evidence:
             evidence = cls(str(stored["query"]), str(stored["time_zone"]), now)
             for kind, found in stored["items"].items():
                 evidence.items[kind] = {int(at): b64decode(data) for at, data in found.items()}
-        except (ValueError, KeyError, TypeError, AttributeError):
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             raise DataError(f"{path} is not a proof file") from None
         return evidence
 
@@ -74,7 +74,7 @@ class RecordingSession(Session):
 
 
 class ReplaySession(Session):
-    """A proof is about the past, so pins have no say."""
+    """A proof is about the past, so it moves no pin. See verify/proofs.py for their say."""
 
     saved = True
 

@@ -61,8 +61,7 @@ class Head:
 
         A superseded key may have been a thief's, and says nothing of its successor's records.
         """
-        pinned = any(pin.epochs == self.pin.epochs for pin in self.device.pins)
-        return None if self.superseded or (pinned and not self.bound) else self.sealed_at
+        return None if self.superseded else self.sealed_at
 
     @property
     def newest_kept(self) -> int:
@@ -139,7 +138,9 @@ def check_heads(
             problem = "the seal was made under a manifest that the server does not show"
             raise RolledBackError(problem, table.name, device.name, seal.epoch)
         trees = peaks.tobytes()
-        heads.append(Head(device, pin, rows, seal.sealed_at, data[:SEAL_SIZE], trees, trees, bound))
+        # Without its leaf, a seal's time is only the word of a key that the owner has pinned down.
+        at = seal.sealed_at if bound or pin not in device.pins else None
+        heads.append(Head(device, pin, rows, at, data[:SEAL_SIZE], trees, trees, bound))
     return _without_gaps(heads, walk)
 
 
@@ -187,9 +188,7 @@ def check_pins(table: Table, pinned: Sequence[tuple[Head, Pin]], walk: Walk) -> 
         if head.pin.epochs < pin.epochs:
             problem = f"the server shows {head.pin.epochs} epochs, but {pin.epochs} were sealed"
             raise RolledBackError(problem, table.name, head.device.name, head.pin.epochs)
-        # The server may delete the tree inside a gap from epoch 0, where a pin holds nothing.
-        moot = any(not gap.first and pin.epochs < gap.end for gap in head.device.gaps[:1])
-        if pin.epochs and head.pin != pin and not moot:
+        if pin.epochs and head.pin != pin and not is_moot(head, pin):
             grown.append((head, pin))
     if not grown:
         return
@@ -201,6 +200,11 @@ def check_pins(table: Table, pinned: Sequence[tuple[Head, Pin]], walk: Walk) -> 
         if history_root(pin.epochs, nodes[first:end]) != pin.root:
             problem = "the history has forked from the one seen before, at or before this epoch"
             raise RolledBackError(problem, table.name, head.device.name, pin.epochs - 1)
+
+
+def is_moot(head: Head, pin: Pin) -> bool:
+    """The server may delete the tree inside a gap from epoch 0, where a pin holds nothing."""
+    return any(not gap.first and pin.epochs < gap.end for gap in head.device.gaps[:1])
 
 
 def peaks_at(head: Head, epochs: int, walk: Walk) -> Nodes:

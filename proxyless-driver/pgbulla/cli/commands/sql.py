@@ -11,10 +11,11 @@ from pgbulla.cli.output import Printer, add_output_options
 from pgbulla.cli.statement import run_statement
 from pgbulla.dbapi.connection import Connection, connect
 from pgbulla.dbapi.export import export
-from pgbulla.errors import NotSupportedError
 from pgbulla.query.evidence import Evidence, RecordingSession
 from pgbulla.query.executor import Demands, Executor
 from pgbulla.query.plan.statement import Statement, split
+from pgbulla.query.proofs import recording
+from pgbulla.read.proofs import held, witness
 from pgbulla.read.session import Session
 from pgbulla.verify.verdict import LEVELS, counted
 
@@ -105,13 +106,8 @@ def _prove(args: argparse.Namespace, statement: Statement, printer: Printer) -> 
     with Session.connect(args.dsn, args.keys) as session:
         executor = Executor(RecordingSession(session.server, session.keyring, evidence))
         with Connection(executor, Demands(max_staleness=args.max_staleness)) as connection:
-            with executor.ready(statement, None, connection.demands()) as ready:
-                if ready.verdict.unverified:
-                    names = ", ".join(ready.verdict.unverified)
-                    raise NotSupportedError(f"nothing can be proved of an ordinary table: {names}")
-                clock = "SELECT current_setting('TimeZone'), now()"
-                [(evidence.time_zone, now)] = executor.evaluator.rows(clock)
-                evidence.now = now.isoformat()
-                printer.query(executor.evaluator.connection, ready.statement.text)
+            with recording(executor, evidence, connection.demands()) as proved:
+                printer.query(proved.connection, proved.query)
             evidence.save(args.proof)
-            printer.verdict(ready.verdict)
+            witness(executor.session)
+            printer.proof(*held(executor.session, proved.verdict), proved.unrepeatable)

@@ -1,33 +1,71 @@
 """Check a proof that bulla sql --proof saved, without a server, and print its answer."""
 
 import argparse
+from contextlib import closing
 from pathlib import Path
+from uuid import UUID
 
 from pgbulla.cli import add_connection_options, say
 from pgbulla.cli.output import Printer, add_output_options
-from pgbulla.dbapi.connection import Connection
-from pgbulla.errors import DataError
 from pgbulla.keyring.keyring import Keyring
+from pgbulla.postgres.limits import Limits, growing_at_most
 from pgbulla.query.evidence import Evidence, ReplaySession
-from pgbulla.query.executor import Demands, Executor
-from pgbulla.query.plan.statement import at_moment, split
+from pgbulla.query.executor import Executor
+from pgbulla.query.proofs import replaying
+from pgbulla.read.proofs import confirm, held
+from pgbulla.read.session import Session
+from pgbulla.server.connection import Server
+from pgbulla.verify.proofs import check_database
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_connection_options(parser)
-    parser.add_argument("file", type=Path)
+    usual, add = Limits(), parser.add_argument
+    add("file", type=Path)
+    add("--database", type=UUID, metavar="UUID", help="refuse a proof of any other database")
+    add(
+        "--online",
+        action="store_true",
+        help="also have the server prove that the proof's seals are part of today's history",
+    )
+    add(
+        "--time-limit",
+        type=limit,
+        default=usual.seconds,
+        metavar="SECONDS",
+        help="for the proof's query (default: %(default)s)",
+    )
+    add(
+        "--memory-limit",
+        type=limit,
+        default=usual.megabytes,
+        metavar="MIB",
+        help="for each of its memory, its temporary files and its answer (default: %(default)s)",
+    )
     add_output_options(parser)
+
+
+def limit(text: str) -> int:
+    if not 1 <= int(text) <= 1_000_000:
+        raise argparse.ArgumentTypeError("must be from 1 to 1000000")
+    return int(text)
 
 
 def run(args: argparse.Namespace) -> None:
     evidence, printer = Evidence.load(args.file), Printer(args)
-    statements = split(evidence.query)
-    if [statement.verb for statement in statements] != ["select"]:
-        raise DataError(f"{args.file} is not the proof of a single query")
-    executor = Executor(ReplaySession(Keyring(args.keys), evidence), evidence.time_zone)
-    statement = at_moment(statements[0], evidence.now)
-    with Connection(executor, Demands()), executor.ready(statement, None, Demands()) as ready:
+    limits = Limits(args.time_limit, args.memory_limit)
+    with (
+        ReplaySession(Keyring(args.keys), evidence) as session,
+        closing(Executor(session, evidence.time_zone)) as executor,
+        replaying(executor, evidence, limits) as proved,
+    ):
+        if args.database:
+            check_database(session.manifest, str(args.database))
+        if args.online:
+            with closing(Server.connect(args.dsn)) as server:
+                confirm(session, Session(server, session.keyring))
+        verdict, basis = held(session, proved.verdict)
         say(f"query: {evidence.query}", f"asked at {evidence.now}, in zone {evidence.time_zone}")
-        executor.evaluator.run("SET TRANSACTION READ ONLY")
-        printer.query(executor.evaluator.connection, ready.statement.text)
-        printer.verdict(ready.verdict)
+        with growing_at_most(limits.megabytes):
+            printer.query(proved.connection, proved.query)
+    printer.proof(verdict, basis, proved.unrepeatable)

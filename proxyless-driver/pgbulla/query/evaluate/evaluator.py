@@ -15,6 +15,7 @@ from tzlocal import get_localzone_name
 from pgbulla.core.rows import COPY_HEADER, COPY_TRAILER, binary_copy
 from pgbulla.errors import NotSupportedError, OperationalError
 from pgbulla.manifest.state import Manifest, Table
+from pgbulla.postgres.limits import Limits, confine
 from pgbulla.postgres.private import PrivateServer, template
 from pgbulla.query.plan.aggregate import WEIGHT
 from pgbulla.query.plan.expression import Catalog
@@ -41,6 +42,9 @@ class Evaluator:
     def close(self) -> None:
         self._connection.close()
         self._server.close()
+
+    def confine(self, limits: Limits) -> None:
+        confine(self._server, self.connection, limits)
 
     @property
     def broken(self) -> bool:

@@ -5,17 +5,10 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from pgbulla.errors import ProgrammingError
-from pgbulla.query.plan.lexer import Token, outermost, splice, starts, tokenize
+from pgbulla.query.plan.lexer import Token, outermost, starts, tokenize
 
 Params: TypeAlias = Sequence[Any] | Mapping[str, Any] | None
 _NOT_COLUMNS = ("constraint", "check", "unique", "primary", "foreign", "like")
-_CLOCKS = {
-    "current_timestamp": "timestamptz",
-    "localtimestamp": "timestamp",
-    "current_date": "date",
-    "current_time": "timetz",
-    "localtime": "time",
-}
 
 
 @dataclass(frozen=True)
@@ -150,20 +143,3 @@ def drop_tables(statement: Statement) -> tuple[list[str], bool]:
     if rest and not (len(rest) == 1 and rest[0].means("cascade", "restrict")):
         raise ProgrammingError(f'syntax error at or near "{rest[0].value}"')
     return names, if_exists
-
-
-def at_moment(statement: Statement, now: str) -> Statement:
-    """The statement with its clock stopped at an ISO timestamp."""
-    edits, tokens = [], statement.tokens
-    for at, token in enumerate(tokens):
-        moment = f"CAST('{now}' AS timestamptz)"
-        if token.means("now", "transaction_timestamp") and starts(
-            tokens[at + 1 : at + 3], "(", ")"
-        ):
-            edits.append((token.start, tokens[at + 2].end, moment))
-        elif token.means(*_CLOCKS):
-            end, type = token.end, _CLOCKS[token.value]
-            if starts(tokens[at + 1 : at + 2], "("):
-                end, type = tokens[at + 3].end, f"{type}({tokens[at + 2].value})"
-            edits.append((token.start, end, f"CAST({moment} AS {type})"))
-    return parse(splice(statement.text, edits))
