@@ -55,7 +55,10 @@ class Server:
 
     @contextmanager
     def transaction(self, mode: str, lock: str = "ACCESS SHARE") -> Iterator[None]:
-        """Whatever drops or rewrites a table locks the manifest, so this one lock covers all."""
+        """Whatever drops or rewrites a table locks the manifest, so this one lock covers all.
+
+        Transactions do not nest: one that is open already breaks the connection.
+        """
         # Whatever an interrupted clean-up has left open must not be committed with this one.
         self.connection.settle()
         self._sender = sender = Background()
