@@ -9,7 +9,7 @@ import pytest
 from path.network import Relays, create_boards
 from spine.reference import digest, little
 
-from pgbulla.errors import AlteredError, MissingError, RolledBackError
+from pgbulla.errors import AlteredError, MissingError, RolledBackError, StaleError
 from pgbulla.manifest.endorsements import Claim, Proof
 from support import estate
 from support.broker import temporary_broker, wait_for
@@ -200,6 +200,8 @@ def test_giving_up_an_epoch_vouches_for_none_before_it(net, tmp_path):
         count(net, "unendorsed")
     assert world.bulla(*give_up, "--epochs=2").status == 0
     assert count(net, "unendorsed") == 3
+    with pytest.raises(StaleError, match="proves no freshness"):
+        world.conn.execute("SELECT count(*) FROM unendorsed", max_staleness="100 years")
     file = tmp_path / "proof"
     assert world.bulla("sql", "SELECT count(*) FROM unendorsed", "--proof", file).status == 0
     assert re.search(f"endorsed by {SHOWN}", world.bulla("verify", file).err)

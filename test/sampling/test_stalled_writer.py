@@ -3,6 +3,7 @@
 import pytest
 
 from pgbulla import RolledBackError
+from pgbulla.owner.write import Appender
 from pgbulla.server.proofs import Prover
 
 
@@ -42,3 +43,18 @@ def test_a_real_rollback_is_still_reported(budgeted):
     budgeted.raw.execute(f"DELETE FROM {seals} WHERE device = 1")
     with pytest.raises(RolledBackError):
         budgeted.conn.execute("INSERT INTO t VALUES ('a', '2024-01-02', 4)")
+
+
+def test_another_writer_thins_what_a_load_is_comparing(budgeted, monkeypatch, tmp_path):
+    rows = "SELECT '{}', date '2024-01-01' + i * interval '1 s', i FROM generate_series(1, {}) i"
+    budgeted.conn.execute(f"INSERT INTO t {rows.format('a', 50)}")
+    (file := tmp_path / "again.csv").write_text("d,ts,v\na,2024-01-01 00:00:07Z,7\n")
+    existing = Appender.existing
+
+    def stalled(*args):
+        budgeted.conn.execute(f"INSERT INTO t {rows.format('b', 500)}")
+        return existing(*args)
+
+    monkeypatch.setattr(Appender, "existing", stalled)
+    ran = budgeted.bulla("load", "t", file)
+    assert ran.status == 1 and "the budget" in ran.err, ran.err

@@ -10,7 +10,7 @@ import pyarrow as pa
 from pgbulla.core.binding import CoreError
 from pgbulla.core.history import node_bytes, parse_seal
 from pgbulla.core.writer import Writer, new_incarnation
-from pgbulla.errors import DataError, IntegrityError, ProgrammingError
+from pgbulla.errors import DataError, IntegrityError, ProgrammingError, VerificationError
 from pgbulla.keyring.keyring import Keyring
 from pgbulla.keyring.term_keys import TermKeys
 from pgbulla.manifest.state import Device, Pin, Table, device_name
@@ -50,6 +50,10 @@ def check_signer(keyring: Keyring, table: Table, device: Device) -> None:
         )
 
 
+class _PerhapsThinned(Exception):
+    """A check failed on records that another writer may have dropped, to keep a budget."""
+
+
 class Appender:
     """Give it each device's batches together, in the order of time.
 
@@ -78,7 +82,12 @@ class Appender:
         # Usually the rows are newer than all that is stored, and the server is not interrupted.
         if window.touches(roots_of([self._heads[name]])).any():
             self.wait()
-            yield from self._history.as_written(self._heads[name], window)
+            try:
+                yield from self._history.as_written(self._heads[name], window)
+            except VerificationError as error:
+                if not self.table.budget:
+                    raise
+                raise _PerhapsThinned(error, self.table.name, name, window) from None
 
     def append(self, batch: pa.RecordBatch) -> None:
         """Takes rows of one device, with the names and types of the schema's columns."""
@@ -208,12 +217,28 @@ def _history(snapshot: Snapshot, table_name: str, names: Sequence[str]) -> Histo
 
 
 @contextmanager
+def _reading_again(session: Session) -> Iterator[None]:
+    """Once the writer has rolled back, one snapshot tells a budget's work from a lie."""
+    try:
+        yield
+    except _PerhapsThinned as doubt:
+        error, table, device, window = doubt.args
+
+        def check(snapshot: Snapshot) -> None:
+            if (history := _history(snapshot, table, [device])).rounds:
+                history.rounds.check_whole(history.leaves(window))
+
+        session.read(check)
+        raise error from None
+
+
+@contextmanager
 def appending(session: Session, devices: dict[str, Sequence[str]]) -> Iterator[dict[str, Appender]]:
     """An Appender for each table, given the enrolled devices that it will write as.
 
     Other writers of those devices wait. All is sealed and committed when the block ends.
     """
-    with session.snapshot(WRITING) as first:
+    with _reading_again(session), session.snapshot(WRITING) as first:
         for name in sorted(devices):
             changes.lock_devices(session.server, first.table(name).name, devices[name])
         snapshot, histories = session.latest(

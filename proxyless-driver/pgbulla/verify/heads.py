@@ -59,9 +59,12 @@ class Head:
     def fresh_at(self) -> int | None:
         """The sealing time, if it shows that the device had nothing newer then.
 
-        A superseded key may have been a thief's, and says nothing of its successor's records.
+        A superseded key may have been a thief's, and says nothing of its successor's records. Nor
+        does an excluded seal that a path should have endorsed, since nobody checks that it did.
         """
-        return None if self.superseded else self.sealed_at
+        newest = self.pin.epochs - 1
+        unendorsed = self.newest_kept < newest and self.device.path(newest)
+        return None if self.superseded or unendorsed else self.sealed_at
 
     @property
     def newest_kept(self) -> int:
@@ -236,7 +239,8 @@ def check_fresh(table: Table, heads: Sequence[Head], now: int, limit: timedelta)
         if head.sealed_at is None:
             problem = "the device has sealed nothing"
         elif head.fresh_at is None:
-            problem = "the newest seal is by a key that was replaced, so it proves no freshness"
+            why = "by a key that was replaced" if head.superseded else "excluded from its path"
+            problem = f"the newest seal is {why}, so it proves no freshness"
         elif head.sealed_at > now + CLOCK_SKEW:
             problem = "the newest seal is dated in the future, so it proves no freshness"
         elif (age := timedelta(microseconds=now - head.sealed_at)) > limit:
