@@ -1,12 +1,10 @@
 """A Linux board as a device."""
 
 import logging
-import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Self
 
 from pgbulla.core.binding import CoreError
 from pgbulla.core.crypto import SigningKey
@@ -16,8 +14,8 @@ from pgbulla.device.journal import JournalFile
 from pgbulla.errors import DataError, InterfaceError, OperationalError, ProgrammingError
 from pgbulla.link.broker import File
 from pgbulla.link.uplinks import make_link
+from pgbulla.link.worker import Worker
 
-_POLL_SECONDS = 0.1
 _PROBLEMS = {
     "FOREIGN": "belongs to another blob: give each blob a journal of its own",
     "DAMAGED": "is damaged: run bulla device replace, and start a new journal",
@@ -40,11 +38,12 @@ class JournalFull(OperationalError):
     """The record was not added. There is room again once a gateway acknowledges an epoch."""
 
 
-class Device:
+class Device(Worker):
     """Encrypts, signs and journals records. A thread sends them, and seals on time.
 
     `blob` is a file from `bulla device add`. Give `mqtt` or `serial` to reach a gateway, and
-    `seed` if the board made its own signing key. Threads may share a Device.
+    `seed` if the board made its own signing key. Threads may share a Device. What is not delivered
+    when it closes goes out when the journal is next opened.
     """
 
     def __init__(
@@ -71,9 +70,8 @@ class Device:
             reason = "damaged" if error.status == "ALTERED" else error
             raise InterfaceError(f"{blob} is not a usable blob: it is {reason}") from None
         self._names, self._journal = Names.parse(self._blob.names), journal
-        self._state, self._wake = threading.Condition(), threading.Event()
-        self._closed, self._complaint, self._complained_at = False, "", 0
-        self._failure: Exception | None = None
+        super().__init__("device")
+        self._complaint, self._complained_at = "", 0
         name = self._blob.link_name
         self._link = make_link(name, self._wake.set, mqtt, (cafile, cert, key), serial, baud)
         with ExitStack() as stack, self._working():
@@ -83,9 +81,7 @@ class Device:
             stack.callback(self._machine.close)
             self._link.open()
             stack.callback(self._link.close)
-            self._resources = stack.pop_all()
-        self._thread = threading.Thread(target=self._run, name="pgbulla.Device", daemon=True)
-        self._thread.start()
+            self._start(stack)
 
     @staticmethod
     def public_key(seed: bytes) -> str:
@@ -139,27 +135,6 @@ class Device:
             self._check_usable()
             return self._machine.progress()
 
-    def close(self) -> None:
-        """Does not wait. What is not yet delivered goes out when the journal is next opened."""
-        with self._state:
-            self._closed = True
-            self._state.notify_all()
-        self._wake.set()
-        self._thread.join()
-        self._resources.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def _check_usable(self) -> None:
-        if self._closed:
-            raise InterfaceError("the device is closed")
-        if self._failure:
-            raise OperationalError(f"the device has stopped: {self._failure}") from self._failure
-
     @contextmanager
     def _working(self) -> Iterator[None]:
         with self._state:
@@ -181,17 +156,7 @@ class Device:
         problem = _PROBLEMS.get(error.status, f"cannot go on: {error}")
         return OperationalError(f"the journal {self._journal} {problem}")
 
-    def _run(self) -> None:
-        while not self._failure:
-            self._wake.wait(_POLL_SECONDS)
-            with self._state:
-                if self._closed:
-                    return
-                self._wake.clear()
-                self._poll()
-                self._state.notify_all()
-
-    def _poll(self) -> None:
+    def _turn(self) -> bool:
         acknowledged = self._machine.progress().acknowledged
         if acknowledged > self._complained_at:
             self._complaint = ""
@@ -199,9 +164,8 @@ class Device:
             self._machine.poll()
         except CoreError as error:
             if error.status not in _COMPLAINTS:
-                self._failure = self._explained(error)
-            elif self._complaint != _COMPLAINTS[error.status]:
+                raise self._explained(error) from None
+            if self._complaint != _COMPLAINTS[error.status]:
                 self._complaint, self._complained_at = _COMPLAINTS[error.status], acknowledged
                 log.warning(self._complaint)
-        except Exception as error:
-            self._failure = error
+        return False

@@ -3,12 +3,10 @@
 import fcntl
 import logging
 import os
-import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Self
 
 from pgbulla.core import fog
 from pgbulla.core.binding import CoreError
@@ -17,11 +15,11 @@ from pgbulla.errors import DataError, InterfaceError, NotGrantedError, Operation
 from pgbulla.fog.policy import TOPIC_RULE
 from pgbulla.link.broker import File
 from pgbulla.link.uplinks import make_link
+from pgbulla.link.worker import Worker
 from pgbulla.model import documents
 
 __all__ = ["Message", "Thing"]
 
-_POLL_SECONDS = 0.1
 _MAX_UNREAD = 4096
 _LEASE = 1_000_000
 _REFUSALS = {
@@ -39,7 +37,7 @@ _WAITING = {
 log = logging.getLogger("pgbulla.thing")
 
 
-class Thing:
+class Thing(Worker):
     """Iterating gives the messages that passed every check. Threads may share a Thing.
 
     `credential` is a file from `bulla fog add`. `window` is how many seconds a message's time may
@@ -73,11 +71,9 @@ class Thing:
             _check_topic(one, filter=True)
         self.refused: Counter[str] = Counter()
         self._unread: deque[Message] = deque()
-        self._changed, self._wake = threading.Condition(), threading.Event()
-        self._closed = False
+        super().__init__("thing")
         self._dropped: dict[tuple[str | None, str, str], tuple[int, bool]] = {}
-        self._failure: Exception | None = None
-        self._state = Path(state or f"{os.fspath(credential)}.seen")
+        self._seen = Path(state or f"{os.fspath(credential)}.seen")
         with ExitStack() as stack:
             file = stack.enter_context(Path(credential).open("rb"))
             try:
@@ -100,9 +96,7 @@ class Thing:
             stack.callback(self._machine.close)
             self._link.open()
             stack.callback(self._link.close)
-            self._resources = stack.pop_all()
-        self._thread = threading.Thread(target=self._run, name="pgbulla.Thing", daemon=True)
-        self._thread.start()
+            self._start(stack)
 
     @property
     def problem(self) -> str:
@@ -112,7 +106,7 @@ class Thing:
 
     def wait(self, timeout: float | None = 30) -> None:
         """Until the owner's proof is checked. Raises if a filter can match nothing allowed."""
-        with self._changed:
+        with self._state:
             self._await(lambda: self._machine.state == "delegated", timeout)
             for at, one in enumerate(self._filters):
                 if self._machine.denied >> at & 1:
@@ -120,7 +114,7 @@ class Thing:
 
     def prepare(self, topic: str) -> None:
         """Wraps a topic's first key ahead of need. Later ones are, without asking."""
-        with self._changed:
+        with self._state:
             self._check_usable()
             self._machine.prepare(_check_topic(topic))
 
@@ -140,20 +134,20 @@ class Thing:
                 return False
             return True
 
-        with self._changed:
+        with self._state:
             self._await(sent, timeout)
 
     def flush(self, timeout: float | None = 30) -> None:
         """Until the gateway confirms each topic's last message. Raises if it refused one."""
-        with self._changed:
+        with self._state:
             self._await(lambda: not self._machine.untaken(), timeout)
             if topics := self._machine.refused():
                 raise NotGrantedError(f"the policy does not let this thing publish on {topics[0]}")
 
     def receive(self, timeout: float | None = None) -> Message | None:
         """The next message, or None if there is none in time."""
-        with self._changed:
-            self._changed.wait_for(lambda: self._check_usable() or self._unread, timeout)
+        with self._state:
+            self._wait_for(lambda: self._unread, timeout)
             return self._unread.popleft() if self._unread else None
 
     def __iter__(self) -> Iterator[Message]:
@@ -161,58 +155,30 @@ class Thing:
         with suppress(InterfaceError):
             yield from iter(self.receive, None)
 
-    def close(self) -> None:
-        """Does not wait: call flush() first."""
-        with self._changed:
-            self._closed = True
-            self._changed.notify_all()
-        self._wake.set()
-        self._thread.join()
-        self._resources.close()
+    def _wait_for(self, done: Callable[[], object], timeout: float | None) -> bool:
+        def usable_and_done() -> bool:
+            self._check_usable()
+            return bool(done())
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def _check_usable(self) -> bool:
-        if self._closed:
-            raise InterfaceError("the thing is closed")
-        if self._failure:
-            raise OperationalError(f"the thing has stopped: {self._failure}") from self._failure
-        return False
+        return self._state.wait_for(usable_and_done, timeout)
 
     def _await(self, done: Callable[[], bool], timeout: float | None) -> None:
-        if not self._changed.wait_for(lambda: self._check_usable() or done(), timeout):
+        if not self._wait_for(done, timeout):
             raise OperationalError(f"waited {timeout:g} s: {self.problem or _WAITING['delegated']}")
 
     def _recall(self) -> int:
-        if not self._state.exists():
+        if not self._seen.exists():
             return 1
-        with documents.parsing("fog state", self._state.read_bytes(), self._state) as fields:
+        with documents.parsing("fog state", self._seen.read_bytes(), self._seen) as fields:
             if not 0 < (newest := int(fields["newest"])) < 1 << 63:
                 raise ValueError
             return newest
 
-    def _run(self) -> None:
-        while not (self._closed or self._failure):
-            self._wake.wait(_POLL_SECONDS)
-            self._wake.clear()
-            while self._turn():
-                pass
-
     def _turn(self) -> bool:
-        """Returns whether there may be more to do."""
-        with self._changed:
-            try:
-                if frame := self._link.receive():
-                    self._hear(frame)
-                self._machine.poll()
-            except Exception as error:
-                self._failure = error
-            self._changed.notify_all()
-            return not (self._closed or self._failure) and bool(frame)
+        if frame := self._link.receive():
+            self._hear(frame)
+        self._machine.poll()
+        return bool(frame)
 
     def _hear(self, frame: bytes) -> None:
         try:
@@ -228,7 +194,7 @@ class Thing:
         if message.microseconds > max(self._newest, clock()):
             self._newest = message.microseconds + _LEASE
             data = documents.dump("fog state", {"newest": self._newest})
-            documents.save(self._state, data, replace=True)
+            documents.save(self._seen, data, replace=True)
         stream = message.peer, message.sender, message.topic
         dropped, restarted = self._dropped.pop(stream, (0, False))
         missed, restarted = message.missed + dropped, message.restarted or restarted

@@ -12,11 +12,12 @@ import psycopg
 from pgbulla.gateway import frames, metrics
 from pgbulla.gateway.frames import BadFrameError, Reason, Rejected
 from pgbulla.gateway.lanes import Lanes
-from pgbulla.gateway.links import Delivery, Link, backoff, log
 from pgbulla.gateway.paths import Endorsed, Hop
 from pgbulla.gateway.placing import Placer
 from pgbulla.gateway.store import Outcome
 from pgbulla.gateway.ways import Ways
+from pgbulla.link import names
+from pgbulla.link.listening import Delivery, Link, backoff, connected, log
 
 SWEEP_SECONDS = 60
 QUIET_SECONDS = 10
@@ -36,7 +37,7 @@ class Batcher:
         self._topics: dict[bytes, bytes] = {}
         self._told: dict[bytes, object] = {}
         self._last: dict[str, float] = {}
-        metrics.connected.labels("database").set(1)
+        connected.labels("database").set(1)
 
     def process(self, batch: list[tuple[Link, list[Delivery]]]) -> Replies:
         """Returns the frames to send. They describe only what is committed."""
@@ -69,7 +70,7 @@ class Batcher:
                 try:
                     address = frames.addressee(frame)
                     if topic is not None and topic != (topics.get(address) or _topic(address)):
-                        problem = f"the frame is of {frames.name(address)}"
+                        problem = f"the frame is of {names.name(address)}"
                         raise BadFrameError(Reason.WRONG_TOPIC, problem)
                 except BadFrameError as error:
                     source = link.name if topic is None else repr(topic[6:-3][:128])[2:-1]
@@ -133,7 +134,7 @@ class Batcher:
                     return
 
     def _reconnect(self) -> bool:
-        metrics.connected.labels("database").set(0)
+        connected.labels("database").set(0)
         delays = backoff()
         while not self._stopping.wait(next(delays)):
             try:
@@ -141,7 +142,7 @@ class Batcher:
             except psycopg.Error as error:
                 self._complain(error)
             else:
-                metrics.connected.labels("database").set(1)
+                connected.labels("database").set(1)
                 log.info("database: connected")
                 return True
         return False
@@ -168,4 +169,4 @@ class Batcher:
 
 
 def _topic(address: bytes) -> bytes:
-    return f"bulla/{frames.name(address)}/up".encode()
+    return names.topic(names.name(address), "up").encode()

@@ -12,9 +12,9 @@ from pgbulla.fog.grants import Grants
 from pgbulla.fog.site import Site
 from pgbulla.gateway import frames, metrics
 from pgbulla.gateway.frames import Rejected
-from pgbulla.gateway.links import Delivery, Link, log
 from pgbulla.gateway.relay import Complaints, intact, pump
 from pgbulla.gateway.switch import Switch
+from pgbulla.link.listening import Delivery, Link, log
 
 _rewrapped = Counter("bulla_gateway_fog_keys", "Epoch keys re-encrypted for a subscriber")
 _forwarded = Counter("bulla_gateway_fog_messages", "Messages sent to a subscriber")

@@ -6,11 +6,11 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from pgbulla.core.parts import Seal
+from pgbulla.link.names import MAX_FRAME
 from pgbulla.model.schema import MAX_TIME, MIN_TIME
 
 RECORD, NODE, SEAL, ANSWER, ACK, QUESTION, ROUND = 1, 2, 3, 4, 128, 129, 130
 ENDORSED = 16
-MAX_FRAME = 4 << 20
 MAX_REPLY_BODY = 512 - 26
 
 _VERSION = 1
@@ -53,11 +53,6 @@ class Rejected(NamedTuple):
     reason: Reason
     detail: str
     frame: bytes
-
-
-def name(address: bytes) -> str:
-    """An address is a table's UUID and a device's number. This is its level in a topic."""
-    return f"{address[:16].hex()}-{number(address)}"
 
 
 def number(address: bytes) -> int:

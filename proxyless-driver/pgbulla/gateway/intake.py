@@ -6,6 +6,7 @@ from pgbulla.core.binding import CoreError
 from pgbulla.core.parts import Seal, node_position
 from pgbulla.gateway import frames
 from pgbulla.gateway.frames import Answer, BadFrameError, Reason, Rejected
+from pgbulla.link import names
 
 # How far past a missing record others are kept.
 WINDOW = 8192
@@ -66,7 +67,7 @@ class Intake:
             self.charged += sum(map(len, bodies)) + ROW_OVERHEAD * len(bodies)
 
     def reject(self, reason: Reason, detail: str, frame: bytes) -> None:
-        self.rejected.append(Rejected(frames.name(self.address), reason, detail, frame))
+        self.rejected.append(Rejected(names.name(self.address), reason, detail, frame))
 
     def _take_other(self, kind: int, body: bytes) -> None:
         if kind == frames.NODE:

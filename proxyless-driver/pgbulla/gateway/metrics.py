@@ -1,18 +1,15 @@
-"""The gateway's Prometheus metrics. No label takes its value from a frame."""
+"""The gateway's Prometheus metrics, but for its links'. No label takes its value from a frame."""
 
-from prometheus_client import Counter, Gauge, Histogram, start_http_server
+from prometheus_client import Counter, Histogram, start_http_server
 
 from pgbulla.errors import OperationalError
 
-frames = Counter("bulla_gateway_frames", "Frames received")
 repeats = Counter("bulla_gateway_repeats", "Frames for a position that was taken", ["table"])
 records = Counter("bulla_gateway_records", "Records sealed and committed", ["table"])
 epochs = Counter("bulla_gateway_epochs", "Epochs accepted and committed", ["table"])
 placed = Counter("bulla_gateway_tokens_placed", "Order tokens that devices placed", ["table"])
 set_aside = Counter("bulla_gateway_set_aside", "Frames set aside", ["reason"])
 errors = Counter("bulla_gateway_database_errors", "Statements that failed")
-connected = Gauge("bulla_gateway_connected", "1 while a link or the database is up", ["peer"])
-waiting = Gauge("bulla_gateway_waiting_frames", "Frames read and not yet in a batch")
 batch_seconds = Histogram("bulla_gateway_batch_seconds", "Time taken to commit a batch")
 
 

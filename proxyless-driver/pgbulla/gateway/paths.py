@@ -8,6 +8,7 @@ from pgbulla.core.binding import CoreError
 from pgbulla.core.parts import Seal
 from pgbulla.gateway import frames
 from pgbulla.gateway.frames import ENDORSED, SEAL, BadFrameError, Reason, Rejected
+from pgbulla.link import names
 from pgbulla.manifest.endorsements import PROOF_SIZE, Claim, Proof, RelayKey, check
 from pgbulla.manifest.routes import Route
 
@@ -51,17 +52,17 @@ class Hop:
                     claims.append(self._claim(address, frame, seal, now))
                     sources.append((address, frame, seal.epochs - 1, body))
                 except BadFrameError as error:
-                    rejected.append(Rejected(frames.name(address), error.reason, str(error), frame))
+                    rejected.append(Rejected(names.name(address), error.reason, str(error), frame))
                 except CoreError as error:
                     reason = Reason.__members__.get(error.status, Reason.MALFORMED)
                     detail = f"the seal is {error}"
-                    rejected.append(Rejected(frames.name(address), reason, detail, frame))
+                    rejected.append(Rejected(names.name(address), reason, detail, frame))
         endorsed = []
         for claim, valid, source in zip(claims, check(claims), sources, strict=True):
             address, frame, epoch, body = source
             if claim.proof.hops and not valid:
                 detail = "the proof is not that of this seal and the relays before this one"
-                rejected.append(Rejected(frames.name(address), Reason.WRONG_PATH, detail, frame))
+                rejected.append(Rejected(names.name(address), Reason.WRONG_PATH, detail, frame))
                 continue
             proof = bytes(self._key.endorse(claim))
             endorsed.append(Endorsed(address, epoch, body, claim.path.hash, proof))

@@ -9,9 +9,10 @@ from collections.abc import Callable, Sequence
 from pgbulla.core import fog
 from pgbulla.gateway import frames, metrics
 from pgbulla.gateway.frames import BadFrameError, Reason, Rejected
-from pgbulla.gateway.links import Delivery, Inbox, Link, log
 from pgbulla.gateway.paths import Hop
 from pgbulla.gateway.ways import RelayWays
+from pgbulla.link import names
+from pgbulla.link.listening import Delivery, Inbox, Link, log
 
 QUIET_SECONDS = 10
 
@@ -57,7 +58,7 @@ def intact(link: Link, deliveries: list[Delivery], complaints: Complaints) -> li
     kept = []
     for topic, frame in deliveries:
         try:
-            name = frames.name(frames.addressee(frame))
+            name = names.name(frames.addressee(frame))
             if topic is not None and topic.split(b"/")[1:2] != [name.encode()]:
                 raise BadFrameError(Reason.WRONG_TOPIC, f"the frame is of {name}")
         except BadFrameError as error:
@@ -94,7 +95,7 @@ class Forwarder:
             try:
                 self._ways.up(link, frame, now)
             except BadFrameError as error:
-                rejected.append(Rejected(frames.name(frame[2:22]), error.reason, str(error), frame))
+                rejected.append(Rejected(names.name(frame[2:22]), error.reason, str(error), frame))
                 # It moves nothing, and a thing that has truly moved needs its challenge.
                 if frame[1] != fog.HELLO:
                     continue

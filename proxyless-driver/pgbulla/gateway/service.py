@@ -10,8 +10,8 @@ from threading import Event
 from pgbulla.gateway import metrics
 from pgbulla.gateway.batch import Batcher
 from pgbulla.gateway.lanes import Lanes
-from pgbulla.gateway.links import Inbox, Link, log
 from pgbulla.gateway.paths import Hop
+from pgbulla.link.listening import Inbox, Link, log
 
 LONGEST_GATHERING = 1.0
 LULL = 0.05

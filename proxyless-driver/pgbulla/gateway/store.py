@@ -17,6 +17,7 @@ from pgbulla.gateway.frames import Reason, Rejected
 from pgbulla.gateway.intake import Intake
 from pgbulla.gateway.paths import Endorsed
 from pgbulla.gateway.tables import Table, find_table, write_parts, write_progress, write_records
+from pgbulla.link import names
 from pgbulla.server.connection import VERSION
 
 # In MiB. It is past the largest epoch of a device, with its terms and nodes.
@@ -111,7 +112,7 @@ class Store:
         if table and not table.granted:
             detail = f'this gateway\'s role lacks bulla.grant_gateway on "{table.name}"'
         for address in batches.keys() - {intake.address for intake in outcome.intakes}:
-            source = frames.name(address)
+            source = names.name(address)
             outcome.rejected += (
                 Rejected(source, Reason.UNKNOWN, detail, frame) for frame in batches[address]
             )

@@ -17,6 +17,7 @@ from pgbulla.fog.grants import Grant, Grants, Passage, any_meets
 from pgbulla.gateway import frames
 from pgbulla.gateway.challenges import Challenges
 from pgbulla.gateway.frames import BadFrameError, Reason, Rejected
+from pgbulla.link import names
 
 SECOND = 1_000_000
 SILENCE = fog.SILENCE_SECONDS * SECOND
@@ -103,10 +104,10 @@ class Switch:
             try:
                 self._take(frame[1], frame[2:22], frame[22:-4])
             except BadFrameError as error:
-                rejected.append(Rejected(frames.name(frame[2:22]), error.reason, str(error), frame))
+                rejected.append(Rejected(names.name(frame[2:22]), error.reason, str(error), frame))
             except CoreError as error:
                 reason = Reason.__members__.get(error.status, Reason.MALFORMED)
-                rejected.append(Rejected(frames.name(frame[2:22]), reason, f"it is {error}", frame))
+                rejected.append(Rejected(names.name(frame[2:22]), reason, f"it is {error}", frame))
         for stream, next_seq in self._receipts.items():
             refused = not stream.permitted or now > stream.sender.grant.until
             body = _POSITION.pack(stream.epoch.id, next_seq) + refused.to_bytes(8, "little")

@@ -10,10 +10,10 @@ import paho.mqtt.client as mqtt
 import serial
 from paho.mqtt.enums import CallbackAPIVersion
 
+from pgbulla.link import names, slip
 from pgbulla.link.broker import Broker, File
 
 _QUEUED = 1024
-_END, _ESC, _ESCAPED_END, _ESCAPED_ESC = b"\xc0", b"\xdb", b"\xdb\xdc", b"\xdb\xdd"
 
 
 class MqttLink:
@@ -39,7 +39,8 @@ class MqttLink:
         self._client.loop_start()
 
     def send(self, frame: bytes) -> bool:
-        return not self.problem and not self._client.publish(f"bulla/{self._name}/up", frame, 1).rc
+        topic = names.topic(self._name, "up")
+        return not self.problem and not self._client.publish(topic, frame, 1).rc
 
     def receive(self) -> bytes:
         return self._inbox.popleft() if self._inbox else b""
@@ -52,7 +53,7 @@ class MqttLink:
         if reason.is_failure:
             self.problem = f"the broker refused the connection: {reason}"
         else:
-            client.subscribe(f"bulla/{self._name}/down", 1)
+            client.subscribe(names.topic(self._name, "down"), 1)
 
     def _on_subscribe(self, _: Any, __: Any, ___: Any, reasons: Any, ____: Any) -> None:
         self.problem = "the broker refused the subscription" if reasons[0].is_failure else ""
@@ -71,7 +72,8 @@ class SerialLink:
         self.problem = ""
         self._port = serial.Serial(None, baud, timeout=0, write_timeout=5, exclusive=True)
         self._port.port = path
-        self._received, self._retry_at = b"", 0.0
+        self._decoder, self._retry_at = slip.Decoder(names.MAX_FRAME), 0.0
+        self._inbox: deque[bytes] = deque()
 
     def open(self) -> None:
         if self._port.is_open or time.monotonic() < self._retry_at:
@@ -83,7 +85,7 @@ class SerialLink:
             self._failed(error)
 
     def send(self, frame: bytes) -> bool:
-        packet = _END + frame.replace(_ESC, _ESCAPED_ESC).replace(_END, _ESCAPED_END) + _END
+        packet = slip.encode(frame)
         try:
             return self._port.is_open and self._port.write(packet) == len(packet)
         except OSError as error:
@@ -92,16 +94,12 @@ class SerialLink:
 
     def receive(self) -> bytes:
         self.open()
-        if self._port.is_open and _END not in self._received.lstrip(_END):
+        if self._port.is_open and not self._inbox:
             try:
-                self._received = self._received[-_QUEUED:] + self._port.read(65_536)
+                self._inbox += self._decoder.feed(self._port.read(65_536))
             except OSError as error:
                 self._failed(error)
-        packet, ended, rest = self._received.lstrip(_END).partition(_END)
-        if not ended:
-            return b""
-        self._received = rest
-        return packet.replace(_ESCAPED_END, _END).replace(_ESCAPED_ESC, _ESC)
+        return self._inbox.popleft() if self._inbox else b""
 
     def close(self) -> None:
         self._port.close()

@@ -1,13 +1,16 @@
-"""What the ways to reach devices have in common."""
+"""The gateway's end of a link: what its ways to reach devices have in common."""
 
 import asyncio
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
-from pgbulla.gateway import metrics
+from prometheus_client import Counter, Gauge
 
 log = logging.getLogger("bulla.gateway")
+connected = Gauge("bulla_gateway_connected", "1 while a link or the database is up", ["peer"])
+_frames = Counter("bulla_gateway_frames", "Frames received")
+_waiting = Gauge("bulla_gateway_waiting_frames", "Frames read and not yet in a batch")
 
 # A frame, after its topic. A serial line has no topics.
 Delivery = tuple[bytes | None, bytes]
@@ -42,8 +45,8 @@ class Inbox:
         self._waiting.append((link, deliveries))
         self.frames += len(deliveries)
         self._bytes += size
-        metrics.frames.inc(len(deliveries))
-        metrics.waiting.set(self.frames)
+        _frames.inc(len(deliveries))
+        _waiting.set(self.frames)
         self.started.set()
         if self.frames >= MAX_BATCH_FRAMES or self._bytes >= MAX_BATCH_BYTES:
             self.full.set()
@@ -53,7 +56,7 @@ class Inbox:
     def take(self) -> list[tuple["Link", list[Delivery]]]:
         batch, self._waiting = self._waiting, []
         self.frames = self._bytes = 0
-        metrics.waiting.set(0)
+        _waiting.set(0)
         self.started.clear()
         self.full.clear()
         self._room.set()
@@ -77,7 +80,7 @@ class Link(ABC):
     def _encode(self, frame: bytes) -> bytes: ...
 
     async def run(self, inbox: Inbox) -> None:
-        metrics.connected.labels(self.name).set(0)
+        connected.labels(self.name).set(0)
         while True:
             try:
                 await self._session(inbox)
@@ -88,7 +91,7 @@ class Link(ABC):
                 self._problem = problem
             finally:
                 self._transport = None
-            metrics.connected.labels(self.name).set(0)
+            connected.labels(self.name).set(0)
             await asyncio.sleep(next(self._delays))
 
     def send(self, replies: list[bytes]) -> None:
@@ -98,5 +101,5 @@ class Link(ABC):
 
     def _connected(self, transport: asyncio.WriteTransport) -> None:
         self._transport, self._delays, self._problem = transport, backoff(), ""
-        metrics.connected.labels(self.name).set(1)
+        connected.labels(self.name).set(1)
         log.info("%s: connected", self.name)

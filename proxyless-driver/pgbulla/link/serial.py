@@ -1,14 +1,12 @@
-"""The link to a serial line, which carries frames as SLIP packets (RFC 1055)."""
+"""A gateway's link to a serial line."""
 
 import asyncio
 import os
 
 import serial
 
-from pgbulla.gateway import frames
-from pgbulla.gateway.links import Delivery, Inbox, Link
-
-END, ESC, ESCAPED_END, ESCAPED_ESC = b"\xc0", b"\xdb", b"\xdb\xdc", b"\xdb\xdd"
+from pgbulla.link import names, slip
+from pgbulla.link.listening import Inbox, Link
 
 
 class SerialLink(Link):
@@ -17,7 +15,7 @@ class SerialLink(Link):
         self._baud = baud
 
     def _encode(self, frame: bytes) -> bytes:
-        return END + frame.replace(ESC, ESCAPED_ESC).replace(END, ESCAPED_END) + END
+        return slip.encode(frame)
 
     async def _session(self, inbox: Inbox) -> None:
         loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
@@ -37,19 +35,8 @@ class SerialLink(Link):
                     outgoing.abort()
 
     async def _read(self, reader: asyncio.StreamReader, inbox: Inbox) -> None:
-        started = bytearray()
+        decoder = slip.Decoder(names.MAX_FRAME)
         while chunk := await reader.read(65_536):
-            *ended, rest = chunk.split(END)
-            if ended:
-                ended[0] = bytes(started) + ended[0]
-                started.clear()
-            # Endless noise is cut short, and still too long to be a frame.
-            if len(started) <= 2 * frames.MAX_FRAME:
-                started += rest
-            deliveries: list[Delivery] = [
-                (None, packet.replace(ESCAPED_END, END).replace(ESCAPED_ESC, ESC))
-                for packet in ended
-                if packet
-            ]
-            await inbox.put(self, deliveries, sum(map(len, ended)))
+            frames = decoder.feed(chunk)
+            await inbox.put(self, [(None, frame) for frame in frames], sum(map(len, frames)))
         raise ConnectionError("the line was closed")

@@ -1,15 +1,14 @@
-"""The link to an MQTT broker."""
+"""A gateway's link to an MQTT broker."""
 
 import asyncio
 import itertools
 
-from pgbulla.gateway import frames
-from pgbulla.gateway.links import Delivery, Inbox, Link
-from pgbulla.link import packets
+from pgbulla.link import names, packets
 from pgbulla.link.broker import Broker
+from pgbulla.link.listening import Delivery, Inbox, Link
 
 KEEPALIVE = 30
-_LONGEST_PACKET = frames.MAX_FRAME + 65_540
+_LONGEST_PACKET = names.MAX_FRAME + 65_540
 
 
 class MqttLink(Link):
@@ -19,13 +18,14 @@ class MqttLink(Link):
         self, broker: Broker, client_id: str, password: str | None, onward: bool = False
     ) -> None:
         super().__init__(broker.name)
-        self._writes, self._reads = ("up", "bulla/+/down") if onward else ("down", "bulla/+/up")
+        self._writes: names.Direction = "up" if onward else "down"
+        self._reads = names.topic("+", "down" if onward else "up")
         self._broker, user = broker, broker.user
         self._hello = packets.connect(client_id, KEEPALIVE, user, password if user else None)
         self._packet_ids = itertools.count()
 
     def _encode(self, frame: bytes) -> bytes:
-        topic = f"bulla/{frames.name(frame[2:22])}/{self._writes}".encode()
+        topic = names.topic(names.name(frame[2:22]), self._writes).encode()
         return packets.publish(topic, frame, next(self._packet_ids) % 65_534 + 2)
 
     async def _session(self, inbox: Inbox) -> None:

@@ -1,0 +1,15 @@
+"""What both ends of a link agree on: a device's name, its topics, and the longest frame."""
+
+from typing import Literal, TypeAlias
+
+MAX_FRAME = 4 << 20
+Direction: TypeAlias = Literal["up", "down"]
+
+
+def name(address: bytes) -> str:
+    """An address is a table's UUID and a device's number. This is its level in a topic."""
+    return f"{address[:16].hex()}-{int.from_bytes(address[16:], 'little')}"
+
+
+def topic(name: str, direction: Direction) -> str:
+    return f"bulla/{name}/{direction}"
