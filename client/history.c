@@ -15,6 +15,13 @@ int64_t bulla_node_id(const bulla_node *node)
            (node->height & 63);
 }
 
+void bulla_leaf_salt(uint8_t right[BULLA_HASH_SIZE], const bulla_seal *seal)
+{
+    memset(right, 0, BULLA_HASH_SIZE);
+    if (seal->signing & BULLA_SIGNING_SALTED)
+        *put_bytes(right, seal->commitment, BULLA_COMMITMENT_SIZE) = seal->signing;
+}
+
 void bulla_node_leaf(bulla_node *leaf, const bulla_seal *seal, int64_t min_time, int64_t max_time)
 {
     *leaf = (bulla_node){.version = BULLA_FORMAT,
@@ -27,6 +34,7 @@ void bulla_node_leaf(bulla_node *leaf, const bulla_seal *seal, int64_t min_time,
                          .min_time = seal->rows ? min_time : 0,
                          .max_time = seal->rows ? max_time : 0};
     bulla_epoch_hash(leaf->left, seal);
+    bulla_leaf_salt(leaf->right, seal);
 }
 
 void bulla_node_join(bulla_node *parent, const bulla_node *left, const bulla_node *right)

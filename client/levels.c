@@ -1,5 +1,6 @@
 #include "bulla/levels.h"
 
+#include <sodium/crypto_shorthash_siphash24.h>
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
@@ -7,13 +8,30 @@
 
 _Static_assert(BULLA_LEVELS <= BULLA_MERKLE_LEVELS, "GSC's chains fit in a tree's room");
 _Static_assert(BULLA_DIGESTS_SIZE == BULLA_LEVELS * BULLA_HASH_SIZE, "a hash for each level");
+_Static_assert(BULLA_COMMITMENT_SIZE == crypto_shorthash_siphash24_KEYBYTES, "a salt is a key");
+
+static uint8_t leading_zeros(uint64_t hash)
+{
+    return (uint8_t)__builtin_clzll(hash | UINT64_C(1) << (64 - BULLA_LEVELS));
+}
 
 uint8_t bulla_level(uint32_t device, uint32_t epoch, uint64_t seq)
 {
     const uint64_t position[2] = {(uint64_t)epoch << 32 | device, seq};
-    const uint64_t last = UINT64_C(1) << (64 - BULLA_LEVELS);
 
-    return (uint8_t)__builtin_clzll(XXH64(position, sizeof position, 0) | last);
+    return leading_zeros(XXH64(position, sizeof position, 0));
+}
+
+/* Under a budget a gateway sees the levels so far. A pseudorandom function hides the next. */
+uint8_t bulla_seal_level(const bulla_seal *seal, uint64_t seq)
+{
+    uint64_t hash;
+
+    if (!(seal->signing & BULLA_SIGNING_SALTED))
+        return bulla_level(seal->device, seal->epoch, seq);
+    crypto_shorthash_siphash24((uint8_t *)&hash, (const uint8_t *)&seq, sizeof seq,
+                               seal->commitment);
+    return leading_zeros(hash);
 }
 
 void bulla_chain_record(uint8_t digest[BULLA_HASH_SIZE], const bulla_record *record)
@@ -28,12 +46,12 @@ void bulla_chain_record(uint8_t digest[BULLA_HASH_SIZE], const bulla_record *rec
 
 size_t bulla_digest_trees(uint8_t signing)
 {
-    return signing == BULLA_SIGNING_BUDGET ? BULLA_LEVELS : 1;
+    return (signing & ~BULLA_SIGNING_SALTED) == BULLA_SIGNING_BUDGET ? BULLA_LEVELS : 1;
 }
 
-void bulla_digest_add(bulla_merkle *trees, const bulla_seal *seal, const bulla_record *record)
+uint8_t bulla_digest_add(bulla_merkle *trees, const bulla_seal *seal, const bulla_record *record)
 {
-    const uint8_t level = seal->signing ? bulla_level(seal->device, seal->epoch, record->seq) : 0;
+    const uint8_t level = seal->signing ? bulla_seal_level(seal, record->seq) : 0;
     uint8_t hash[BULLA_HASH_SIZE];
 
     if (seal->signing & BULLA_SIGNING_GSC) {
@@ -42,6 +60,7 @@ void bulla_digest_add(bulla_merkle *trees, const bulla_seal *seal, const bulla_r
         bulla_record_hash(hash, record->seq, record->time, record->payload, record->size);
         bulla_merkle_add(&trees[level], hash);
     }
+    return level;
 }
 
 static void level_digest(uint8_t digest[BULLA_HASH_SIZE], const bulla_merkle *trees,

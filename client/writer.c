@@ -82,6 +82,13 @@ bool bulla_writer_fits(const bulla_writer *writer, int64_t time, size_t payload_
     return fits(writer, time, payload_size, writer->incarnation);
 }
 
+static uint8_t signing(const bulla_writer *writer)
+{
+    const uint8_t table = writer->layout.signing;
+
+    return table && !writer->unsalted ? table | BULLA_SIGNING_SALTED : table;
+}
+
 /* Checks that a record may come next and, for an epoch's first, derives the key. */
 static bulla_status admit(bulla_writer *writer, int64_t time, size_t size,
                           const uint8_t incarnation[BULLA_INCARNATION_SIZE])
@@ -92,6 +99,7 @@ static bulla_status admit(bulla_writer *writer, int64_t time, size_t size,
         return BULLA_TOO_LARGE;
     if (writer->open.rows)
         return BULLA_OK;
+    writer->open.signing = signing(writer);
     writer->open.period = bulla_period(time, writer->layout.epoch_length);
     writer->min_time = writer->max_time = time;
     memcpy(writer->open.incarnation, incarnation, BULLA_INCARNATION_SIZE);
@@ -125,8 +133,7 @@ static void chain(bulla_writer *writer, const uint8_t *payload, size_t size, int
     const bulla_record record = {writer->open.first_seq + writer->open.rows++, time, payload,
                                  (uint32_t)size};
 
-    writer->open.signing = writer->layout.signing;
-    bulla_digest_add(trees(writer), &writer->open, &record);
+    writer->level = bulla_digest_add(trees(writer), &writer->open, &record);
     writer->bytes += size;
     writer->min_time = time < writer->min_time ? time : writer->min_time;
     writer->max_time = time > writer->max_time ? time : writer->max_time;
@@ -286,7 +293,7 @@ bulla_status bulla_writer_seal(bulla_writer *writer, bulla_seal *seal,
     open->version = BULLA_FORMAT;
     open->columns = writer->layout.count;
     open->sealed_at = now;
-    open->signing = writer->layout.signing;
+    open->signing = signing(writer);
     bulla_digest_final(open->digest, trees(writer), open->signing);
     const bulla_status status = grow_tree(writer, store);
 

@@ -103,19 +103,44 @@ Datum bulla_sample_level(PG_FUNCTION_ARGS)
                                 (uint64)PG_GETARG_INT64(2)));
 }
 
-PG_FUNCTION_INFO_V1(bulla_level_counts);
-Datum bulla_level_counts(PG_FUNCTION_ARGS)
+PG_FUNCTION_INFO_V1(bulla_sealed_level);
+Datum bulla_sealed_level(PG_FUNCTION_ARGS)
 {
-    const uint64 first_seq = (uint64)PG_GETARG_INT64(2), rows = (uint64)PG_GETARG_INT64(3);
+    const bulla_seal seal = CheckSeal(PG_GETARG_DATUM(0));
+
+    PG_RETURN_INT32(bulla_seal_level(&seal, (uint64)PG_GETARG_INT64(1)));
+}
+
+static ArrayType *CountLevels(const bulla_seal *seal)
+{
     int64 counts[BULLA_LEVELS] = {0};
     Datum values[BULLA_LEVELS];
 
-    CheckStatus(rows > BULLA_MAX_EPOCH_ROWS ? BULLA_OUT_OF_RANGE : BULLA_OK, "the count of rows");
-    for (uint64 i = 0; i < rows; i++)
-        counts[bulla_level((uint32)PG_GETARG_INT32(0), (uint32)PG_GETARG_INT64(1),
-                           first_seq + i)]++;
+    for (uint64 i = 0; i < seal->rows; i++)
+        counts[bulla_seal_level(seal, seal->first_seq + i)]++;
     for (int level = 0; level < BULLA_LEVELS; level++)
         values[level] = Int64GetDatum(counts[level]);
-    PG_RETURN_ARRAYTYPE_P(construct_array(values, BULLA_LEVELS, INT8OID, sizeof(int64),
-                                          FLOAT8PASSBYVAL, TYPALIGN_DOUBLE));
+    return construct_array(values, BULLA_LEVELS, INT8OID, sizeof(int64), FLOAT8PASSBYVAL,
+                           TYPALIGN_DOUBLE);
+}
+
+PG_FUNCTION_INFO_V1(bulla_sealed_counts);
+Datum bulla_sealed_counts(PG_FUNCTION_ARGS)
+{
+    const bulla_seal seal = CheckSeal(PG_GETARG_DATUM(0));
+
+    PG_RETURN_ARRAYTYPE_P(CountLevels(&seal));
+}
+
+PG_FUNCTION_INFO_V1(bulla_level_counts);
+Datum bulla_level_counts(PG_FUNCTION_ARGS)
+{
+    const bulla_seal seal = {.device = (uint32)PG_GETARG_INT32(0),
+                             .epoch = (uint32)PG_GETARG_INT64(1),
+                             .first_seq = (uint64)PG_GETARG_INT64(2),
+                             .rows = (uint64)PG_GETARG_INT64(3)};
+
+    CheckStatus(seal.rows > BULLA_MAX_EPOCH_ROWS ? BULLA_OUT_OF_RANGE : BULLA_OK,
+                "the count of rows");
+    PG_RETURN_ARRAYTYPE_P(CountLevels(&seal));
 }

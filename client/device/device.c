@@ -286,8 +286,19 @@ static bool epoch_complete(const bulla_device *device)
            memcmp(writer->open.incarnation, writer->incarnation, BULLA_INCARNATION_SIZE) != 0;
 }
 
+/* A blob's memory was sized without the level, so the very largest records go without it. */
+static size_t level_size(const bulla_device *device, size_t body_size)
+{
+    const size_t item = ITEM_HEADER + BULLA_FRAME_OVERHEAD + body_size + BULLA_FRAME_LEVEL_SIZE;
+
+    if (device->writer.layout.signing & BULLA_SIGNING_BUDGET &&
+        item <= device->journal.item_capacity)
+        return BULLA_FRAME_LEVEL_SIZE;
+    return 0;
+}
+
 static bulla_status write_record(bulla_device *device, int64_t time, const bulla_value *values,
-                                 size_t size)
+                                 size_t size, bool with_level)
 {
     bulla_writer *writer = &device->writer;
     const uint64_t seq = writer->open.first_seq + writer->open.rows;
@@ -300,8 +311,11 @@ static bulla_status write_record(bulla_device *device, int64_t time, const bulla
     put_le(put_le(put_le(put_le(body, writer->open.epoch, 4), seq, 8), (uint64_t)time, 8), size, 4);
     bulla_record_encode(payload, size, &writer->layout, values);
     TRY(bulla_writer_append(writer, payload, size, time));
-    const uint8_t *end = bulla_terms_put(payload + size, device, seq, values);
+    uint8_t *end = bulla_terms_put(payload + size, device, seq, values);
 
+    if (with_level)
+        end = put_le(put_bytes(end, BULLA_FRAME_LEVEL_MARK, BULLA_FRAME_TERM_HEADER), writer->level,
+                     1);
     return bulla_journal_put(&device->journal, BULLA_FRAME_RECORD, (size_t)(end - body));
 }
 
@@ -318,7 +332,8 @@ bulla_status bulla_device_append(bulla_device *device, int64_t time, const bulla
     if (!bulla_time_valid(time))
         return BULLA_OUT_OF_RANGE;
     const size_t size = (size_t)bulla_payload_size(&writer->layout, values);
-    const size_t body_size = BULLA_FRAME_RECORD_HEADER + size + device->terms_size;
+    const size_t bare_size = BULLA_FRAME_RECORD_HEADER + size + device->terms_size;
+    const size_t body_size = bare_size + level_size(device, bare_size);
 
     if (size > BULLA_MAX_PAYLOAD)
         return BULLA_TOO_LARGE;
@@ -331,7 +346,7 @@ bulla_status bulla_device_append(bulla_device *device, int64_t time, const bulla
             return BULLA_FULL;
         device->period = period_of(device, now);
     }
-    return device->failure = write_record(device, time, values, size);
+    return device->failure = write_record(device, time, values, size, body_size > bare_size);
 }
 
 static bool seal_due(const bulla_device *device, int64_t now)

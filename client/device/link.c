@@ -183,6 +183,15 @@ static uint8_t round_of(const bulla_device *device, const journal_item *record)
     return 0;
 }
 
+/* A record that does not state its level is always sent. */
+static bool below(const bulla_frame *record, uint8_t round)
+{
+    const uint8_t *mark = record->body + record->size - BULLA_FRAME_LEVEL_SIZE;
+
+    return memcmp(mark, BULLA_FRAME_LEVEL_MARK, BULLA_FRAME_TERM_HEADER) == 0 &&
+           mark[BULLA_FRAME_TERM_HEADER] < round;
+}
+
 bulla_status bulla_link_send(bulla_device *device, int64_t now)
 {
     bulla_journal *journal = &device->journal;
@@ -200,7 +209,6 @@ bulla_status bulla_link_send(bulla_device *device, int64_t now)
         const uint8_t round = record ? round_of(device, &item) : 0;
 
         if (item.kind == FRAME_INCARNATION ||
-            (round && bulla_level(journal->address.device, item.epoch, item.seq) < round) ||
             (held && !(link->thorough && item.epoch == journal->acknowledged))) {
             link->next = after;
             continue;
@@ -213,6 +221,10 @@ bulla_status bulla_link_send(bulla_device *device, int64_t now)
 
         if (loaded == BULLA_STORAGE)
             return loaded;
+        if (round && !loaded && below(&frame, round)) {
+            link->next = after;
+            continue;
+        }
         /* A decayed frame is passed over, since the gateway may have it from before. */
         if (!loaded && !link->transport.send(link->transport.context, journal_frame(journal),
                                              frame.size + BULLA_FRAME_OVERHEAD))

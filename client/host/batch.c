@@ -214,6 +214,7 @@ bulla_status bulla_batch_audit(bulla_writer *writer, bulla_memory_peaks *peaks, 
     writer->open = seal;
     writer->open.rows = 0;
     writer->layout.count = seal.columns;
+    writer->unsalted = !(seal.signing & BULLA_SIGNING_SALTED);
     while (!status && bulla_pack_next(&record, &pack))
         status = bulla_writer_replay(writer, scratch, &record, seal.incarnation);
     if (!status)

@@ -42,10 +42,10 @@ double bulla_sample_plan(bulla_sampler *sampler, uint8_t signing, double percent
     return (double)bits / (1U << BLOCK_BITS);
 }
 
-void bulla_levels(uint8_t *levels, uint32_t device, uint32_t epoch, uint64_t first_seq, size_t rows)
+void bulla_seal_levels(uint8_t *levels, const bulla_seal *seal)
 {
-    for (size_t i = 0; i < rows; i++)
-        levels[i] = bulla_level(device, epoch, first_seq + i);
+    for (size_t i = 0; i < seal->rows; i++)
+        levels[i] = bulla_seal_level(seal, seal->first_seq + i);
 }
 
 uint8_t bulla_round(const int64_t counts[BULLA_LEVELS], int64_t budget)
@@ -70,7 +70,7 @@ uint32_t bulla_sample_choose(bulla_sampler *sampler, const bulla_seal *seal)
     uint16_t *order = sampler->order;
     uint32_t count = 0;
 
-    bulla_levels(sampler->level, seal->device, seal->epoch, seal->first_seq, seal->rows);
+    bulla_seal_levels(sampler->level, seal);
     for (uint32_t i = 0; i < seal->rows; i++) {
         sampler->chosen[i] = false;
         order[count] = (uint16_t)i;
@@ -243,8 +243,10 @@ bulla_status bulla_sample_check(bulla_sampler *sampler, const bulla_seal *seal,
         bulla_epoch_hash(hash, seal);
         if (leaf->height || !same_hash(hash, leaf->left))
             return BULLA_ALTERED;
-        if (leaf->rows != seal->rows || leaf->first_seq != seal->first_seq ||
-            leaf->device != seal->device || leaf->epoch != seal->epoch)
+        bulla_leaf_salt(hash, seal);
+        if (!same_hash(hash, leaf->right) || leaf->rows != seal->rows ||
+            leaf->first_seq != seal->first_seq || leaf->device != seal->device ||
+            leaf->epoch != seal->epoch)
             return BULLA_MALFORMED;
     }
     bulla_sample_choose(sampler, seal);

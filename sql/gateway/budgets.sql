@@ -29,14 +29,14 @@ BEGIN
         ), moved AS (
             INSERT INTO %s (device, seq, "time", payload)
             SELECT $3, seq, bulla.body_time(body), bulla.body_payload(body) FROM taken
-            WHERE seq >= $4 AND bulla.sample_level($2, $6, seq) >= $7 ORDER BY seq
+            WHERE seq >= $4 AND bulla.seal_level($6, seq) >= $7 ORDER BY seq
             RETURNING seq, "time", payload
         )
-        SELECT bulla.check_kept(bulla.bundle_seal($8), bulla.pack(seq, "time", payload ORDER BY seq),
-                                bulla.bundle_digests($8), $7)
+        SELECT bulla.check_kept($6, bulla.pack(seq, "time", payload ORDER BY seq), $8, $7)
         FROM moved HAVING $4 < $5
     $sql$, t.records)
-    USING t.id, device, device_name, sealed.first_seq, sealed.end_seq, epoch, round, bundle;
+    USING t.id, device, device_name, sealed.first_seq, sealed.end_seq, bulla.bundle_seal(bundle),
+          round, bulla.bundle_digests(bundle);
     PERFORM bulla.accept(table_name, device_name, ARRAY[bundle]);
     DELETE FROM bulla_data.pending_parts p WHERE (p.table_id, p.device) = (t.id, $2) AND p.epoch <= $3;
 END $$;

@@ -39,8 +39,9 @@ BEGIN
     SELECT k.signing, k.epoch_length INTO t FROM bulla_data.tables k WHERE k.id = table_id;
     FOREACH bundle IN ARRAY bundles LOOP
         digests := bulla.bundle_digests(bundle);
+        -- A salted seal adds 4 to its table's way of signing.
         IF sha256(hash_of_levels || digests) <> bulla.seal_digest(bundle)
-           OR bulla.seal_signing(bundle) <> t.signing THEN
+           OR bulla.seal_signing(bundle) NOT IN (t.signing, t.signing + 4) THEN
             RAISE check_violation USING
                 MESSAGE = 'a seal under a budget must be followed by the digests of its levels';
         END IF;
@@ -50,8 +51,7 @@ BEGIN
         SELECT table_id, n.id,
                div(since - (since % t.epoch_length + t.epoch_length) % t.epoch_length,
                    t.epoch_length),
-               s.first_seq, s.rows, bulla.level_counts(s.device, s.epoch, s.first_seq, s.rows),
-               digests
+               s.first_seq, s.rows, bulla.count_levels(s.seal), digests
         FROM bulla.read_seal(bundle) s, bulla.read_nodes(bundle) n,
              trunc(extract(epoch FROM n.min_time) * 1000000) since
         WHERE bulla.node_height(n.id) = 0 AND s.rows > 0
@@ -82,17 +82,18 @@ BEGIN
                 UPDATE bulla_data.levels l SET round = $3
                 WHERE table_id = $1 AND period = $2 AND round IS DISTINCT FROM $3
                 RETURNING l.*, (SELECT name FROM bulla_data.roster
-                                WHERE table_id = $1 AND device = bulla.node_device(l.id))
+                                WHERE table_id = $1 AND device = bulla.node_device(l.id)),
+                          (SELECT seal FROM %2$s
+                           WHERE device = bulla.node_device(l.id) AND epoch = bulla.node_epoch(l.id))
             )
             DELETE FROM %1$s r WHERE ctid = ANY (ARRAY(
                 SELECT dropped.ctid FROM raised l, LATERAL (
                     SELECT ctid FROM %1$s r
                     WHERE device = l.name AND seq >= l.first_seq AND seq < l.first_seq + l.rows
-                      AND bulla.sample_level(bulla.node_device(l.id), bulla.node_epoch(l.id),
-                                             seq) < $3
+                      AND bulla.seal_level(l.seal, seq) < $3
                     OFFSET 0
                 ) dropped WHERE $3 > 0))
-        $sql$, t.records) USING t.id, period, round;
+        $sql$, t.records, t.seals) USING t.id, period, round;
         PERFORM bulla.check_kept(e.seal, e.pack,
                                  (SELECT l.digests FROM bulla_data.levels l
                                   WHERE l.table_id = t.id AND l.id = e.id), round)

@@ -59,8 +59,7 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION bulla.sample IS 'a sample of the epochs that touch a window, with its proofs';
 
-CREATE FUNCTION bulla.prove_block(table_name text, device_name text, seq bigint)
-RETURNS TABLE (percent float8, round integer, seal bytea, pack bytea, proof bytea)
+CREATE FUNCTION bulla.leaf_of_record(table_name text, device_name text, seq bigint) RETURNS bigint
 LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     t record := bulla.find_table(table_name);
@@ -73,10 +72,32 @@ BEGIN
     $sql$, t.nodes) INTO leaf USING number, seq;
     IF (SELECT r.excluded_epochs @> bulla.node_epoch(leaf) FROM bulla_data.roster r
         WHERE r.table_id = t.id AND r.device = number) THEN
-        RETURN;
+        RETURN NULL;
     END IF;
+    RETURN leaf;
+END $$;
+COMMENT ON FUNCTION bulla.leaf_of_record IS
+    'internal: the leaf that holds a record, unless it is excluded';
+
+CREATE FUNCTION bulla.record_level(table_name text, device_name text, seq bigint) RETURNS integer
+LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    leaf bigint := bulla.leaf_of_record(table_name, device_name, seq);
+BEGIN
+    RETURN (SELECT bulla.seal_level(s.seal, seq) FROM bulla.prove_seals(table_name, ARRAY[leaf]) s
+            WHERE leaf IS NOT NULL);
+END $$;
+COMMENT ON FUNCTION bulla.record_level IS 'a sealed record''s sample level, from 0 to 16';
+
+CREATE FUNCTION bulla.prove_block(table_name text, device_name text, seq bigint)
+RETURNS TABLE (percent float8, round integer, seal bytea, pack bytea, proof bytea)
+LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    t record := bulla.find_table(table_name);
+    leaf bigint := bulla.leaf_of_record(table_name, device_name, seq);
+BEGIN
     -- A level is the one bit of its own rate, and the last is all that its round keeps.
-    round := bulla.sample_level(number, bulla.node_epoch(leaf), seq);
+    round := bulla.record_level(table_name, device_name, seq);
     percent := 100 / 2 ^ (round + 1);
     IF round = 16 OR NOT (SELECT bulla.signs_levels(k.signing) FROM bulla_data.tables k
                           WHERE k.id = t.id) THEN

@@ -351,6 +351,8 @@ static void test_only_genuine_order_tokens_are_compared(void)
 #define SAMPLED 60
 
 static bool seen[SAMPLED];
+static bulla_seal sampled;
+static uint8_t stated[SAMPLED];
 static uint8_t chains[BULLA_LEVELS][BULLA_HASH_SIZE], digests[BULLA_DIGESTS_SIZE];
 
 static bool watch(void *context, const uint8_t *bytes, size_t size)
@@ -362,10 +364,13 @@ static bool watch(void *context, const uint8_t *bytes, size_t size)
     CHECK(!bulla_frame_parse(&frame, bytes, size));
     if (frame.kind == BULLA_FRAME_SEAL) {
         CHECK(frame.size == BULLA_SEAL_SIZE + sizeof digests);
+        CHECK(!bulla_seal_parse(&sampled, frame.body, frame.size));
         memcpy(digests, frame.body + BULLA_SEAL_SIZE, sizeof digests);
     } else if (!bulla_frame_read_record(&read, &frame) && !seen[read.record.seq]) {
         seen[read.record.seq] = true;
-        bulla_chain_record(chains[bulla_level(3, 0, read.record.seq)], &read.record);
+        stated[read.record.seq] = frame.body[frame.size - 1];
+        CHECK(stated[read.record.seq] < BULLA_LEVELS);
+        bulla_chain_record(chains[stated[read.record.seq]], &read.record);
     }
     return true;
 }
@@ -390,7 +395,7 @@ static void test_under_a_budget_only_the_wanted_levels_are_sent(void)
         CHECK(!step());
     CHECK(progress().epochs == 1);
     for (uint64_t seq = 0; seq < SAMPLED; seq++)
-        CHECK(seen[seq] == (bulla_level(3, 0, seq) >= 2));
+        CHECK(seen[seq] == (bulla_seal_level(&sampled, seq) >= 2));
     round[8] = 0;
     tell_device(BULLA_FRAME_ROUND, round, sizeof round);
     for (uint64_t seq = 0; seq < SAMPLED; seq++)

@@ -29,6 +29,7 @@ from support.gateway import (
     create_fleet,
     running_gateway,
     stored,
+    term,
 )
 from support.servers import temporary_database
 
@@ -46,8 +47,8 @@ class Board:
     def append(self, count):
         for _ in range(count):
             epoch, seq = self.sensor.writer.open.epoch, len(self.levels)
-            self.levels.append(sample.level(self.sensor.number, epoch, seq))
             self.journal.append((epoch, seq, self.sensor.record()))
+            self.levels.append(self.sensor.writer.level)
 
     def seal(self):
         epoch = self.sensor.writer.open.epoch
@@ -91,6 +92,8 @@ class Fleet:
         self.db, self.radio, self.id = site.db, site.radio, next(site.ids)
         self.table = f"air_{self.id}"
         self.boards = [Board(s) for s in create_fleet(self.db, 4, self.table, self.id, signing)]
+        # One board of each fleet seals as release 0.1.0 did.
+        self.boards[0].sensor.writer.unsalted = True
         self.db.execute(
             "UPDATE bulla_data.tables SET signing = %s, budget = %s, epoch_length = %s"
             " WHERE id = %s",
@@ -180,7 +183,8 @@ def test_junk_holds_up_only_its_own_epoch(site):
     victim = fleet.boards[1]
     seq = int(np.argmax(victim.levels))
     true = victim.journal[seq]
-    victim.journal[seq] = (0, seq, victim.sensor.frame(RECORD, true[2][22:-8] + b"junk"))
+    junk = true[2][22:-16] + b"junk" + true[2][-12:-4]
+    victim.journal[seq] = (0, seq, victim.sensor.frame(RECORD, junk))
     others = [board for board in fleet.boards if board is not victim]
     fleet.exchange(fleet.boards)
     fleet.finish(others)
@@ -189,6 +193,21 @@ def test_junk_holds_up_only_its_own_epoch(site):
     assert site.db.execute(query).fetchall() == [(victim.sensor.name, "refused")]
     victim.journal[seq] = true
     fleet.finish([victim])
+    fleet.assert_fair(fleet.boards)
+
+
+def test_a_false_or_absent_level_costs_only_traffic(site):
+    """A board that is updated in mid-epoch has records with no level, and seals them salted."""
+    fleet = Fleet(site)
+    for board in fleet.boards:
+        board.append(60)
+        board.seal()
+    for board, ending in zip(
+        fleet.boards[1:], (b"", term(0, 5, b"\0"), term(0, 5, b"\xff")), strict=True
+    ):
+        for at, (epoch, seq, frame) in enumerate(board.journal[:60]):
+            board.journal[at] = epoch, seq, board.sensor.frame(RECORD, frame[22:-12] + ending)
+    fleet.finish(fleet.boards)
     fleet.assert_fair(fleet.boards)
 
 
@@ -233,7 +252,7 @@ def test_a_device_that_seals_and_falls_silent_drops_out():
     def asked_at(now, sent=10):
         members = [Member(number, Seal(), 0, number == 0 or now == 0) for number in (0, 1)]
         for member, seal, least in zip(members, seals, (sent, 10), strict=True):
-            levels = enumerate(sample.levels(member.number, 0, 0, seal.end_seq))
+            levels = enumerate(sample.Position(member.number, 0, 0, seal.end_seq).levels())
             member.held = {seq: Held(0, 0, level) for seq, level in levels if level >= least}
             member.epochs = [Epoch(member.number, seal, member.held)]
         coordinator = Coordinator(BUDGET, members, signed.__getitem__, {0: 10}, waits)
@@ -241,7 +260,8 @@ def test_a_device_that_seals_and_falls_silent_drops_out():
         coordinator.thin(now, grace=10)
         return coordinator.advise(members[0])[1]
 
-    counts = [sample.count_levels(sample.levels(n, 0, 0, s.end_seq)) for n, s in enumerate(seals)]
+    runs = [sample.Position(number, 0, 0, seal.end_seq) for number, seal in enumerate(seals)]
+    counts = [sample.count_levels(run.levels()) for run in runs]
     together, alone = sample.round_of(sum(counts), BUDGET), sample.round_of(counts[0], BUDGET)
     assert 10 > together > alone
     assert [asked_at(now) for now in (0, 9, 10)] == [10, 10, together]

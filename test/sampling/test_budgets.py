@@ -6,10 +6,10 @@ import pgbulla
 from pgbulla.dbapi.connection import Connection
 from pgbulla.query.executor import Demands, Executor
 from pgbulla.server.proofs import Prover
-from support.sampling import START, caught, create, fill, sampled
+from support.sampling import START, caught, create, fill, note_levels, sampled
 
 BUDGET = 100
-LEVEL = "bulla.sample_level(ascii(device) - 97, (seq >= 20)::integer, seq)"
+LEVEL = "(SELECT level FROM public.truth WHERE (name, number) = (device, seq))"
 
 
 @pytest.fixture(params=["dtc", "gsc"])
@@ -20,15 +20,14 @@ def table(request, shared_world):
     fill(world, "t", "abc", 20, 60)
     fill(world, "t", "a", 300, 10, 20, "1 hour")
     fill(world, "t", "bc", 1500, 2, 20, "1 hour")
+    note_levels(world, "t")
     yield world
     world.both("DROP TABLE t")
 
 
 def final_round(world):
-    """By the paper's rule, from the plaintext twin."""
-    levels = world.twin.execute(
-        "SELECT bulla.sample_level(ascii(dev) - 97, 1, n) FROM t WHERE n >= 20"
-    ).fetchall()
+    """By the paper's rule."""
+    levels = world.raw.execute("SELECT level FROM truth WHERE number >= 20").fetchall()
     return next(j for j in range(18) if sum(level >= j for (level,) in levels) <= BUDGET)
 
 

@@ -19,12 +19,18 @@ static double deviation(double seen, double expected)
     return (seen - expected) * (seen - expected) / expected;
 }
 
-static void test_levels_are_geometric(void)
+static void test_levels_are_geometric(uint8_t signing)
 {
     double counts[BULLA_LEVELS] = {0}, chi = 0;
 
-    for (uint32_t i = 0; i < 1U << 20; i++)
-        counts[bulla_level(i % 16, i / 4096, i / 16)]++;
+    for (uint32_t i = 0; i < 1U << 20; i++) {
+        const bulla_seal seal = {.signing = signing,
+                                 .device = i % 16,
+                                 .epoch = i / 4096,
+                                 .commitment = {i % 16, i / 4096}};
+
+        counts[bulla_seal_level(&seal, i / 16)]++;
+    }
     for (unsigned level = 0; level < BULLA_LEVELS; level++)
         chi += deviation(counts[level], 1U << (level < 16 ? 19 - level : 4));
     CHECK(chi < CHI_16);
@@ -73,6 +79,7 @@ static void test_proofs(uint8_t signing, uint64_t *seed)
     bulla_pack kept = {stored, 0};
 
     seal.epoch = next_random(seed);
+    seal.commitment[0] = (uint8_t)next_random(seed);
     seal.rows = next_random(seed) % MOST;
     memset(trees, 0, sizeof trees);
     for (uint64_t seq = seal.first_seq; seq < seal.first_seq + seal.rows; seq++) {
@@ -80,7 +87,7 @@ static void test_proofs(uint8_t signing, uint64_t *seed)
 
         memset(payload, (uint8_t)next_random(seed), sizeof payload);
         bulla_digest_add(trees, &seal, &record);
-        if (bulla_level(seal.device, seal.epoch, seq) >= round) {
+        if (bulla_seal_level(&seal, seq) >= round) {
             bulla_pack_put(stored + kept.size, &record);
             kept.size += RECORD;
         }
@@ -131,10 +138,11 @@ int main(void)
 
     CHECK(bulla_round(counts, 84) == 0 && bulla_round(counts, 83) == 1);
     CHECK(bulla_round(counts, 2) == 3 && bulla_round(counts, 1) == BULLA_LEVELS);
-    test_levels_are_geometric();
+    test_levels_are_geometric(BULLA_SIGNING_GSC);
+    test_levels_are_geometric(BULLA_SIGNING_GSC | BULLA_SIGNING_SALTED);
     test_permutations_are_uniform();
-    for (unsigned turn = 0; turn < 120; turn++)
-        test_proofs(turn % 4, &seed);
+    for (unsigned turn = 0; turn < 140; turn++)
+        test_proofs(turn % 7 + (turn % 7 >= BULLA_SIGNING_SALTED), &seed);
     test_joined_hashes_are_plain_sha256(&seed);
     return 0;
 }

@@ -1,9 +1,6 @@
 """Star chaining, and TABLESAMPLE on both kinds of table."""
 
-import ctypes
-import hashlib
 import json
-import struct
 from collections import Counter
 
 import psycopg
@@ -55,28 +52,13 @@ def test_gsc_sample_is_the_blocks_of_the_binary_expansion(world, percent, rate, 
     levels = {6, 8, 12, 13, 14, 15} if levels is None else levels
     rows, sample = sampled(world, "SELECT dev, n FROM gsc TABLESAMPLE BERNOULLI (%s)", [percent])
     expected = world.raw.execute(
-        "SELECT device, seq FROM gsc"
-        " WHERE bulla.sample_level(ascii(device) - 97, seq / 600, seq) = ANY (%s::integer[])",
+        "SELECT r.device, seq FROM gsc r JOIN bulla_data.seals_2 s"
+        " ON (s.device, epoch) = (ascii(r.device) - 97, seq / 600)"
+        " WHERE bulla.seal_level(seal, seq) = ANY (%s::integer[])",
         [list(levels)],
     )
     assert sorted(rows) == sorted(expected)
     assert sample == (rate, ROWS, len(rows), None)
-
-
-def test_a_gsc_seal_is_as_the_manual_says(world):
-    xxh64 = ctypes.CDLL("libxxhash.so.0").XXH64
-    xxh64.argtypes = ctypes.c_char_p, ctypes.c_size_t, ctypes.c_uint64
-    xxh64.restype = ctypes.c_uint64
-    digests = [bytes(32)] * 17
-    for seq, time, payload in world.raw.execute(
-        "SELECT seq, (extract(epoch FROM time) * 1000000)::bigint, payload FROM gsc"
-        " WHERE device = 'b' AND seq >= 1200 ORDER BY seq"
-    ):
-        level = min(64 - xxh64(struct.pack("<IIQ", 1, 2, seq), 16, 0).bit_length(), 16)
-        link = b"\x10" + digests[level] + struct.pack("<Qq", seq, time) + payload
-        digests[level] = hashlib.sha256(link).digest()
-    [(seal,)] = world.raw.execute("SELECT seal FROM bulla.prove_heads('gsc', '{b}')")
-    assert (seal[1], seal[192:224]) == (1, hashlib.sha256(b"\x11" + b"".join(digests)).digest())
 
 
 def test_dtc_sample_follows_its_seed(world):
@@ -108,8 +90,8 @@ def test_filters_and_aggregates_apply_to_the_sample(world, name):
 def test_samples_spread_evenly(world, name):
     rows, sample = sampled(world, f"SELECT n FROM {name} TABLESAMPLE BERNOULLI (25) REPEATABLE (2)")
     cells, mean = Counter(n // 60 for (n,) in rows), 180 * sample.rate
-    # 59.7 is the 99.9th percentile with 30 degrees of freedom.
-    assert sum((cells[at] - mean) ** 2 / (mean * (1 - sample.rate)) for at in range(30)) < 59.7
+    # Salts are random. With 30 degrees of freedom, 83 is passed less than once in a million.
+    assert sum((cells[at] - mean) ** 2 / (mean * (1 - sample.rate)) for at in range(30)) < 83
 
 
 def test_other_samples_are_drawn_after_a_scan(world):

@@ -1,4 +1,4 @@
-"""A second verifier, written from docs/formats.md alone. It shares no code with the product."""
+"""A second verifier, written from the manual's formats alone. It shares no product code."""
 
 import hashlib
 import hmac
@@ -8,6 +8,7 @@ import uuid
 from collections import namedtuple
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from functools import reduce
 
 from cryptography.exceptions import InvalidSignature, InvalidTag
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
@@ -28,6 +29,8 @@ Node = namedtuple(
     " filter_size incarnation commitment left right summary filter",
 )
 RECORD, PAIR, NODE_HASH, ROOT, EPOCH, SEAL_HASH, PART, ENTRY, COMMITMENT = range(9)
+LINK, STAR = 16, 17
+GSC, BUDGET, SALTED = 1, 2, 4
 INTEGERS = {"smallint": 2, "integer": 4, "bigint": 8}
 SLOTS = INTEGERS | {"real": 4, "double precision": 8, "boolean": 1, "date": 4, "uuid": 16}
 SLOTS |= {"timestamp": 8, "timestamptz": 8, "text": 4, "bytea": 4}
@@ -101,6 +104,53 @@ def merkle_root(hashes):
         return hashes[0] if hashes else bytes(32)
     half = 1 << (len(hashes) - 1).bit_length() - 1
     return digest(PAIR, merkle_root(hashes[:half]) + merkle_root(hashes[half:]))
+
+
+def siphash24(key, message):
+    mask = 2**64 - 1
+    constants = struct.unpack(">4Q", b"somepseudorandomlygeneratedbytes")
+    v = [c ^ k for c, k in zip(constants, struct.unpack("<2Q", key) * 2, strict=True)]
+
+    def rotated(word, bits):
+        return (word << bits | word >> 64 - bits) & mask
+
+    def mix(rounds):
+        for _ in range(rounds):
+            for a, b, bits, turn in ((0, 1, 13, 32), (2, 3, 16, 0), (0, 3, 21, 0), (2, 1, 17, 32)):
+                v[a] = v[a] + v[b] & mask
+                v[b] = rotated(v[b], bits) ^ v[a]
+                v[a] = rotated(v[a], turn)
+
+    padded = message + bytes(7 - len(message) % 8) + bytes([len(message) % 256])
+    for (word,) in struct.iter_unpack("<Q", padded):
+        v[3] ^= word
+        mix(2)
+        v[0] ^= word
+    v[2] ^= 255
+    mix(4)
+    return v[0] ^ v[1] ^ v[2] ^ v[3]
+
+
+def level(seal, seq):
+    if seal.scheme & SALTED:
+        drawn = siphash24(seal.commitment, little(seq, 8))
+    else:
+        drawn = xxh64_intdigest(struct.pack("<IIQ", seal.device, seal.epoch, seq))
+    return min(64 - drawn.bit_length(), 16)
+
+
+def records_digest(seal, records):
+    """Each record is its seq, time and payload."""
+    levels = [[] for _ in range(17)]
+    for seq, time, payload in records:
+        levels[level(seal, seq) if seal.scheme else 0].append(
+            little(seq, 8) + little(time, 8) + payload
+        )
+    if seal.scheme & GSC:
+        digests = [reduce(lambda d, r: digest(LINK, d + r), each, bytes(32)) for each in levels]
+    else:
+        digests = [merkle_root([digest(RECORD, record) for record in each]) for each in levels]
+    return digest(STAR, b"".join(digests)) if seal.scheme else digests[0]
 
 
 def node_id(device, epoch, height):
@@ -207,6 +257,9 @@ def read_manifest(master, entries):
             elif change["change"] == "enrol":
                 for name, key in change["devices"]:
                     tables[change["table"]].roster.append((name, [(0, None, key)]))
+            elif change["change"] == "set_signing":
+                scheme = GSC * (change["signing"] == "gsc") + BUDGET * bool(change["budget"])
+                tables[change["table"]].schemes = (scheme, scheme + SALTED)
             elif change["change"] == "set_signer":
                 _, signers = tables[change["table"]].roster[change["device"]]
                 signers.append((change["epochs"], change["root"], change["key"]))
@@ -225,7 +278,7 @@ class Table:
         self.columns = [Column(each) for each in change["columns"] if each["id"] not in clear]
         ids = [column.id for column in self.columns]
         self.key = ids.index(change["key"]) if change["key"] in ids else None
-        self.roster = []
+        self.roster, self.schemes = [], (0,)
 
     def host_key(self, device):
         return public_key(derive(self.master, "host signing", self.uuid + little(device, 4)))
@@ -256,13 +309,15 @@ class Table:
             require(seal.previous == previous, "seal chain")
             previous = digest(SEAL_HASH, data[:256])
             check_signature(bytes.fromhex(signer), seal.signature, previous)
-            place = (seal.version, seal.scheme, seal.owner, seal.table, seal.device, seal.epoch)
-            require(place == (1, 0, self.owner, self.uuid, device, epoch), "place of a seal")
+            place = (seal.version, seal.owner, seal.table, seal.device, seal.epoch)
+            require(place == (1, self.owner, self.uuid, device, epoch), "place of a seal")
+            require(seal.scheme in self.schemes, "scheme of a seal")
             require(seal.manifest in self.manifest_hashes, "manifest of a seal")
             require(seal.first == len(records), "first seq")
             starts.append(len(records))
             records += self.open_pack(seal, pack)
-            below = (digest(EPOCH, data[:224]), bytes(32))
+            salt = seal.commitment + bytes([seal.scheme]) if seal.scheme & SALTED else b""
+            below = (digest(EPOCH, data[:224]), salt.ljust(32, b"\0"))
             for height in range(((epoch + 1) & -(epoch + 1)).bit_length()):
                 if height:
                     ends = (epoch - (1 << height - 1), epoch)
@@ -283,7 +338,7 @@ class Table:
         return [None if field is None else column.value(field) for column, field in pairs]
 
     def open_pack(self, seal, pack):
-        found, hashes, at = [], [], 0
+        found, at = [], 0
         while at < len(pack):
             require(at + 20 <= len(pack), "size of a pack")
             seq, time, size = struct.unpack_from("<QqI", pack, at)
@@ -291,9 +346,8 @@ class Table:
             require(seq == seal.first + len(found) and len(payload) == size, "seq")
             require(time // self.epoch_length == seal.period, "period")
             found.append((seq, time, payload))
-            hashes.append(digest(RECORD, pack[at : at + 16] + payload))
             at += 20 + size
-        require((len(found), merkle_root(hashes)) == (seal.count, seal.digest), "digest")
+        require((len(found), records_digest(seal, found)) == (seal.count, seal.digest), "digest")
         if not found:
             require(not any([seal.period, *seal.incarnation, *seal.commitment]), "empty seal")
             return []

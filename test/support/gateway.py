@@ -137,6 +137,8 @@ class Sensor:
         assert lib.bulla_writer_append(self.writer, payload, size, time) == 0
         self.rows.append((self.station, seq, time, ffi.buffer(payload)[:]))
         head = struct.pack("<IQqI", self.writer.open.epoch, seq, time, size)
+        if self.writer.layout.signing & lib.BULLA_SIGNING_BUDGET and not self.writer.unsalted:
+            terms += term(0, 5, bytes([self.writer.level]))
         return self.frame(RECORD, head + self.rows[-1][3] + terms)
 
     def seal(self):

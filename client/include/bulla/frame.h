@@ -21,6 +21,12 @@
 /* What a record's body holds before the payload, and a term before its bytes. */
 #define BULLA_FRAME_RECORD_HEADER 24
 #define BULLA_FRAME_TERM_HEADER 7
+/*
+ * Under a budget a record's body ends with its level, since the gateway lacks the salt. It has the
+ * form of a term: number 0, scheme 5, and one byte. These are the 7 bytes before that one.
+ */
+#define BULLA_FRAME_LEVEL_MARK "\0\0\0\0\5\1\0"
+#define BULLA_FRAME_LEVEL_SIZE 8
 #define BULLA_COOKIE_SIZE 16
 /* With the final zero. */
 #define BULLA_TOPIC_SIZE 55

@@ -32,7 +32,7 @@ typedef struct {
     uint8_t incarnation[BULLA_INCARNATION_SIZE];
     uint8_t commitment[BULLA_COMMITMENT_SIZE];
     uint8_t left[BULLA_HASH_SIZE];  /* in a leaf, the epoch hash */
-    uint8_t right[BULLA_HASH_SIZE]; /* in a leaf, zeros */
+    uint8_t right[BULLA_HASH_SIZE]; /* in a leaf, see bulla_leaf_salt() */
     uint8_t summary_hash[BULLA_HASH_SIZE];
     uint8_t filter_hash[BULLA_HASH_SIZE];
 } bulla_node;
@@ -45,6 +45,12 @@ int64_t bulla_node_id(const bulla_node *node);
 /* These two fill in what needs no key: position, extent and children. The rest is zeroed. */
 void bulla_node_leaf(bulla_node *leaf, const bulla_seal *seal, int64_t min_time, int64_t max_time);
 void bulla_node_join(bulla_node *parent, const bulla_node *left, const bulla_node *right);
+
+/*
+ * A leaf's `right`: a salted seal's commitment and `signing`, and otherwise zeros. With it, levels
+ * can be counted from leaves alone.
+ */
+void bulla_leaf_salt(uint8_t right[BULLA_HASH_SIZE], const bulla_seal *seal);
 
 size_t bulla_entry_size(const bulla_node *node);
 

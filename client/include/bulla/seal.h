@@ -20,11 +20,15 @@
 #define BULLA_SECRET_KEY_SIZE 64
 #define BULLA_SIGNATURE_SIZE 64
 
-/* DTC or GSC, plus BUDGET if levels may be dropped. See bulla/levels.h. */
+/*
+ * A table has DTC or GSC, plus BUDGET if levels may be dropped. A seal that has levels adds SALTED,
+ * unless it is of release 0.1.0. See bulla/levels.h.
+ */
 typedef enum {
     BULLA_SIGNING_DTC = 0,
     BULLA_SIGNING_GSC = 1,
-    BULLA_SIGNING_BUDGET = 2
+    BULLA_SIGNING_BUDGET = 2,
+    BULLA_SIGNING_SALTED = 4
 } bulla_signing;
 
 typedef struct {

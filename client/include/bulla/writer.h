@@ -39,6 +39,8 @@ typedef struct {
     uint8_t key[BULLA_KEY_SIZE];
     int64_t min_time, max_time;
     uint32_t bytes;
+    uint8_t level; /* of the newest record */
+    bool unsalted; /* seals as release 0.1.0 did, for an audit to compare */
 } bulla_writer;
 
 size_t bulla_writer_work_size(const bulla_layout *layout);

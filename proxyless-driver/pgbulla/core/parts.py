@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Self
 
 from pgbulla.core.binding import check, ffi, lib
+from pgbulla.core.sample import salt_of
 
 
 def node_position(entry: bytes) -> tuple[int, int]:
@@ -27,6 +28,7 @@ class Seal:
     first_seq: int = 0
     period: int = 0
     address: bytes = b""
+    salt: bytes | None = None
 
     # The last gateway of a path reads each seal twice: to endorse it, and to store it.
     @classmethod
@@ -43,4 +45,5 @@ class Seal:
         lib.bulla_seal_hash(digest, seal)
         end_seq = seal.first_seq + seal.rows
         address = bytes(seal.table) + seal.device.to_bytes(4, "little")
-        return cls(seal.epoch + 1, end_seq, bytes(digest), seal.first_seq, seal.period, address)
+        start = seal.epoch + 1, end_seq, bytes(digest), seal.first_seq
+        return cls(*start, seal.period, address, salt_of(seal))

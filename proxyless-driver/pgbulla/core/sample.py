@@ -13,27 +13,50 @@ from pgbulla.errors import AlteredError
 LEVELS: int = lib.BULLA_LEVELS
 GSC: int = lib.BULLA_SIGNING_GSC
 BUDGET: int = lib.BULLA_SIGNING_BUDGET
+SALTED: int = lib.BULLA_SIGNING_SALTED
 _uncleared = ffi.new_allocator(should_clear_after_alloc=False)
 
 
-def level(device: int, epoch: int, seq: int) -> int:
+def unsalted_level(device: int, epoch: int, seq: int) -> int:
     return int(lib.bulla_level(device, epoch, seq))
 
 
-def levels(device: int, epoch: int, first_seq: int, rows: int) -> NDArray[np.uint8]:
-    found = np.empty(rows, np.uint8)
-    lib.bulla_levels(ffi.from_buffer(found), device, epoch, first_seq, rows)
-    return found
+def salt_of(seal: Any) -> bytes | None:
+    return bytes(seal.commitment) if seal.signing & SALTED else None
 
 
-def positions(leaves: Nodes) -> list[tuple[int, int, int, int]]:
-    """The device, epoch, first seq and rows of each. A device may sign what no seal could hold."""
-    found: list[tuple[int, int, int, int]] = leaves[
-        ["device", "epoch", "first_seq", "rows"]
-    ].tolist()
-    for position in found:
-        if min(position) < 0 or position[3] > lib.BULLA_MAX_EPOCH_ROWS:
-            raise AlteredError(f"device {position[0]} signed a malformed leaf", epoch=position[1])
+class Position(NamedTuple):
+    """A run of one epoch's records, with all that decides their levels."""
+
+    device: int
+    epoch: int
+    first_seq: int
+    rows: int
+    salt: bytes | None = None
+
+    def seal(self) -> Any:
+        """A bulla_seal that has these fields and no others."""
+        seal = ffi.new("bulla_seal *")
+        seal.device, seal.epoch, seal.first_seq, seal.rows, salt = self
+        if salt is not None:
+            seal.signing, seal.commitment = SALTED, salt
+        return seal
+
+    def levels(self) -> NDArray[np.uint8]:
+        found = np.empty(self.rows, np.uint8)
+        lib.bulla_seal_levels(ffi.from_buffer(found), self.seal())
+        return found
+
+
+def positions(leaves: Nodes) -> list[Position]:
+    """A device may sign a leaf that no seal could have."""
+    found, size = [], lib.BULLA_COMMITMENT_SIZE
+    fields = leaves[["device", "epoch", "first_seq", "rows", "right"]].tolist()
+    for device, epoch, first_seq, rows, right in fields:
+        if min(device, epoch, first_seq, rows) < 0 or rows > lib.BULLA_MAX_EPOCH_ROWS:
+            raise AlteredError(f"device {device} signed a malformed leaf", epoch=epoch)
+        salt = right[:size] if right[size] & SALTED else None
+        found.append(Position(device, epoch, first_seq, rows, salt))
     return found
 
 
@@ -74,8 +97,11 @@ class Sample(NamedTuple):
 
     def size(self, leaves: Nodes) -> int:
         """How many records it draws from these epochs."""
-        (sampler, _), seal, size = self.plan(), ffi.new("bulla_seal *"), 0
-        for position in positions(leaves):
-            seal.device, seal.epoch, seal.first_seq, seal.rows = position
-            size += lib.bulla_sample_choose(sampler, seal)
-        return size
+        sampler, _ = self.plan()
+        return sum(lib.bulla_sample_choose(sampler, each.seal()) for each in positions(leaves))
+
+    def steerable(self, leaves: Nodes) -> int:
+        """How many of these records it takes or leaves by a level that was known in advance."""
+        if not (self.signing & GSC or self.round) or self.plan()[1] in (0, 1):
+            return 0
+        return sum(each.rows for each in positions(leaves) if each.salt is None)

@@ -5,6 +5,9 @@ period's stored and pending records pass the budget. But unsealed records count 
 and an audit believes signed counters alone. So an epoch is accepted only once the seals justify
 every record that it lacks: with the others of its period or, if they do not come, after its device
 has sent the rest again.
+
+A salted epoch's levels are known only from its seal. Until then each record states its own, and a
+record that was lost cannot be told from one that was not wanted.
 """
 
 from collections import defaultdict
@@ -31,6 +34,7 @@ class Held(NamedTuple):
     epoch: int
     period: int
     level: int
+    salted: bool = False
 
 
 class Epoch:
@@ -39,7 +43,9 @@ class Epoch:
     def __init__(self, device: int, seal: Seal, held: Iterable[int]) -> None:
         self.device, self.seal, self.period = device, seal, seal.period
         rows = seal.end_seq - seal.first_seq
-        self.levels = sample.levels(device, seal.epochs - 1, seal.first_seq, rows)
+        self.levels = sample.Position(
+            device, seal.epochs - 1, seal.first_seq, rows, seal.salt
+        ).levels()
         self.counts = sample.count_levels(self.levels)
         self.missing = np.ones(rows, bool)
         self.missing[[seq - seal.first_seq for seq in held if seq in self]] = False
@@ -67,6 +73,13 @@ class Member:
     seen: dict[int, Held] = field(default_factory=dict)
     epochs: list[Epoch] = field(default_factory=list)
     arrived: set[int] = field(default_factory=set)
+
+    def add_epoch(self, seal: Seal) -> None:
+        """The seal overrules the levels that its records claimed."""
+        self.epochs.append(epoch := Epoch(self.number, seal, self.held))
+        for seq, held in self.held.items():
+            if seq in epoch:
+                self.held[seq] = held._replace(level=int(epoch.levels[seq - seal.first_seq]))
 
 
 @dataclass
@@ -155,12 +168,14 @@ class Coordinator:
             return advice
         # Where the open epoch ends is unknown, so go no further than a record that was seen.
         end = min(max(member.next_seq, max(known) + 1), last.end_seq + MAX_EPOCH_ROWS)
-        period = known[max(known)].period
-        round = self.rounds.get(period, 0)
-        levels = sample.levels(member.number, last.epochs, last.end_seq, max(end - last.end_seq, 0))
-        wanted = (last.end_seq + int(i) for i in np.flatnonzero(levels >= round))
-        member.next_seq = next((s for s in wanted if s not in member.held), max(end, last.end_seq))
-        return period, round
+        end, newest = max(end, last.end_seq), known[max(known)]
+        round = self.rounds.get(newest.period, 0)
+        member.next_seq = end
+        if not (newest.salted and round):
+            run = sample.Position(member.number, last.epochs, last.end_seq, end - last.end_seq)
+            wanted = (last.end_seq + int(i) for i in np.flatnonzero(run.levels() >= round))
+            member.next_seq = next((seq for seq in wanted if seq not in member.held), end)
+        return newest.period, round
 
     def _round(self, epoch: Epoch) -> int:
         return min(self.rounds.get(epoch.period, 0), self._asked.get(epoch, sample.LEVELS))

@@ -74,16 +74,19 @@ class BudgetedBatch:
 
     def _claim(self, device: int, body: bytes) -> Held:
         epoch, seq, at = frames.record_header(body)
-        return Held(epoch, at // self._table.epoch_length, sample.level(device, epoch, seq))
+        period = at // self._table.epoch_length
+        if (level := frames.stated_level(body)) is not None:
+            return Held(epoch, period, level, salted=True)
+        return Held(epoch, period, sample.unsalted_level(device, epoch, seq))
 
     def _load_records(self) -> None:
-        for device, seq, start in self._rows(
-            "SELECT device, seq, substring(body FOR 20) FROM bulla_data.pending_records"
-            " WHERE table_id = %s"
+        for device, seq, ends in self._rows(
+            "SELECT device, seq, substring(body FOR 20) || substr(body, length(body) - 7)"
+            " FROM bulla_data.pending_records WHERE table_id = %s"
         ):
             self._stored.add((device, seq))
             if (member := self._members.get(device)) and seq >= member.head.end_seq:
-                member.held[seq] = self._claim(device, start)
+                member.held[seq] = self._claim(device, ends)
         for device, intake in self._intakes.items():
             member = self._members[device]
             for seq, body in intake.records.items():
@@ -100,7 +103,7 @@ class BudgetedBatch:
                 seal = Seal.read(body)
                 last = member.epochs[-1].seal if member.epochs else member.head
                 if seal.epochs == last.epochs + 1:
-                    member.epochs.append(Epoch(device, seal, member.held))
+                    member.add_epoch(seal)
 
     def _write(self, positions: set[tuple[int, int]]) -> None:
         """Stores those of this batch's records that are at these positions."""

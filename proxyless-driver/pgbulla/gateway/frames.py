@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from pgbulla.core.parts import Seal
+from pgbulla.core.sample import LEVELS
 from pgbulla.link.names import MAX_FRAME
 from pgbulla.model.schema import MAX_TIME, MIN_TIME
 
@@ -22,6 +23,7 @@ _PAYLOAD_SIZES = range(16, (1 << 20) + 1)
 _TOKEN_SIZES = range(17, 1042)
 _TERM_SIZES = {1: _TOKEN_SIZES, 2: _TOKEN_SIZES, 3: (33,), 4: (65, 97)}
 _ORDERED = 2
+_LEVEL_MARK = _TERM.pack(0, 5, 1)
 
 
 class Reason(StrEnum):
@@ -100,6 +102,11 @@ def record_header(body: bytes) -> tuple[int, int, int]:
     """The epoch, sequence number and time that a record's body starts with."""
     epoch, seq, time = struct.unpack_from("<IQq", body)
     return epoch, seq, time
+
+
+def stated_level(body: bytes) -> int | None:
+    """The level that a record's body ends with under a budget. Boards of 0.1.0 state none."""
+    return min(body[-1], LEVELS - 1) if body[-8:-1] == _LEVEL_MARK else None
 
 
 class Answer(NamedTuple):

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from pgbulla.core.history import Integers, parse_seal
-from pgbulla.core.sample import LEVELS, count_levels, filter_copy, levels, round_of
+from pgbulla.core.sample import LEVELS, Position, count_levels, filter_copy, round_of, salt_of
 from pgbulla.core.writer import Writer
 
 
@@ -26,7 +26,8 @@ class Coordinator:
         data, keep = writer.write(batch), []
         for epoch in [*map(parse_seal, writer.bundles[sealed:]), writer.open]:
             start = max(first, epoch.first_seq)
-            found = levels(epoch.device, epoch.epoch, start, epoch.first_seq + epoch.rows - start)
+            rows = epoch.first_seq + epoch.rows - start
+            found = Position(epoch.device, epoch.epoch, start, rows, salt_of(epoch)).levels()
             self._counts[epoch.period] += count_levels(found)
             keep.append(found >= round_of(self._counts[epoch.period], self._budget))
         return filter_copy(data, np.concatenate(keep))

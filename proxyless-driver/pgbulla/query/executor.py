@@ -213,6 +213,7 @@ class Executor:
                 sum(batch.num_rows for batch in self._own_rows(step.table)),
                 sample=history.sampled,
                 endorsements=history.paths.result(),
+                steerable=history.steerable,
                 exclusions=step.table.excluded.touching(
                     (device.number for device in step.scope.devices), *step.scope.window
                 ),

@@ -41,6 +41,7 @@ class SampledScan(VerifiedScan):
         history.sampled = Sampled(
             rate, int(leaves["rows"].sum()), sample.size(leaves), sample.seed if seeded else None
         )
+        history.steerable = sample.steerable(leaves)
         for rows in history.rows(leaves, self.columns, window, sample):
             yield history.as_arrow(rows, self.columns)
 

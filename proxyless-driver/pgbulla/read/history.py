@@ -67,6 +67,7 @@ class History:
         self.dry = False
         self.rounds: Rounds | None = None
         self.sampled: Sampled | None = None
+        self.steerable = 0
 
     @property
     def peaks(self) -> Nodes:

@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from pgbulla.core.history import Integers, Nodes
-from pgbulla.core.sample import LEVELS, count_levels, levels, positions, round_of
+from pgbulla.core.sample import LEVELS, count_levels, positions, round_of
 from pgbulla.manifest.state import Table
 
 
@@ -14,10 +14,10 @@ def periods_of(table: Table, leaves: Nodes) -> Integers:
 
 
 def level_counts(leaves: Nodes) -> Integers:
-    """A row of counts for each leaf. They follow from its position."""
+    """A row of counts for each leaf. They follow from its position and salt."""
     counts = np.zeros((len(leaves), LEVELS), np.int64)
     for out, position in zip(counts, positions(leaves), strict=True):
-        out[:] = count_levels(levels(*position))
+        out[:] = count_levels(position.levels())
     return counts
 
 

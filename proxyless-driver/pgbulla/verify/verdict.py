@@ -76,7 +76,8 @@ class Sampled(NamedTuple):
 class TableVerdict:
     """`uncommitted` counts this transaction's own rows, which are not sealed yet.
 
-    `exclusions` are those that reach into the query's devices and window.
+    `exclusions` are those that reach into the query's devices and window. `steerable` counts
+    the records that were sampled by the levels of seals without a salt.
     """
 
     name: str
@@ -85,6 +86,7 @@ class TableVerdict:
     records_read: int = 0
     uncommitted: int = 0
     sample: Sampled | None = field(default=None, kw_only=True)
+    steerable: int = field(default=0, kw_only=True)
     exclusions: Sequence[Exclusion] = field(default=(), kw_only=True)
     endorsements: Endorsements = field(default=Endorsements(), kw_only=True)
 
@@ -111,6 +113,9 @@ class TableVerdict:
         parts = [f"{self.name} by {self.plan}", counted(len(self.heads), "device")]
         if self.sample:
             parts.insert(1, str(self.sample))
+        if self.steerable:
+            old = counted(self.steerable, "record")
+            parts.insert(2, f"{old} with unsalted levels, which a gateway could have steered")
         if times:
             parts.append(f"sealed through {to_datetime(min(times)):%Y-%m-%d %H:%M:%S} UTC")
         if silent := sum(not head.seal for head in live):
@@ -184,6 +189,7 @@ class Verdict:
                     "records_read": table.records_read,
                     "uncommitted": table.uncommitted,
                     "sample": table.sample and table.sample._asdict(),
+                    "steerable": table.steerable,
                     "paths": table.paths,
                     "endorsements": table.endorsements.as_json(),
                     "exclusions": list(map(exclusion_fields, table.exclusions)),

@@ -51,9 +51,8 @@ BULLA_CHECKED bulla_status bulla_sample_check(bulla_sampler *sampler, const bull
                                               const bulla_node *leaf, bulla_pack pack,
                                               bulla_pack proof);
 
-/* The level of each of `rows` records. */
-void bulla_levels(uint8_t *levels, uint32_t device, uint32_t epoch, uint64_t first_seq,
-                  size_t rows);
+/* The level of each of the seal's records. */
+void bulla_seal_levels(uint8_t *levels, const bulla_seal *seal);
 
 /* The least round that keeps at most `budget` of these records. */
 uint8_t bulla_round(const int64_t counts[BULLA_LEVELS], int64_t budget);
