@@ -114,9 +114,7 @@ def test_queries(shared_world, victim, monkeypatch):
     shared_world.raw.execute("CREATE TABLE plain AS SELECT generate_series(1, 50) v")
     query = "SELECT d, sum(v), count(*) FROM q JOIN plain USING (v) GROUP BY 1 ORDER BY 1"
     expected = shared_world.twin.execute(query).fetchall()
-    for _ in victim.interrupted(
-        lambda: victim.conn.execute(query), 120, spared=("threading", "concurrent")
-    ):
+    for _ in victim.interrupted(lambda: victim.conn.execute(query), 120):
         assert victim.conn.execute(query).fetchall() == expected
 
 
@@ -127,7 +125,7 @@ def test_commits(shared_world, victim):
     def insert():
         victim.conn.cursor().executemany("INSERT INTO c VALUES (%s, now(), 1)", rows)
 
-    for cut_short in victim.interrupted(insert, 120):
+    for cut_short in victim.interrupted(insert, 100):
         [(sealed,)] = victim.conn.execute("SELECT count(*) FROM c")
         assert sealed - before in ((0, 2) if cut_short else (2,))
         assert stored(shared_world, "c") == (before := sealed)

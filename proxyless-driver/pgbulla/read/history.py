@@ -1,7 +1,6 @@
 """Reading what a table's checked heads commit to."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,6 +18,7 @@ from pgbulla.manifest.state import Table
 from pgbulla.model.schema import MAX_TIME, MIN_TIME, Column
 from pgbulla.read.paths import PathTally
 from pgbulla.read.rounds import Rounds
+from pgbulla.server.background import Background
 from pgbulla.server.proofs import PATH_ROW, Prover
 from pgbulla.server.replies import ROW_OVERHEAD, expecting
 from pgbulla.verify.contents import check_entries, check_parts, check_rows
@@ -177,13 +177,13 @@ class History:
 
         batch, done = batch_from(0, _FIRST_BATCH_ROWS), 0
         sent = self.fetch(batch, sample) if len(batch) else []
-        with ThreadPoolExecutor(1) as pool:
+        with Background() as background:
             while (done := done + len(batch)) < len(leaves):
                 rows, size = int((batch["rows"] + 8).sum()), sum(len(e[2] or b"") for e in sent)
                 ahead = batch_from(done, min(4 * rows, rows * _BATCH_BYTES // (size + 1)))
-                coming = pool.submit(self.fetch, ahead, sample)
+                background.submit(partial(self.fetch, ahead, sample))
                 yield batch, sent
-                batch, sent = ahead, coming.result()
+                batch, sent = ahead, background.result()
         yield batch, sent
 
     def fetch(self, leaves: Nodes, sample: Sample | None = None) -> list[Any]:
