@@ -22,11 +22,11 @@ READS = (
 
 @pytest.fixture(scope="module")
 def net(shared_world, tmp_path_factory):
-    """Each table has epochs of 4, 5 and 0 records. In two of them, only the last took the path."""
+    """Each table has epochs of 4, 5 and 0 records. In three of them, only the last took the path."""
     world, relays = shared_world, Relays(tmp_path_factory.mktemp("relays"), ["mast"])
-    tables = ("taken", "swapped", "bypassed", "cleared", "late", "plain")
+    tables = ("taken", "swapped", "bypassed", "cleared", "indexed", "late", "plain")
     boards = {table: create_boards(world, table)[0] for table in tables}
-    for table in tables[:4]:
+    for table in tables[:5]:
         relays.require(world, table, [boards[table]], ["mast"])
     own = {table: f"table_id = {world.conn.tables()[table].id}" for table in tables}
     with temporary_broker() as broker, Radio(broker) as radio:
@@ -79,6 +79,14 @@ def test_summaries_say_what_they_leave_unchecked(net, query):
     text = str(verdict(net, query.format("bypassed")))
     assert text.endswith("path not checked for 2 epochs behind summaries")
     assert str(verdict(net, query.format("late"))).endswith("2 epochs read had no path")
+
+
+def test_terms_say_that_they_leave_the_path_unchecked(net):
+    net.world.conn.execute("ALTER TABLE indexed SET (equality = 'b')")
+    with net.world.connect(verify="authentic") as conn:
+        cursor = conn.execute("SELECT c FROM indexed WHERE b = 3")
+        assert cursor.fetchall() == [(6,)]
+    assert str(cursor.verdict).endswith("path not checked for what terms found")
 
 
 def test_the_proof_of_another_epoch_is_refused_even_after_a_true_one(net):
