@@ -1,8 +1,7 @@
-"""The SQL around the coordinator, for one batch of a table that has a budget."""
+"""The coordinator's reads and writes, for one batch of a table that has a budget."""
 
 import time
 from functools import cache
-from typing import Any
 
 import numpy as np
 import psycopg
@@ -12,8 +11,8 @@ from pgbulla.core.parts import Seal
 from pgbulla.gateway import frames
 from pgbulla.gateway.budget import Coordinator, Counts, Epoch, Held, Member, Wait
 from pgbulla.gateway.frames import Reason
-from pgbulla.gateway.intake import Intake
-from pgbulla.gateway.tables import Table, execute_rows, write_records
+from pgbulla.gateway.intake import Intake, write_records
+from pgbulla.server.pending import Pending
 
 _REFUSALS = psycopg.DataError, psycopg.IntegrityError
 
@@ -21,23 +20,17 @@ _REFUSALS = psycopg.DataError, psycopg.IntegrityError
 class BudgetedBatch:
     """`intakes` has every device that was heard or has something pending, their parts written."""
 
-    def __init__(
-        self,
-        connection: psycopg.Connection[Any],
-        table: Table,
-        intakes: list[Intake],
-        waits: dict[bytes, Wait],
-    ) -> None:
+    def __init__(self, pending: Pending, intakes: list[Intake], waits: dict[bytes, Wait]) -> None:
+        table = pending.table
         assert table.budget is not None
-        self._connection, self._table = connection, table
+        self._pending, self._table = pending, table
         self._intakes = {intake.number: intake for intake in intakes}
         self._members = {i.number: Member(i.number, i.head, i.next_seq, i.heard) for i in intakes}
         self._stored: set[tuple[int, int]] = set()
         self._load_records()
         self._load_epochs()
         self._signed = cache(self._signed_counts)
-        rounds = self._rows("SELECT period, round FROM bulla_data.rounds WHERE table_id = %s")
-        self._rounds_before = dict(rounds)
+        self._rounds_before = rounds = pending.rounds()
         members = list(self._members.values())
         self._coordinator = Coordinator(table.budget, members, self._signed, dict(rounds), waits)
 
@@ -50,13 +43,7 @@ class BudgetedBatch:
         coordinator.accepted(rounds)
         coordinator.thin(time.monotonic(), grace)
         held = {(m.number, seq) for m in self._members.values() for seq in m.held}
-        execute_rows(
-            self._connection,
-            "DELETE FROM bulla_data.pending_records WHERE table_id = %s"
-            " AND (device, seq) IN (SELECT * FROM unnest(%b::integer[], %b::bigint[]))",
-            self._table.id,
-            list(self._stored - held),
-        )
+        self._pending.drop_records(list(self._stored - held))
         self._write(held)
         self._save_rounds()
         for number, intake in self._intakes.items():
@@ -64,13 +51,8 @@ class BudgetedBatch:
             intake.advice = coordinator.advise(member)
             intake.head, intake.next_seq = member.head, member.next_seq
 
-    def _rows(self, query: str) -> list[Any]:
-        return self._connection.execute(query.encode(), [self._table.id], binary=True).fetchall()
-
     def _signed_counts(self, period: int) -> Counts:
-        query = "SELECT bulla.signed_counts(%s, %s)"
-        [(counts,)] = self._connection.execute(query, [self._table.name, period]).fetchall()
-        return np.array(counts, np.int64)
+        return np.array(self._pending.signed_counts(period), np.int64)
 
     def _claim(self, device: int, body: bytes) -> Held:
         epoch, seq, at = frames.record_header(body)
@@ -80,10 +62,7 @@ class BudgetedBatch:
         return Held(epoch, period, sample.unsalted_level(device, epoch, seq))
 
     def _load_records(self) -> None:
-        for device, seq, ends in self._rows(
-            "SELECT device, seq, substring(body FOR 20) || substr(body, length(body) - 7)"
-            " FROM bulla_data.pending_records WHERE table_id = %s"
-        ):
+        for device, seq, ends in self._pending.record_ends():
             self._stored.add((device, seq))
             if (member := self._members.get(device)) and seq >= member.head.end_seq:
                 member.held[seq] = self._claim(device, ends)
@@ -98,7 +77,7 @@ class BudgetedBatch:
             member.held |= member.seen
 
     def _load_epochs(self) -> None:
-        for device, body in self._rows("SELECT device, seal FROM bulla.pending_seals(%s)"):
+        for device, body in self._pending.seals():
             if member := self._members.get(device):
                 seal = Seal.read(body)
                 last = member.epochs[-1].seal if member.epochs else member.head
@@ -112,26 +91,19 @@ class BudgetedBatch:
             intake.again = {s: body for s, body in chosen.items() if (device, s) in self._stored}
             intake.fresh = {s: body for s, body in chosen.items() if s not in intake.again}
             self._stored.update((device, seq) for seq in chosen)
-        write_records(self._connection, self._table.id, list(self._intakes.values()))
+        write_records(self._pending, self._intakes.values())
 
     def _accept(self, rounds: dict[Epoch, int]) -> bool:
         """Accepts all of the epochs, or else sets aside the seal of one."""
-        connection, name = self._connection, self._table.name
+        pending = self._pending
         self._write({(e.device, seq) for e, round in rounds.items() for seq in e.wanted(round)})
         try:
-            with connection.transaction():
+            with pending.connection.transaction():
                 for epoch, round in rounds.items():
-                    connection.execute(
-                        "SELECT bulla.settle_sample(%s, %s, %s, %s)",
-                        [name, epoch.device, epoch.seal.epochs - 1, round],
-                    )
-                connection.execute("SELECT bulla.apply_budget(%s)", [name])
+                    pending.settle_sample(epoch.device, epoch.seal.epochs - 1, round)
+                pending.apply_budget()
         except _REFUSALS as error:
-            [(seal,)] = connection.execute(
-                "DELETE FROM bulla_data.pending_parts"
-                " WHERE (table_id, device, epoch, place) = (%s, %s, %s, 0) RETURNING body",
-                [self._table.id, epoch.device, epoch.seal.epochs - 1],
-            ).fetchall()
+            seal = pending.drop_seal(epoch.device, epoch.seal.epochs - 1)
             intake, waiting = self._intakes[epoch.device], self._members[epoch.device].epochs
             frame = frames.frame(frames.SEAL, intake.address, seal)
             intake.reject(Reason.REFUSED, error.diag.message_primary or "", frame)
@@ -142,14 +114,4 @@ class BudgetedBatch:
     def _save_rounds(self) -> None:
         rounds = {period: round for period, round in self._coordinator.rounds.items() if round}
         if rounds != self._rounds_before:
-            table_id = self._table.id
-            self._connection.execute(
-                "DELETE FROM bulla_data.rounds WHERE table_id = %s", [table_id]
-            )
-            execute_rows(
-                self._connection,
-                "INSERT INTO bulla_data.rounds"
-                " SELECT %s, * FROM unnest(%b::bigint[], %b::integer[])",
-                table_id,
-                list(rounds.items()),
-            )
+            self._pending.replace_rounds(rounds)

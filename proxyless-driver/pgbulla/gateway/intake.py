@@ -1,5 +1,6 @@
 """What to do with the frames of one device, given how far the database has it. No I/O."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from pgbulla.core.binding import CoreError
@@ -7,6 +8,7 @@ from pgbulla.core.parts import Seal, node_position
 from pgbulla.gateway import frames
 from pgbulla.gateway.frames import Answer, BadFrameError, Reason, Rejected
 from pgbulla.link import names
+from pgbulla.server.pending import Pending
 
 # How far past a missing record others are kept.
 WINDOW = 8192
@@ -113,3 +115,10 @@ class Intake:
                 frame = frames.frame(frames.RECORD, self.address, body)
                 self.reject(Reason.TOO_FAR, f"record {seq} came with {next_seq} missing", frame)
         self.next_seq = next_seq
+
+
+def write_records(pending: Pending, intakes: Collection[Intake]) -> None:
+    fresh = ((n, *record) for i in intakes for n in [i.number] for record in i.fresh.items())
+    pending.write_records(
+        fresh, [(i.number, *record) for i in intakes for record in i.again.items()]
+    )

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pgbulla.gateway import frames
 from pgbulla.gateway.paths import Endorsed
 from pgbulla.gateway.store import Outcome, Store
-from pgbulla.gateway.tables import find_table
+from pgbulla.server.gateway import find_table
 
 # It divides the number of locks that bulla.pending_state has, so no two lanes share one.
 LANES = 2

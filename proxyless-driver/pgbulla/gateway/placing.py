@@ -5,11 +5,12 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from psycopg import Connection, sql
+from psycopg import Connection
 
 from pgbulla.gateway import frames, metrics
 from pgbulla.gateway.frames import Answer
 from pgbulla.gateway.intake import Intake
+from pgbulla.server import gateway
 
 PATIENCE = 2.0
 ATTEMPTS = 4
@@ -67,11 +68,7 @@ class Placer:
         intakes = [i for i in intakes if i.public_key and (i.ordered or i.address in self._holders)]
         if not intakes:
             return
-        query = (
-            "SELECT term, dictionary FROM bulla.device_terms(%s), bulla.find_table(%s)"
-            " WHERE dictionary IS NOT NULL AND NOT is_shard"
-        )
-        dictionaries = dict(connection.execute(query, [table, table]).fetchall())
+        dictionaries = gateway.dictionaries(connection, table)
         for intake in intakes:
             address = intake.address
             held = self._holders.get(address, set()) | intake.ordered
@@ -108,10 +105,8 @@ class Placer:
     def _step(self, connection: Connection[Any], address: bytes, search: Search) -> bool:
         """Places the token if its bounds are neighbours. Returns whether the search goes on."""
         self._searches.pop(address, None)
-        [(node,)] = connection.execute(
-            "SELECT bulla.order_place(%s, %s, %s, %s, %s)",
-            [search.dictionary, search.token, search.low, search.high, NODE_SIZE],
-        ).fetchall()
+        bounds = search.low, search.high
+        node = gateway.place_token(connection, search.dictionary, search.token, bounds, NODE_SIZE)
         search.offer(node)
         if search.offered:
             self._searches[address] = search
@@ -125,8 +120,4 @@ class Placer:
         now = time.monotonic()
         self._resting = {token: until for token, until in self._resting.items() if until > now}
         taken = [*self._resting, *(search.token for search in self._searches.values())]
-        query = sql.SQL(
-            "SELECT DISTINCT token FROM {} WHERE length(token) <= %s"
-            " AND token NOT IN (SELECT unnest(%s::bytea[])) ORDER BY token LIMIT %s"
-        ).format(sql.Identifier("bulla_data", f"{dictionary}_pending"))
-        return [token for (token,) in connection.execute(query, [LONGEST_TOKEN, taken, count])]
+        return gateway.unplaced_tokens(connection, dictionary, LONGEST_TOKEN, taken, count)
