@@ -22,7 +22,7 @@ READS = (
 
 @pytest.fixture(scope="module")
 def net(shared_world, tmp_path_factory):
-    """Each table has epochs of 4, 5 and 0 records. In three of them, only the last took the path."""
+    """Each table has epochs of 4, 5 and 0 records. In three, only the last took the path."""
     world, relays = shared_world, Relays(tmp_path_factory.mktemp("relays"), ["mast"])
     tables = ("taken", "swapped", "bypassed", "cleared", "indexed", "late", "plain")
     boards = {table: create_boards(world, table)[0] for table in tables}
