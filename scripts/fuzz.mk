@@ -1,4 +1,4 @@
-# `make -j2 fuzz` runs each target of test/fuzz under libFuzzer. See docs/development.md.
+# `make -j2 fuzz` runs each target of test/fuzz under libFuzzer. See docs/guides/development.md.
 FUZZ_DIR ?= build/fuzz
 FUZZ_OPTIONS ?= -max_total_time=600
 FUZZ_CC ?= clang

@@ -1,4 +1,4 @@
-"""What each device costs, with 10,000 of them on two shards. docs/shards.md sizes from this."""
+"""What each device costs, with 10,000 of them on two shards. See docs/guides/shards.md."""
 
 import tempfile
 from contextlib import ExitStack

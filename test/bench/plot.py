@@ -1,11 +1,11 @@
-"""Draws docs/benchmarks.svg from the tables of docs/benchmarks.md."""
+"""Draws docs/reference/benchmarks.svg from the tables of docs/reference/benchmarks.md."""
 
 import re
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 
-PAGE = Path(__file__).parents[2] / "docs" / "benchmarks.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/benchmarks.md"
 ROW = re.compile(r"^\| (.+?) \| (([\d,.]+)[^|]*) \| at (most|least) ([\d,.]+)", re.MULTILINE)
 
 

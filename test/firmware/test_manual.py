@@ -19,7 +19,7 @@ def test_the_brokers_page_on_debians_own_service(tmp_path):
         without_systemd = "mkdir /run/mosquitto; sed -i /^pid_file/d /etc/mosquitto/mosquitto.conf"
         subprocess.run([*there, "sh", "-ec", without_systemd], check=True)
         spell = {"broker.example.org": "127.0.0.1", "sudo": shlex.join(there), "NAME": "roof"}
-        with following("docs/broker.md", tmp_path, spell=spell) as page:
+        with following("docs/guides/broker.md", tmp_path, spell=spell) as page:
             page.run(7)
             request = ["openssl", "req", "-new", "-subj", "/CN=x", "-out", "board.csr"]
             subprocess.run([*request, "-key", "pki/roof.key"], cwd=tmp_path, check=True)
@@ -48,8 +48,8 @@ def test_from_a_board_through_the_broker_and_the_gateway(world, tmp_path):
     spell |= {"mqtts://broker.example.org": url, "mqtts://broker.example": url, "9464": 0}
     try:
         with (
-            following("docs/gateway.md", pki, world.environment, spell) as gateway,
-            following("docs/devices.md", pki, world.environment, spell) as devices,
+            following("docs/guides/gateway.md", pki, world.environment, spell) as gateway,
+            following("docs/guides/devices.md", pki, world.environment, spell) as devices,
         ):
             _, serial = gateway.start(), gateway.start()
             assert name in devices.run()
@@ -67,7 +67,7 @@ def test_the_zephyr_sample_has_the_header_that_its_page_makes(world, tmp_path):
     header = "zephyr/samples/sensor/src/air.h"
     (tmp_path / header).parent.mkdir(parents=True)
     (tmp_path / "scripts").symlink_to(ROOT / "scripts")
-    with following("docs/zephyr.md", tmp_path, world.environment) as page:
+    with following("docs/guides/zephyr.md", tmp_path, world.environment) as page:
         page.finish()
     assert (tmp_path / "build/firmware-sources/libsodium/src/libsodium/include/sodium.h").is_file()
     made, kept = ((root / header).read_text().split() for root in (tmp_path, ROOT))

@@ -1,4 +1,4 @@
-"""A broker, a gateway or a subscriber that lies. Formats are written out here, from docs/fog.md."""
+"""A broker, a gateway or a subscriber that lies. Formats are written from docs/guides/fog.md."""
 
 import ctypes
 import ctypes.util
@@ -115,7 +115,7 @@ def test_a_gateway_that_ignores_the_policy(net, farm, monkeypatch):
     monkeypatch.setattr(Grants, "passage", anything)
     farm.roof.publish("air/cellar", b"not the roof's to say")
     assert set(farm.fan.refused) == {"FOREIGN"} and not farm.fan.messages
-    # The limit that docs/fog.md states: who may read is the gateway's to enforce.
+    # The limit that docs/guides/fog.md states: who may read is the gateway's to enforce.
     farm.roof.publish("air/roof", b"not the door's to read")
     assert farm.door.payloads == [b"not the door's to read"]
 

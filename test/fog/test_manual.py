@@ -18,7 +18,7 @@ def test_the_page(tmp_path):
     with (
         temporary_broker() as broker,
         following(
-            "docs/fog.md",
+            "docs/guides/fog.md",
             tmp_path,
             variables | {"MQTT": broker.url},
             {"mqtt://127.0.0.1": broker.url},

@@ -388,7 +388,7 @@ class TestStatus:
 
 def test_the_manual(world, trusted, tmp_path):
     variables = world.environment | {"DASHBOARD_DSN": trusted.info.dsn}
-    with following("docs/analysts.md", tmp_path, variables, {"pm25": "pm"}) as page:
+    with following("docs/guides/analysts.md", tmp_path, variables, {"pm25": "pm"}) as page:
         assert "complete: air by summaries" in page.run()
         page.run()
         assert page.run().count("| fresh") == 3

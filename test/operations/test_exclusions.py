@@ -359,7 +359,7 @@ def test_the_manual(world, tmp_path):
     create(world, "")
     load(world, readings(range(30), ["Dongsi"]), twin=False)
     (tmp_path / "new.csv").write_text("station,ts,pm,rh,wind\nroof,2024-01-01,1,40.5,3\n")
-    with following("docs/lifecycle.md", tmp_path, world.environment) as page:
+    with following("docs/guides/lifecycle.md", tmp_path, world.environment) as page:
         assert "ADD COLUMN wind integer" in page.run(2)
         page.spell = {"3f9c0a71be42": page.run().split("\n")[2][:12], "2016-01-01": "2024-01-02"}
         assert "retracted 1 record" in page.run()

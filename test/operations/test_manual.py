@@ -77,7 +77,7 @@ def test_loading(world, home):
     (home / "speed_6005.csv").write_text("timestamp,value\n2015-08-31 18:22:00,90\n")
     line = json.dumps({"ts": "2020-01-01 00:00", "pm25": 1, "temp": 2, "wd": "N"})
     (home / "log.jsonl.gz").write_bytes(gzip.compress(line.encode()))
-    with following("docs/loading.md", home, world.environment) as page:
+    with following("docs/guides/loading.md", home, world.environment) as page:
         page.finish()
     counts = "SELECT (SELECT count(*) FROM air), (SELECT count(*) FROM traffic)"
     assert world.conn.execute(counts).fetchall() == [(145, 1)]
@@ -88,25 +88,25 @@ def test_queries(loaded, home):
         "CREATE TABLE tags (reader text, ts timestamptz, tag text)"
         " WITH (device = 'reader', time = 'ts', key = 'tag')"
     )
-    with following("docs/queries.md", home, loaded.environment) as page:
+    with following("docs/guides/queries.md", home, loaded.environment) as page:
         assert "by summaries" in page.run()
         assert page.run().count("by freshness proof") == 3
         assert "107.0" in page.finish()
 
 
 def test_reference(world, home):
-    with following("docs/reference.md", home, world.environment) as page:
+    with following("docs/reference/driver.md", home, world.environment) as page:
         page.run()
         assert "[(None,)] complete" in page.run(prelude="dsn, path, start = None, None, 'now'")
 
 
 def test_server(loaded, home):
-    with following("docs/server.md", home, loaded.environment) as page:
+    with following("docs/reference/server.md", home, loaded.environment) as page:
         assert len(re.findall(r"\| t$", page.run(psql=loaded.dsn), re.MULTILINE)) == 25
 
 
 def test_sampling(world, home):
-    with following("docs/sampling.md", home, world.environment) as page:
+    with following("docs/guides/sampling.md", home, world.environment) as page:
         page.run()
         assert (
             world.bulla("load", "air", "--drop=temp", "--drop=wd", *home.glob("exports/*"))[0] == 0
@@ -120,7 +120,7 @@ def test_sampling(world, home):
 def test_keys(loaded, home):
     ann = home / "ann"
     identity = loaded.bulla("keys", "identity", "--keys", ann).out.strip()
-    with following("docs/keys.md", home, loaded.environment, {"ANNS_KEY": identity}) as page:
+    with following("docs/guides/keys.md", home, loaded.environment, {"ANNS_KEY": identity}) as page:
         assert identity in page.run(BULLA_KEYS=ann)
         page.run()
         page.run(BULLA_KEYS=ann)
@@ -137,7 +137,7 @@ def test_operations(server, home):
         owner = make_conninfo(dsn, user="owner")
         variables = os.environ | {"BULLA_DSN": owner, "BULLA_KEYS": str(home / "keys")}
         spell = {"sensors": conninfo_to_dict(dsn)["dbname"]}
-        with following("docs/operations.md", home, variables, spell) as page:
+        with following("docs/guides/operations.md", home, variables, spell) as page:
             page.run(psql=dsn)
             prelude = f'bulla init; bulla sql "{AIR}"; bulla load air exports/*.csv'
             subprocess.run(["bash", "-ec", prelude], cwd=home, env=page.variables, check=True)
@@ -154,7 +154,7 @@ def test_shards(loaded, home, machines):
             place = "host '{host}', port '{port}', dbname '{dbname}'".format(**shard)
             spell |= {f"host '{name}.example', dbname 'sensors'": place}
             spell |= {"user 'owner'": f"user '{shard['user']}'"}
-        with following("docs/shards.md", home, loaded.environment, spell) as page:
+        with following("docs/guides/shards.md", home, loaded.environment, spell) as page:
             page.run(psql=shards[0])
             with psycopg.connect(shards[1]) as west:
                 west.execute("CREATE EXTENSION bulla")

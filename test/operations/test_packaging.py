@@ -86,7 +86,7 @@ def test_a_wheel_runs_the_demo_and_the_extension_installs(wheel, clone, tmp_path
     run("git", "clone", clone, home := tmp_path / "checkout")
     spell = {"'.[pandas]'": wheel, "sudo apt-get": "apt-get --simulate"}
     spell |= {"sudo make": "make", "--sudo sudo": "--nosudo", "~/": f"{tmp_path}/"}
-    with following("docs/install.md", home, os.environ | QUICK, spell) as page:
+    with following("docs/guides/install.md", home, os.environ | QUICK, spell) as page:
         page.run(3)
         assert page.variables["PATH"].startswith(str(tmp_path))
         check_demo(page.run(prelude="cd /"))
@@ -98,7 +98,7 @@ def test_a_wheel_runs_the_demo_and_the_extension_installs(wheel, clone, tmp_path
 
 
 def test_the_pages_packages_are_those_that_make_setup_installs():
-    _, command = next(commands("docs/install.md"))
+    _, command = next(commands("docs/guides/install.md"))
     listed = (ROOT / "scripts/packages/build.txt").read_text().replace("@PG@", "all")
     assert command.replace("\\", "").split() == ["sudo", "apt-get", "install", *listed.split()]
 

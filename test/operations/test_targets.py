@@ -25,20 +25,27 @@ def test_other_versions_of_postgresql():
 def test_bench_prints_the_rows_of_its_section():
     """Instructions are counted, so no figure of this area depends on the machine's speed."""
     printed = make("bench", "ONLY=firmware")
-    section = (ROOT / "docs/benchmarks.md").read_text().split("## firmware")[1].split("\n## ")[0]
+    section = (
+        (ROOT / "docs/reference/benchmarks.md")
+        .read_text()
+        .split("## firmware")[1]
+        .split("\n## ")[0]
+    )
     row = re.compile(r"^\| (.+?) \|.+?\| (at most .+?) \| (\w+) \|", re.MULTILINE)
     assert row.findall(printed) == row.findall(section) != []
 
 
 def test_the_plot_is_of_the_page(tmp_path):
-    (tmp_path / "docs").mkdir()
-    shutil.copy(ROOT / "docs/benchmarks.md", tmp_path / "docs")
+    (tmp_path / "docs/reference").mkdir(parents=True)
+    shutil.copy(ROOT / "docs/reference/benchmarks.md", tmp_path / "docs/reference")
     shutil.copytree(ROOT / "test/bench", tmp_path / "test/bench")
     subprocess.run([sys.executable, tmp_path / "test/bench/plot.py"], check=True)
     drawn, kept = (
         [
             text.text
-            for text in ElementTree.parse(root / "docs/benchmarks.svg").iterfind(".//{*}text")
+            for text in ElementTree.parse(root / "docs/reference/benchmarks.svg").iterfind(
+                ".//{*}text"
+            )
         ]
         for root in (tmp_path, ROOT)
     )

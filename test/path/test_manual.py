@@ -15,7 +15,9 @@ def test_the_page(world, tmp_path):
             f"mqtts://{name}": stack.enter_context(temporary_broker()).url
             for name in ("mast", "valley", "depot")
         }
-        page = stack.enter_context(following("docs/paths.md", tmp_path, world.environment, urls))
+        page = stack.enter_context(
+            following("docs/guides/paths.md", tmp_path, world.environment, urls)
+        )
         page.run(3)
         for _ in urls:
             page.start()

@@ -1,4 +1,4 @@
-"""The product against a verifier that was written from docs/formats.md alone."""
+"""The product against a verifier that was written from docs/spec/formats.md alone."""
 
 import base64
 import copy

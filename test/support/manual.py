@@ -14,7 +14,7 @@ from pathlib import Path
 from pgbulla.postgres import cluster
 from support import ROOT
 
-PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted((ROOT / "docs").glob("*.md")))]
+PAGES = ["README.md", *(str(page.relative_to(ROOT)) for page in sorted(ROOT.glob("docs/**/*.md")))]
 AIR = """
     CREATE TABLE air (station text, ts timestamptz, pm25 numeric(6,1), temp numeric(4,1), wd text)
     WITH (device = 'station', time = 'ts', epoch = '1 day')

@@ -18,7 +18,7 @@ def interleaved(*jobs, rounds=5, before=None, clock=time.perf_counter):
 
 
 def report(measure, figure, *, at_most=None, at_least=None, unit="x", detail=""):
-    """Prints one row of the table in docs/benchmarks.md."""
+    """Prints one row of the table in docs/reference/benchmarks.md."""
     target = met = ""
     if at_most is not None:
         target, met = f"at most {at_most:,}{unit}", "yes" if figure <= at_most else "NO"

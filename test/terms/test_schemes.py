@@ -1,4 +1,4 @@
-"""Each scheme against a model written from docs/terms.md, or against another implementation."""
+"""Each scheme against a model written from docs/guides/terms.md, or another implementation."""
 
 import datetime as dt
 import hmac

@@ -57,7 +57,7 @@ def test_the_manual(world, tmp_path):
         " INSERT INTO air SELECT 'a', to_timestamp(i), 100 * i, 70 + i, 'N'"
         " FROM generate_series(1, 3) i"
     )
-    with following("docs/terms.md", tmp_path, world.environment) as page:
+    with following("docs/guides/terms.md", tmp_path, world.environment) as page:
         assert "shows the server" in page.run()
         averages = page.run()
         assert "72.5" in averages and "authentic: air by groups by terms" in averages

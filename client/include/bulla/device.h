@@ -1,6 +1,6 @@
 /*
  * A device: it encrypts and signs its own records, journals them, and resends them until a gateway
- * acknowledges their epoch. See docs/devices.md.
+ * acknowledges their epoch. See docs/guides/devices.md.
  *
  * Nothing here allocates, sleeps or locks. Call it from one thread at a time, and never from a
  * hook. After BULLA_STORAGE, every call returns the same until the next bulla_device_init(). After

@@ -1,5 +1,5 @@
 /*
- * Frames: what devices and gateways say to each other. See docs/frames.md.
+ * Frames: what devices and gateways say to each other. See docs/spec/frames.md.
  *
  * A frame is a header, a body and a CRC-32. The CRC finds accidents; only a seal proves anything.
  */

@@ -1,5 +1,5 @@
 /*
- * A provisioning blob: all that one device knows. See docs/devices.md.
+ * A provisioning blob: all that one device knows. See docs/guides/devices.md.
  *
  * It is a bulla_identity, then sections, then a CRC-32. A section is its type (2 bytes), its size
  * (4) and its bytes. The structs here are wire formats.

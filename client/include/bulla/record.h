@@ -1,4 +1,4 @@
-/* A record's payload: its values laid out at fixed sizes, then encrypted. See docs/formats.md. */
+/* A record's payload: its values at fixed sizes, then encrypted. See docs/spec/formats.md. */
 #ifndef BULLA_RECORD_H
 #define BULLA_RECORD_H
 

@@ -1,6 +1,6 @@
 /*
  * A thing: it publishes and subscribes through a gateway that cannot read its messages. See
- * docs/fog.md.
+ * docs/guides/fog.md.
  *
  * Nothing here allocates, sleeps or locks. Call it from one thread at a time, and never from a
  * hook.

@@ -1,4 +1,4 @@
-"""Reading devices' frames and writing the replies. See docs/frames.md."""
+"""Reading devices' frames and writing the replies. See docs/spec/frames.md."""
 
 import struct
 import zlib

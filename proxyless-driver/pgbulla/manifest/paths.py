@@ -1,4 +1,4 @@
-"""Paths: the relays that must endorse a device's seals, in order. See docs/paths.md."""
+"""Paths: the relays that must endorse a device's seals, in order. See docs/guides/paths.md."""
 
 import base64
 import hashlib

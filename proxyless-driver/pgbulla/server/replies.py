@@ -1,4 +1,4 @@
-"""Bounding how much a server may send in reply to one statement. See docs/reference.md.
+"""Bounding how much a server may send in reply to one statement. See docs/reference/driver.md.
 
 libpq keeps all that it reads, so the count is taken at the socket, each time that libpq is about
 to read. That costs nothing for a row, and sees notices and parts of a row too.
