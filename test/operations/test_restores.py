@@ -78,6 +78,7 @@ def test_a_board_enrolled_after_the_backup_is_replaced_under_its_number(world, r
     assert world.audit().findings == []
 
 
+@pytest.mark.filterwarnings("ignore::pgbulla.errors.ForkWarning")
 def test_lost_numbers_go_to_no_other_device(world, restore, tmp_path):
     name = board(world, "add", "roof", tmp_path)
     world.conn.execute("INSERT INTO t VALUES ('file', now(), 1)")

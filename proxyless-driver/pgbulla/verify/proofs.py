@@ -6,7 +6,8 @@ holder chose them, and may have picked a manifest from before a stolen key was r
 - The proof's manifest and the keyring's must be one chain.
 - Where later entries pin a device's history, the proof's must not go past the pin, and must be a
   part of it. Two roots of different lengths cannot be compared offline, so a shorter history
-  passes only if the keyring has witnessed it.
+  by a replaced key passes only if the keyring has witnessed it. A new path leaves the key in
+  force, so there the verdict warns.
 - Whatever is left to the holder's choice is named, in a Basis.
 """
 
@@ -44,6 +45,7 @@ class Standing(NamedTuple):
     table: Table
     head: Head
     seen: int
+    unconfirmed: bool
 
     def __str__(self) -> str:
         head = self.head
@@ -52,6 +54,8 @@ class Standing(NamedTuple):
             parts.append(f"sealed at {to_datetime(head.sealed_at):%Y-%m-%d %H:%M:%S} UTC")
         if self.seen > head.pin.epochs:
             parts.append(f"but this keyring has seen {counted(self.seen, 'epoch')}")
+        if self.unconfirmed:
+            parts.append("warning: not compared with what a later path pinned; check with --online")
         return f"{self.table.name}, device {head.device.name!r}: {', '.join(parts)}"
 
     def as_json(self) -> dict[str, Any]:
@@ -62,6 +66,7 @@ class Standing(NamedTuple):
             "records": self.head.rows,
             "root": self.head.pin.root.hex(),
             "keyring_epochs": self.seen,
+            "unconfirmed": self.unconfirmed,
         }
 
 
@@ -87,7 +92,7 @@ class Basis:
     def fingerprint(self) -> str:
         """Equal for two proofs only if they have the same manifest and histories."""
         digest = hashlib.sha256(b"bulla/1/basis\0" + self.manifest.hash)
-        for table, head, _ in self.devices:
+        for table, head, *_ in self.devices:
             place = struct.pack("<III", table.id, head.device.number, head.pin.epochs)
             digest.update(place + head.pin.root)
         return digest.hexdigest()[:32]
@@ -187,16 +192,17 @@ def _standings(
     for number, head in sorted(heads.items()):
         device = later.roster[number]
         pins = [*seen.get(number, ()), *device.pins]
-        if head.seal:
-            _check_history(table, head, device, pins, known.witnessed.get(table.uuid, ()))
+        witnessed = known.witnessed.get(table.uuid, ())
+        settled = not head.seal or _check_history(table, head, device, pins, witnessed)
         dated = head.bound or device.pins == head.device.pins
         most = max((pin.epochs for pin in pins), default=0)
-        yield Standing(table, head if dated else replace(head, sealed_at=None), most)
+        yield Standing(table, head if dated else replace(head, sealed_at=None), most, not settled)
 
 
 def _check_history(
     table: Table, head: Head, later: Device, pins: Sequence[Pin], witnessed: Collection[bytes]
-) -> None:
+) -> bool:
+    """Returns False if a later path's pin could not be compared with it."""
     was, epochs = head.device, head.pin.epochs
     place = table.name, was.name, epochs - 1
     if any(pin.epochs == epochs and pin != head.pin for pin in pins):
@@ -205,13 +211,15 @@ def _check_history(
     ends = [first for first, _ in later.signers[len(was.signers) :]]
     ends += [first for first, _ in later.paths[len(was.paths) :]]
     if not ends:
-        return
+        return True
     changed = "the owner has since changed the device's key or path"
     if epochs > min(ends):
         raise AlteredError(f"{changed}, from epoch {min(ends)} on", *place)
-    if head.pin not in pins and head.pin.root not in witnessed:
+    confirmed = head.pin in pins or head.pin.root in witnessed
+    if not confirmed and later.signers != was.signers:
         raise VerificationError(
             f"{changed}, and this keyring cannot tell if the proof's seals are those that the owner"
             " kept. With --online, the server is asked to prove it",
             *place,
         )
+    return confirmed
