@@ -7,3 +7,4 @@
 
 DROP TRIGGER IF EXISTS obey ON bulla.door;
 DROP FUNCTION IF EXISTS bulla.obey();
+DROP FUNCTION IF EXISTS bulla.signed_counts(text, bigint);

@@ -3,9 +3,16 @@
 -- database and an old one take the same steps.
 
 CREATE FUNCTION bulla.current_format() RETURNS integer
-LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN 1;
+LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN 2;
 COMMENT ON FUNCTION bulla.current_format IS
     'internal: the format of the tables that this release uses';
+
+CREATE FUNCTION bulla.migrate_to_2() RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    ALTER TABLE bulla_data.tables ADD COLUMN device_budget bigint;
+END $$;
+COMMENT ON FUNCTION bulla.migrate_to_2 IS 'internal: the changes to the tables since format 1';
 
 -- The step to format N is the function bulla.migrate_to_N().
 CREATE FUNCTION bulla.migrate() RETURNS void

@@ -17,6 +17,7 @@ from psycopg.conninfo import make_conninfo
 
 from pgbulla import Device
 from pgbulla.core import sample
+from pgbulla.core.budget import Tally
 from pgbulla.core.parts import Seal
 from pgbulla.gateway.budget import PATIENCE, Coordinator, Epoch, Held, Member
 from support.broker import temporary_broker, wait_for
@@ -247,7 +248,7 @@ def test_what_real_devices_leave_passes_the_audit_and_sums_exactly(world, tmp_pa
 
 def test_a_device_that_seals_and_falls_silent_drops_out():
     seals = [Seal(1, rows, bytes([number])) for number, rows in enumerate([100, 3000])]
-    signed, waits = defaultdict(lambda: np.zeros(sample.LEVELS, np.int64)), {}
+    signed, waits = defaultdict(lambda: Tally(BUDGET)), {}
 
     def asked_at(now, sent=10):
         members = [Member(number, Seal(), 0, number == 0 or now == 0) for number in (0, 1)]

@@ -292,11 +292,11 @@ def test_the_gateway_writes_to_the_owning_shard_and_survives_a_lost_commit(fleet
 
 
 def test_a_shard_in_a_later_format_is_named(fleet):
-    fleet.shards[1].run("UPDATE bulla_data.format SET version = 2")
+    fleet.shards[1].run("UPDATE bulla_data.format SET version = 99")
     try:
-        assert "the tables are in format 2" in fleet.bulla("sql", "SELECT count(*) FROM air").err
+        assert "the tables are in format 99" in fleet.bulla("sql", "SELECT count(*) FROM air").err
     finally:
-        fleet.shards[1].run("UPDATE bulla_data.format SET version = 1")
+        fleet.shards[1].run("UPDATE bulla_data.format SET version = bulla.current_format()")
 
 
 def test_a_large_batch_reaches_both_shards_in_one_transaction(fleet):

@@ -264,7 +264,7 @@ def read_manifest(master, entries):
                 _, signers = tables[change["table"]].roster[change["device"]]
                 signers.append((change["epochs"], change["root"], change["key"]))
             else:
-                require(change["change"] == "init", "unknown change")
+                require(change["change"] in ("init", "set_device_budget"), "unknown change")
     return tables
 
 

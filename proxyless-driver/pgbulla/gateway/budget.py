@@ -8,6 +8,8 @@ has sent the rest again.
 
 A salted epoch's levels are known only from its seal. Until then each record states its own, and a
 record that was lost cannot be told from one that was not wanted.
+
+A device budget enters only what the seals justify. Until they come, one round serves all devices.
 """
 
 from collections import defaultdict
@@ -16,16 +18,14 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pgbulla.core import sample
+from pgbulla.core.budget import Tally
 from pgbulla.core.parts import Seal
 
 # A device that sends nothing of what it is asked for in this time stops counting for as long.
 PATIENCE = 60.0
 MAX_EPOCH_ROWS = 65_536
-
-Counts = NDArray[np.int64]
 
 
 class Held(NamedTuple):
@@ -94,7 +94,7 @@ class Wait:
 class Coordinator:
     """One batch's decisions for one table.
 
-    `signed` gives a period's counts by level over accepted epochs. `rounds` is by period and
+    `signed` gives a period's tally of accepted epochs. `rounds` is by period and
     `waits` by seal hash; both outlast the batch, and are updated in place.
     """
 
@@ -102,7 +102,7 @@ class Coordinator:
         self,
         budget: int,
         members: list[Member],
-        signed: Callable[[int], Counts],
+        signed: Callable[[int], Tally],
         rounds: dict[int, int],
         waits: dict[bytes, Wait],
     ) -> None:
@@ -127,7 +127,7 @@ class Coordinator:
                 member.head = epoch.seal
                 # Whatever raised the round beyond the signed one has to show itself again.
                 if epoch.levels.size and epoch.period in self.rounds:
-                    self.rounds[epoch.period] = rounds[epoch]
+                    self.rounds[epoch.period] = self._signed(epoch.period).shared_round()
             member.held = {s: held for s, held in member.held.items() if s >= member.head.end_seq}
 
     def thin(self, now: float, grace: float) -> None:
@@ -144,7 +144,8 @@ class Coordinator:
             del self.rounds[period]
         for period in pending.keys() | waiting:
             *counts, needed = pending[period]
-            least = sample.round_of(self._signed(period) + counts, max(self._budget - needed, 0))
+            charged = self._signed(period).charged + counts
+            least = sample.round_of(charged, max(self._budget - needed, 0))
             self.rounds[period] = max(self.rounds.get(period, 0), least)
         for member in self._members:
             member.held = {
@@ -191,12 +192,11 @@ class Coordinator:
         return epochs
 
     def _justified(self, epochs: list[Epoch]) -> dict[Epoch, int]:
-        """The round of each epoch's period, if just these epochs were accepted."""
-        counts = {period: self._signed(period) for period in {epoch.period for epoch in epochs}}
+        """The round of each epoch, if just these epochs were accepted."""
+        tallies = {period: self._signed(period).copy() for period in {e.period for e in epochs}}
         for epoch in epochs:
-            counts[epoch.period] = counts[epoch.period] + epoch.counts
-        rounds = {period: sample.round_of(sums, self._budget) for period, sums in counts.items()}
-        return {epoch: rounds[epoch.period] for epoch in epochs}
+            tallies[epoch.period].add(epoch.device, epoch.counts)
+        return {epoch: tallies[epoch.period].round(epoch.device) for epoch in epochs}
 
     def _ask_overdue(self, now: float, grace: float) -> None:
         """Lowers the round for the epochs that did their part and have waited long enough."""

@@ -7,9 +7,10 @@ import numpy as np
 import psycopg
 
 from pgbulla.core import sample
+from pgbulla.core.budget import Tally
 from pgbulla.core.parts import Seal
 from pgbulla.gateway import frames
-from pgbulla.gateway.budget import Coordinator, Counts, Epoch, Held, Member, Wait
+from pgbulla.gateway.budget import Coordinator, Epoch, Held, Member, Wait
 from pgbulla.gateway.frames import Reason
 from pgbulla.gateway.intake import Intake, write_records
 from pgbulla.server.pending import Pending
@@ -51,8 +52,13 @@ class BudgetedBatch:
             intake.advice = coordinator.advise(member)
             intake.head, intake.next_seq = member.head, member.next_seq
 
-    def _signed_counts(self, period: int) -> Counts:
-        return np.array(self._pending.signed_counts(period), np.int64)
+    def _signed_counts(self, period: int) -> Tally:
+        table = self._pending.table
+        assert table.budget is not None
+        tally = Tally(table.budget, table.device_budget)
+        for device, counts in self._pending.signed_counts(period):
+            tally.add(device, np.array(counts, np.int64))
+        return tally
 
     def _claim(self, device: int, body: bytes) -> Held:
         epoch, seq, at = frames.record_header(body)

@@ -72,7 +72,8 @@ class Table:
     Each of `renewals` is a generation, a grant's id, and that grant's keys in a sealed box.
     `salts` has one for each generation that a rotation started. `granted` has the generation, id
     and note of every grant made in the table's life, revoked or not, whichever tables it opens.
-    `least_rounds` is by period, for those that excluded epochs had helped to thin.
+    `least_rounds` is by period, for those that excluded epochs had helped to thin, and
+    `least_own_rounds` by period and device.
     """
 
     id: int
@@ -91,10 +92,12 @@ class Table:
     salts: Mapping[int, bytes] = field(default_factory=dict)
     signing: int = 0  # as in a seal
     budget: int | None = None
+    device_budget: int | None = None
     database: str = ""
     granted: tuple[tuple[int, str, str], ...] = ()
     exclusions: tuple[Exclusion, ...] = ()
     least_rounds: Mapping[int, int] = field(default_factory=dict)
+    least_own_rounds: Mapping[tuple[int, int], int] = field(default_factory=dict)
 
     @cached_property
     def excluded(self) -> Exclusions:
@@ -245,6 +248,9 @@ def _exclude(manifest: Manifest, change: Change) -> Manifest:
     added = Exclusion(len(table.exclusions) + 1, kind, reason, at, load, np.array(listed, np.int64))
     rounds = {**table.least_rounds, **dict(change["rounds"])}
     rounds = {period: round for period, round in rounds.items() if round}
+    own = {(period, device): round for period, device, round in change.get("own_rounds", ())}
+    own = {at: round for at, round in {**table.least_own_rounds, **own}.items() if round}
+    table = replace(table, least_own_rounds=own)
     table = replace(table, exclusions=(*table.exclusions, added), least_rounds=rounds)
     return manifest.with_table(replace(table, roster=tuple(roster)))
 
@@ -292,6 +298,12 @@ def _set_signing(manifest: Manifest, change: Change) -> Manifest:
     return manifest.with_table(replace(table, signing=signing, budget=change["budget"]))
 
 
+def _set_device_budget(manifest: Manifest, change: Change) -> Manifest:
+    """A change of its own, since a reader that passed over it would work out other rounds."""
+    table = manifest.tables[change["table"]]
+    return manifest.with_table(replace(table, device_budget=change["device_budget"]))
+
+
 def _set_path(manifest: Manifest, change: Change) -> Manifest:
     """The pin keeps a stolen key from signing a history that ends before the path starts."""
     table = manifest.tables[change["table"]]
@@ -317,4 +329,5 @@ _CHANGES: dict[str, Callable[[Manifest, Change], Manifest]] = {
     "revoke": _revoke,
     "rotate": _rotate,
     "set_signing": _set_signing,
+    "set_device_budget": _set_device_budget,
 }

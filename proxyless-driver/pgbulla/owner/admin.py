@@ -110,11 +110,14 @@ def create_table(
     terms: Mapping[str, str] | None = None,
     signing: str = "dtc",
     budget: int | None = None,
+    device_budget: int | None = None,
 ) -> Table:
     if signing not in SIGNINGS:
         raise ProgrammingError(f"signing must be one of {', '.join(SIGNINGS)}")
     if budget is not None and not 1 <= budget <= MAX_BUDGET:
         raise ProgrammingError(f"budget must be from 1 to {MAX_BUDGET:,}")
+    if device_budget is not None and not 1 <= device_budget <= (budget or 0):
+        raise ProgrammingError("device_budget must be from 1 to the table's budget, and needs one")
     key = key or schema.device
     if key.type.name not in _KEY_TYPES:
         raise NotSupportedError(f"the key column must be one of {', '.join(_KEY_TYPES)}")
@@ -147,6 +150,10 @@ def create_table(
             }
         )
         changes.create_table(session.server, manifest.owner, manifest.tables[name])
+        if device_budget:
+            amendment.declare(
+                {"change": "set_device_budget", "table": name, "device_budget": device_budget}
+            )
         if signing != "dtc" or budget:
             change = {"change": "set_signing", "table": name, "signing": signing, "budget": budget}
             changes.set_signing(session.server, amendment.declare(change).tables[name])

@@ -185,7 +185,7 @@ def _declare(
             for head in history.heads
             if head.device.number in ranges
         ],
-        "rounds": _least_rounds(history, nodes),
+        **_least_rounds(history, nodes),
     }
     if dry_run:
         table = amendment.manifest.after([change], ()).tables[table.name]
@@ -212,25 +212,39 @@ def _ranges(nodes: Nodes) -> dict[int, list[list[int]]]:
     return ranges
 
 
-def _least_rounds(fleet: History, nodes: Nodes) -> list[tuple[int, int]]:
-    """What a budget dropped stays dropped, so a period that keeps any epoch keeps its round."""
+def _least_rounds(fleet: History, nodes: Nodes) -> dict[str, list[tuple[int, ...]]]:
+    """What a budget dropped stays dropped, so a period that keeps any epoch keeps its round.
+
+    So does a device that keeps any epoch of the period.
+    """
     if not fleet.rounds:
-        return []
+        return {"rounds": []}
     table, going = fleet.table, fleet.leaves(ALL_TIME, roots=nodes)
-    rounds = dict(
-        zip(periods_of(table, going).tolist(), fleet.rounds.of(going).tolist(), strict=True)
-    )
-    if not (thinned := sorted(period for period, round in rounds.items() if round)):
-        return []
+
+    def places(leaves: Nodes) -> set[tuple[int, int]]:
+        return set(zip(periods_of(table, leaves).tolist(), leaves["device"].tolist(), strict=True))
+
+    rounds = fleet.rounds.of_periods(periods_of(table, going).tolist())
+    if not (thinned := sorted(at for at in places(going) if rounds[at[0]].of(at[1]))):
+        return {"rounds": []}
     length = table.schema.epoch
-    first, last = thinned[0] * length, (thinned[-1] + 1) * length - 1
+    first, last = thinned[0][0] * length, (thinned[-1][0] + 1) * length - 1
     leaves = fleet.leaves(Window(max(first, ALL_TIME.first), min(last, ALL_TIME.last)))
-    staying = set(periods_of(table, leaves)[~np.isin(leaves["id"], going["id"])].tolist())
-    return [
-        (period, rounds[period] if period in staying else 0)
-        for period in thinned
-        if period in staying or period in table.least_rounds
+    staying = places(pick(leaves, ~np.isin(leaves["id"], going["id"])))
+    periods = {period for period, _ in staying}
+    shared: list[tuple[int, ...]] = [
+        (period, rounds[period].shared if period in periods else 0)
+        for period in sorted({period for period, _ in thinned if rounds[period].shared})
+        if period in periods or period in table.least_rounds
     ]
+    if not table.device_budget:
+        return {"rounds": shared}
+    own: list[tuple[int, ...]] = [
+        (*at, rounds[at[0]].own[at[1]] if at in staying else 0)
+        for at in thinned
+        if at in staying or at in table.least_own_rounds
+    ]
+    return {"rounds": shared, "own_rounds": own}
 
 
 def _deleted(session: Session, outcome: Outcome) -> Outcome:

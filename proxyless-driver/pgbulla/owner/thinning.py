@@ -5,8 +5,9 @@ from collections import defaultdict
 import numpy as np
 import pyarrow as pa
 
-from pgbulla.core.history import Integers, parse_seal
-from pgbulla.core.sample import LEVELS, Position, count_levels, filter_copy, round_of, salt_of
+from pgbulla.core.budget import Tally
+from pgbulla.core.history import parse_seal
+from pgbulla.core.sample import Position, count_levels, filter_copy, salt_of
 from pgbulla.core.writer import Writer
 
 
@@ -16,9 +17,8 @@ class Coordinator:
     The server drops the rest when the transaction ends.
     """
 
-    def __init__(self, budget: int) -> None:
-        self._budget = budget
-        self._counts: defaultdict[int, Integers] = defaultdict(lambda: np.zeros(LEVELS, np.int64))
+    def __init__(self, budget: int, device_budget: int | None) -> None:
+        self._tallies: defaultdict[int, Tally] = defaultdict(lambda: Tally(budget, device_budget))
 
     def write(self, writer: Writer, batch: pa.RecordBatch) -> memoryview:
         """Like Writer.write(). Every row is signed and summarised, whether or not it is sent."""
@@ -28,6 +28,7 @@ class Coordinator:
             start = max(first, epoch.first_seq)
             rows = epoch.first_seq + epoch.rows - start
             found = Position(epoch.device, epoch.epoch, start, rows, salt_of(epoch)).levels()
-            self._counts[epoch.period] += count_levels(found)
-            keep.append(found >= round_of(self._counts[epoch.period], self._budget))
+            tally = self._tallies[epoch.period]
+            tally.add(epoch.device, count_levels(found))
+            keep.append(found >= tally.round(epoch.device))
         return filter_copy(data, np.concatenate(keep))

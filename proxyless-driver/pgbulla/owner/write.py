@@ -69,7 +69,7 @@ class Appender:
         self._heads = {head.device.name: head for head in self._history.heads}
         self._parts = self._history.prover.entry_parts(self._history.peaks["id"])
         self._copy = changes.record_sender(self._server, table)
-        self._coordinator = Coordinator(table.budget) if table.budget else None
+        self._coordinator = Coordinator(table.budget, table.device_budget) if table.budget else None
         self._sender = self._server.sender
         self._notes = SealNotes(snapshot.session.keyring, history)
         self._held: list[tuple[Device, list[bytes]]] = []

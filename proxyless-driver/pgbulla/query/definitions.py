@@ -23,6 +23,7 @@ _OPTIONS = (
     "filter_height",
     "signing",
     "budget",
+    "device_budget",
     *terms.OPTIONS,
 )
 _LONGEST_EPOCH = 36_525 * DAY
@@ -85,6 +86,7 @@ def create_table(session: Session, evaluator: Evaluator, create: CreateTable) ->
         if_not_exists=create.if_not_exists,
         signing=options.get("signing", "dtc").lower(),
         budget=number("budget", 0) if "budget" in options else None,
+        device_budget=number("device_budget", 0) if "device_budget" in options else None,
         terms={name: options[name] for name in terms.OPTIONS if name in options},
     )
     return terms.describe(table.terms)

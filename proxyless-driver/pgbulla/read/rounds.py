@@ -1,6 +1,6 @@
 """Finding out which levels of a table's epochs its budget has dropped."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from pgbulla.core.history import Integers, Nodes, pick
 from pgbulla.errors import NotSupportedError
 from pgbulla.manifest.state import Table
 from pgbulla.model.schema import MAX_TIME, MIN_TIME
-from pgbulla.verify.rounds import final_rounds, periods_of
+from pgbulla.verify.rounds import PeriodRounds, final_rounds, periods_of
 
 
 class ThinnedError(NotSupportedError):
@@ -20,12 +20,19 @@ class Rounds:
 
     def __init__(self, table: Table, budget: int, leaves: Callable[[int, int], Nodes]) -> None:
         self._table, self._budget, self._leaves = table, budget, leaves
-        self._known: dict[int, int] = {}
+        self._known: dict[int, PeriodRounds] = {}
 
     def of(self, leaves: Nodes) -> Integers:
         """The lowest level that each leaf must have kept."""
-        table, rounds, filled = self._table, np.zeros(len(leaves), np.int64), leaves["rows"] > 0
-        periods = periods_of(table, leaves)[filled].tolist()
+        rounds, filled = np.zeros(len(leaves), np.int64), leaves["rows"] > 0
+        periods = periods_of(self._table, leaves)[filled].tolist()
+        known, devices = self.of_periods(periods), leaves["device"][filled].tolist()
+        rounds[filled] = [known[p].of(device) for p, device in zip(periods, devices, strict=True)]
+        return rounds
+
+    def of_periods(self, periods: Collection[int]) -> dict[int, PeriodRounds]:
+        """Each must have records."""
+        table = self._table
         if new := sorted(set(periods) - self._known.keys()):
             length = table.schema.epoch
             fleet = self._leaves(
@@ -33,8 +40,7 @@ class Rounds:
             )
             fleet = pick(fleet, np.isin(periods_of(table, fleet), new))
             self._known |= final_rounds(table, self._budget, fleet)
-        rounds[filled] = [self._known[period] for period in periods]
-        return rounds
+        return {period: self._known[period] for period in periods}
 
     def check_whole(self, leaves: Nodes) -> None:
         if len(thinned := np.flatnonzero(self.of(leaves))):

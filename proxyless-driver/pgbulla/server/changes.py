@@ -48,9 +48,12 @@ def create_table(server: Server, owner: bytes, table: Table) -> None:
 
 def set_signing(server: Server, table: Table) -> None:
     query = (
-        "UPDATE bulla_data.tables SET signing = %s, budget = %s, epoch_length = %s WHERE id = %s"
+        "UPDATE bulla_data.tables SET signing = %s, budget = %s, device_budget = %s,"
+        " epoch_length = %s WHERE id = %s"
     )
-    server.rows(query, [table.signing, table.budget, table.schema.epoch, table.id])
+    server.rows(
+        query, [table.signing, table.budget, table.device_budget, table.schema.epoch, table.id]
+    )
 
 
 def apply_budget(server: Server, table: Table) -> None:

@@ -30,6 +30,7 @@ class Table(NamedTuple):
     epoch_length: int
     granted: bool
     shards: int
+    device_budget: int | None
 
 
 def connect(dsn: str) -> Connection[Any]:
@@ -57,8 +58,8 @@ def connect(dsn: str) -> Connection[Any]:
 
 def find_table(connection: Connection[Any], uuid: bytes) -> Table | None:
     row = connection.execute(
-        "SELECT id, name, budget, coalesce(epoch_length, 0), bulla.may_write(id), shards"
-        " FROM bulla_data.tables WHERE uuid = %s",
+        "SELECT id, name, budget, coalesce(epoch_length, 0), bulla.may_write(id), shards,"
+        " device_budget FROM bulla_data.tables WHERE uuid = %s",
         [UUID(bytes=uuid)],
     ).fetchone()
     return Table(uuid, *row) if row else None

@@ -140,9 +140,10 @@ class Pending:
     def apply_budget(self) -> None:
         self._rows("SELECT count(*) FROM bulla.apply_budget(%s)", self.table.name)
 
-    def signed_counts(self, period: int) -> list[int]:
-        [(counts,)] = self._rows("SELECT bulla.signed_counts(%s, %s)", self.table.name, period)
-        return list(counts)
+    def signed_counts(self, period: int) -> list[tuple[int | None, list[int]]]:
+        """By device and level. The device is None for counts that no device budget limits."""
+        query = "SELECT device, counts FROM bulla.period_counts(%s, %s)"
+        return self._rows(query, self.table.name, period)
 
     def rounds(self) -> dict[int, int]:
         """By period."""

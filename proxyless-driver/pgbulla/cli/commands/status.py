@@ -81,6 +81,7 @@ def _report(
             "records": sum(head.kept_rows for head in heads),
             "epochs": sum(head.kept_epochs for head in heads),
             "budget": table.budget,
+            "device_budget": table.device_budget,
             "terms": [
                 {"scheme": t.scheme, "columns": [c.name for c in t.columns], "reveals": t.reveals}
                 for t in table.terms
@@ -109,6 +110,8 @@ def _lines(report: dict[str, Any]) -> list[str]:
     size = {k: tqdm.format_sizeof(n, "B") for k, n in report["unverified"].items()}
     terms = [f"{term['scheme']} ({', '.join(term['columns'])})" for term in checked["terms"]]
     budget = f", with a budget of {checked['budget']:,} an epoch" if checked["budget"] else ""
+    if checked["device_budget"]:
+        budget += f", at most {checked['device_budget']:,} from one device"
     lines = [
         report["table"],
         f"  checked: {counted(len(devices), 'device')} sealed "
