@@ -72,6 +72,12 @@ def test_readme(home):
             subprocess.run([BULLA, "local", "stop"], check=True)
 
 
+def test_failures(home):
+    then_warn = {"ForkWarning)": "ForkWarning); warnings.warn('twice', pgbulla.ForkWarning)"}
+    with following("docs/guides/failures.md", home, spell=then_warn) as page:
+        assert "ForkWarning: twice" in page.run(prelude="import pgbulla", status=1)
+
+
 def test_loading(world, home):
     world.conn.execute(AIR)
     (home / "speed_6005.csv").write_text("timestamp,value\n2015-08-31 18:22:00,90\n")
