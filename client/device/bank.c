@@ -103,6 +103,20 @@ static bulla_status inherit(const bulla_journal *journal, uint32_t *end, bulla_f
     return BULLA_OK;
 }
 
+static bulla_status check_ring_unused(const bulla_journal *journal)
+{
+    uint8_t note[NOTE_BODY];
+
+    for (uint32_t block = 0; block < journal->ring_blocks; block++) {
+        const bulla_status status =
+            bulla_note_read(note, journal, block_start(journal, block), journal->salt);
+
+        if (status != BULLA_DAMAGED)
+            return status ? status : BULLA_DAMAGED;
+    }
+    return BULLA_OK;
+}
+
 static bulla_status format(bulla_journal *journal, bulla_pack history)
 {
     uint32_t end = bank_start(journal, 0) + NOTE_SIZE;
@@ -110,6 +124,7 @@ static bulla_status format(bulla_journal *journal, bulla_pack history)
     bulla_seal seal;
     bulla_node node;
 
+    TRY(check_ring_unused(journal));
     TRY(bulla_storage_erase(journal, 0, journal->storage.blocks));
     if (history.size) {
         TRY(bulla_seal_parse(&seal, history.bytes, history.size));
@@ -136,7 +151,7 @@ static bulla_status format(bulla_journal *journal, bulla_pack history)
 /* Returns BULLA_DAMAGED if neither bank is whole. */
 static bulla_status choose_bank(state *first, bulla_journal *journal)
 {
-    bulla_status found = BULLA_DAMAGED;
+    uint32_t whole = 0;
     state note;
 
     for (uint32_t bank = 0; bank < 2; bank++) {
@@ -145,13 +160,15 @@ static bulla_status choose_bank(state *first, bulla_journal *journal)
 
         if (status == BULLA_STORAGE)
             return status;
-        if (!status && (found || note.ticks > first->ticks)) {
+        if (!status && (!whole++ || note.ticks > first->ticks)) {
             *first = note;
             journal->bank = bank;
-            found = BULLA_OK;
         }
     }
-    return found;
+    /* A power cut came before the end of a switch. */
+    if (whole == 2)
+        return bulla_storage_erase(journal, bank_start(journal, journal->bank ^ 1), 1);
+    return whole ? BULLA_OK : BULLA_DAMAGED;
 }
 
 static bulla_status read_items(bulla_journal *journal)
@@ -184,10 +201,10 @@ static bulla_status read_notes(bulla_journal *journal, state *note)
     journal->bank_used = NOTE_SIZE + note->items_size;
     for (; journal->bank_used + NOTE_SIZE <= bank_size(journal); journal->bank_used += NOTE_SIZE) {
         const uint32_t offset = bank_start(journal, journal->bank) + journal->bank_used;
-        bool blank;
+        cells found;
 
-        TRY(bulla_storage_blank(&blank, journal, offset, NOTE_SIZE));
-        if (blank)
+        TRY(bulla_storage_survey(&found, journal, offset, NOTE_SIZE));
+        if (found == CELLS_BLANK)
             break;
         if (bulla_note_read(note, journal, offset, journal->salt) == BULLA_STORAGE)
             return BULLA_STORAGE;

@@ -9,12 +9,6 @@ typedef struct {
 
 _Static_assert(sizeof(block_note) == NOTE_BODY, "it fills a note");
 
-static uint32_t block_start(const bulla_journal *journal, uint32_t block)
-{
-    return (1 + 2 * journal->bank_blocks + block % journal->ring_blocks) *
-           journal->storage.block_size;
-}
-
 /* Returns BULLA_DAMAGED if the next block has not been opened. */
 static bulla_status block_end(uint32_t *end, const bulla_journal *journal, uint32_t block)
 {
@@ -44,6 +38,11 @@ bulla_status bulla_journal_next(journal_item *item, const bulla_journal *journal
     return BULLA_OK;
 }
 
+static bool item_commits(const journal_item *item)
+{
+    return item->kind == BULLA_FRAME_RECORD || item->kind == BULLA_FRAME_SEAL;
+}
+
 static void track(bulla_journal *journal, uint8_t kind, uint32_t offset, bulla_position end)
 {
     if (kind == BULLA_FRAME_NODE) {
@@ -53,6 +52,31 @@ static void track(bulla_journal *journal, uint8_t kind, uint32_t offset, bulla_p
         journal->last_seal = offset;
         journal->sealed = end;
     }
+}
+
+/*
+ * A power cut tears only the last thing written. So if the rest of a block has unreadable cells and
+ * also a whole record or seal, of `epoch` or later, they are no tear, and must not be written off.
+ */
+static bulla_status check_torn(const bulla_journal *journal, bulla_position at, uint32_t epoch)
+{
+    const uint32_t start = block_start(journal, at.block), end = journal->storage.block_size;
+    journal_item item;
+    bulla_frame frame;
+    cells found;
+
+    TRY(bulla_storage_survey(&found, journal, start + at.offset, end - at.offset));
+    for (; found == CELLS_UNREADABLE && at.offset < end; at.offset += journal->storage.write_size) {
+        bulla_status status = bulla_item_peek(&item, journal, start + at.offset, end - at.offset);
+
+        if (!status)
+            status = bulla_item_load(&frame, journal, item.offset);
+        if (status == BULLA_STORAGE)
+            return status;
+        if (!status && item_commits(&item) && item.epoch >= epoch)
+            return BULLA_DAMAGED;
+    }
+    return BULLA_OK;
 }
 
 /* Sets the head after the last whole item, committed or not. */
@@ -84,13 +108,19 @@ static bulla_status find_head(bulla_journal *journal)
         if (!status)
             head->offset += item.size;
     } while (!status);
-    return status == BULLA_STORAGE ? status : BULLA_OK;
+    if (status == BULLA_STORAGE)
+        return status;
+    TRY(check_torn(journal, *head, 0));
+    /* The next block is the tail's if the ring is full. Otherwise all in it is acknowledged. */
+    if (head->block + 1 - journal->tail.block >= journal->ring_blocks)
+        return BULLA_OK;
+    return check_torn(journal, (bulla_position){head->block + 1, 0}, journal->acknowledged);
 }
 
 bulla_status bulla_journal_open(bulla_journal *journal, const uint8_t id[16], bulla_pack history)
 {
     journal_item item;
-    bool blank;
+    cells rest;
 
     TRY(bulla_bank_open(journal, id, history));
     TRY(find_head(journal));
@@ -104,7 +134,7 @@ bulla_status bulla_journal_open(bulla_journal *journal, const uint8_t id[16], bu
     for (bulla_position at = committed; position_before(at, journal->head);) {
         TRY(bulla_journal_next(&item, journal, &at));
         track(journal, item.kind, item.offset, at);
-        if (item.kind == BULLA_FRAME_RECORD || item.kind == BULLA_FRAME_SEAL)
+        if (item_commits(&item))
             committed = at;
     }
     if (position_before(journal->sealed, journal->tail))
@@ -114,10 +144,10 @@ bulla_status bulla_journal_open(bulla_journal *journal, const uint8_t id[16], bu
     for (; journal->head.block > committed.block; journal->head.block--)
         TRY(bulla_storage_erase(journal, block_start(journal, journal->head.block), 1));
     journal->head = committed;
-    TRY(bulla_storage_blank(&blank, journal,
+    TRY(bulla_storage_survey(&rest, journal,
                             block_start(journal, committed.block) + committed.offset,
                             journal->storage.block_size - committed.offset));
-    journal->head_spoiled = !blank;
+    journal->head_spoiled = rest != CELLS_BLANK;
     return BULLA_OK;
 }
 

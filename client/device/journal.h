@@ -55,6 +55,12 @@ static inline uint32_t journal_entry_size(const bulla_journal *journal, uint32_t
     return journal->leaf_size - (height > journal->filter_height ? journal->filter_size : 0);
 }
 
+static inline uint32_t block_start(const bulla_journal *journal, uint32_t block)
+{
+    return (1 + 2 * journal->bank_blocks + block % journal->ring_blocks) *
+           journal->storage.block_size;
+}
+
 /* A CRC does not make a stored offset safe to follow. */
 static inline bool within_block(const bulla_journal *journal, uint32_t offset)
 {
@@ -74,13 +80,16 @@ static inline bool journal_decayed(const bulla_journal *journal)
 
 /* storage.c */
 
+typedef enum { CELLS_BLANK, CELLS_WRITTEN, CELLS_UNREADABLE } cells;
+
+/* Returns BULLA_DAMAGED for cells that cannot be read, and BULLA_STORAGE if the bus is at fault. */
 bulla_status bulla_storage_read(const bulla_journal *journal, uint32_t offset, void *bytes,
                                 size_t size);
 bulla_status bulla_storage_write(const bulla_journal *journal, uint32_t offset, const void *bytes,
                                  size_t size);
 bulla_status bulla_storage_erase(const bulla_journal *journal, uint32_t offset, uint32_t blocks);
-bulla_status bulla_storage_blank(bool *blank, const bulla_journal *journal, uint32_t offset,
-                                 uint32_t size);
+bulla_status bulla_storage_survey(cells *found, const bulla_journal *journal, uint32_t offset,
+                                  uint32_t size);
 
 /* Reading returns BULLA_DAMAGED unless a whole note with this salt is there. */
 bulla_status bulla_note_read(void *note, const bulla_journal *journal, uint32_t offset,

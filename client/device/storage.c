@@ -2,14 +2,41 @@
 #include "../bytes.h"
 #include "journal.h"
 
+#define READ_TURNS 12
+
 _Static_assert(offsetof(bulla_seal, epoch) == offsetof(bulla_node, epoch), "one peek reads both");
+
+/*
+ * Drivers report cells with a wrong ECC and a fault of the bus alike. It is the cells only if they
+ * fail every time while a read of the same length elsewhere never does. The turns grow longer, so
+ * that no fault with a period falls in step with them.
+ */
+static bulla_status read_again(const bulla_storage *storage, uint32_t offset, void *bytes,
+                               size_t size)
+{
+    uint32_t elsewhere = 0;
+
+    while (!storage->read(storage->context, elsewhere, bytes, size))
+        if ((elsewhere += storage->block_size) == storage->blocks * storage->block_size)
+            return BULLA_STORAGE;
+    for (int turn = 1; turn <= READ_TURNS; turn++) {
+        if (storage->read(storage->context, offset, bytes, size))
+            return BULLA_OK;
+        for (int i = 0; i < turn; i++)
+            if (!storage->read(storage->context, elsewhere, bytes, size))
+                return BULLA_STORAGE;
+    }
+    return BULLA_DAMAGED;
+}
 
 bulla_status bulla_storage_read(const bulla_journal *journal, uint32_t offset, void *bytes,
                                 size_t size)
 {
     const bulla_storage *storage = &journal->storage;
 
-    return storage->read(storage->context, offset, bytes, size) ? BULLA_OK : BULLA_STORAGE;
+    if (storage->read(storage->context, offset, bytes, size))
+        return BULLA_OK;
+    return read_again(storage, offset, bytes, size);
 }
 
 bulla_status bulla_storage_write(const bulla_journal *journal, uint32_t offset, const void *bytes,
@@ -30,18 +57,23 @@ bulla_status bulla_storage_erase(const bulla_journal *journal, uint32_t offset, 
     return BULLA_OK;
 }
 
-bulla_status bulla_storage_blank(bool *blank, const bulla_journal *journal, uint32_t offset,
-                                 uint32_t size)
+bulla_status bulla_storage_survey(cells *found, const bulla_journal *journal, uint32_t offset,
+                                  uint32_t size)
 {
     uint8_t chunk[128];
 
-    *blank = true;
-    for (uint32_t done = 0; done < size && *blank; done += sizeof chunk) {
+    *found = CELLS_BLANK;
+    for (uint32_t done = 0; done < size; done += sizeof chunk) {
         const size_t length = size - done < sizeof chunk ? size - done : sizeof chunk;
+        const bulla_status status = bulla_storage_read(journal, offset + done, chunk, length);
 
-        TRY(bulla_storage_read(journal, offset + done, chunk, length));
+        if (status) {
+            *found = CELLS_UNREADABLE;
+            return status == BULLA_DAMAGED ? BULLA_OK : status;
+        }
         for (size_t i = 0; i < length; i++)
-            *blank &= chunk[i] == journal->storage.erased;
+            if (chunk[i] != journal->storage.erased)
+                *found = CELLS_WRITTEN;
     }
     return BULLA_OK;
 }
@@ -101,7 +133,9 @@ bulla_status bulla_item_load(bulla_frame *frame, const bulla_journal *journal, u
     TRY(bulla_storage_read(journal, offset, &size, ITEM_HEADER));
     if (!size_valid(journal, size))
         return BULLA_DAMAGED;
-    TRY(bulla_storage_read(journal, offset + ITEM_HEADER, journal_frame(journal), size));
+    /* With its padding, which a bank's copy of the item will have to read. */
+    TRY(bulla_storage_read(journal, offset + ITEM_HEADER, journal_frame(journal),
+                           journal_item_size(journal, size - BULLA_FRAME_OVERHEAD) - ITEM_HEADER));
     return bulla_frame_parse(frame, journal_frame(journal), size) ? BULLA_DAMAGED : BULLA_OK;
 }
 

@@ -39,6 +39,8 @@ static struct {
     int64_t now;
     uint8_t flash[BLOCKS * BLOCK];
     bool written[BLOCKS * BLOCK];
+    bool ecc, torn[BLOCKS * BLOCK]; /* with ECC, reading a torn cell is an error */
+    uint32_t bus_faults;            /* per cent of reads that fail, whatever they read */
     uint8_t write_size, erased;
     uint32_t operations, cut_at; /* power fails during that write or erasure */
     bool dark, offline;
@@ -70,8 +72,23 @@ static inline bool read_flash(void *context, uint32_t offset, uint8_t *bytes, si
 {
     (void)context;
     CHECK(offset + size <= sizeof world.flash);
+    if (world.dark || (world.ecc && memchr(world.torn + offset, true, size)) ||
+        (world.bus_faults && chance(world.bus_faults))) {
+        memset(bytes, world.erased, size);
+        return false;
+    }
     memcpy(bytes, world.flash + offset, size);
-    return !world.dark;
+    return true;
+}
+
+/* Of the words that an operation was to change, one or all from there on have a wrong code. */
+static inline void tear(uint32_t offset, size_t size)
+{
+    const size_t at = next_random(&world.seed) % size / world.write_size * world.write_size;
+    const size_t length = chance(50) ? world.write_size : size - at;
+
+    memset(world.torn + offset + at, true, length);
+    memset(world.written + offset + at, true, length);
 }
 
 /* A cut leaves none, all, a prefix or a scatter of the bytes changed. */
@@ -83,6 +100,7 @@ static inline bool change_flash(uint32_t offset, const uint8_t *bytes, size_t si
         bytes ? memcpy(world.flash + offset, bytes, size)
               : memset(world.flash + offset, world.erased, size);
         memset(world.written + offset, bytes != NULL, size);
+        memset(world.torn + offset, false, size);
         return true;
     }
     const uint32_t way = next_random(&world.seed) % 4;
@@ -94,6 +112,8 @@ static inline bool change_flash(uint32_t offset, const uint8_t *bytes, size_t si
         world.flash[offset + i] = bytes ? bytes[i] : world.erased;
         world.written[offset + i] = bytes && bytes[i] != world.erased;
     }
+    if (world.ecc)
+        tear(offset, size);
     return false;
 }
 
@@ -322,7 +342,9 @@ static inline void create_world(uint64_t seed, uint32_t epoch_rows)
     memset(world.written, true, sizeof world.written);
     world.operations = world.cut_at = world.faults = world.frames_sent = 0;
     world.up.count = world.down.count = world.use_count = 0;
-    world.offline = false;
+    world.offline = world.ecc = false;
+    world.bus_faults = 0;
+    memset(world.torn, false, sizeof world.torn);
     memset(world.held, 0, sizeof world.held);
     memset(world.records, 0, sizeof world.records);
     for (size_t epoch = 0; epoch < MAX_RECORDS; epoch++) {

@@ -49,11 +49,12 @@ static void deliver(uint64_t records, uint32_t cut_within)
     CHECK(memcmp(world.values, expected, accepted * sizeof *expected) == 0);
 }
 
-static void test_a_power_cut_at_every_write_and_erasure(void)
+static void test_a_power_cut_at_every_write_and_erasure(bool ecc)
 {
     for (uint32_t cut_at = 1;; cut_at++) {
         create_world(cut_at, 5);
         world.cut_at = cut_at;
+        world.ecc = ecc;
         deliver(180, 0);
         if (world.operations < cut_at) {
             /* The run went round the ring twice, and so through both banks. */
@@ -68,6 +69,7 @@ static void test_power_that_never_lasts(void)
     for (uint64_t seed = 0; seed < 24; seed++) {
         create_world(seed, 1 + seed * 7);
         world.faults = seed % 3 * 5;
+        world.ecc = seed % 4 > 1;
         deliver(300, 40 + 4 * seed);
     }
 }
@@ -87,6 +89,7 @@ static void test_a_full_journal_survives_any_number_of_failed_seals(void)
 {
     for (uint64_t seed = 0; seed < 6; seed++) {
         create_world(seed, 1000);
+        world.ecc = seed % 2;
         world.offline = true;
         CHECK(!power_on());
         for (int epoch = 0; epoch < 15; epoch++)
@@ -108,9 +111,75 @@ static void test_a_full_journal_survives_any_number_of_failed_seals(void)
     }
 }
 
+static void keep_undelivered(uint64_t seed, int32_t records)
+{
+    create_world(seed, 7);
+    world.ecc = true;
+    CHECK(!power_on());
+    for (int32_t i = 0; i < records; i++) {
+        world.offline = i > records - 20;
+        CHECK(!append(i) && !step());
+    }
+}
+
+static void check_nothing_is_lost(int32_t records)
+{
+    CHECK(!power_on() && progress().records == (uint64_t)records);
+    world.offline = false;
+    drain();
+    for (int32_t i = 0; i < records; i++)
+        CHECK(world.values[i] == i);
+}
+
+static void test_a_faulty_bus_is_not_taken_for_a_torn_write(void)
+{
+    uint32_t started = 0, refused = 0;
+
+    for (uint32_t per_cent = 1; per_cent <= 100; per_cent += 9) {
+        keep_undelivered(per_cent, 60);
+        world.bus_faults = per_cent;
+        for (int attempt = 0; attempt < 40; attempt++) {
+            const bulla_status status = power_on();
+
+            CHECK(status == BULLA_STORAGE || (!status && progress().records == 60));
+            status ? refused++ : started++;
+        }
+        world.bus_faults = 0;
+        check_nothing_is_lost(60);
+    }
+    CHECK(started && refused);
+}
+
+/* Only the last thing written can be torn, so cells before it are never given up. */
+static void test_cells_that_fail_for_a_while_cost_nothing(void)
+{
+    for (int32_t records = 150; records < 164; records++) {
+        keep_undelivered(records, records);
+        const bulla_journal *journal = &world.device.journal;
+        const uint32_t newest =
+            (1 + 2 * journal->bank_blocks + journal->head.block % journal->ring_blocks) * BLOCK;
+        /* The last item is a record or a seal, which has at most 384 bytes. */
+        const uint32_t before_last = journal->head.offset > 416 ? journal->head.offset - 384 : 32;
+
+        for (uint32_t at = 0; at < before_last; at += 29) {
+            world.torn[newest + at] = true;
+            CHECK(power_on() == BULLA_DAMAGED);
+            world.torn[newest + at] = false;
+        }
+        /* With neither label nor bank, the ring still shows that this is no fresh flash. */
+        memset(world.torn, true, (size_t)(1 + 2 * journal->bank_blocks) * BLOCK);
+        CHECK(power_on() == BULLA_DAMAGED);
+        memset(world.torn, false, sizeof world.torn);
+        check_nothing_is_lost(records);
+    }
+}
+
 int main(void)
 {
-    test_a_power_cut_at_every_write_and_erasure();
+    test_a_power_cut_at_every_write_and_erasure(false);
+    test_a_power_cut_at_every_write_and_erasure(true);
+    test_a_faulty_bus_is_not_taken_for_a_torn_write();
+    test_cells_that_fail_for_a_while_cost_nothing();
     test_power_that_never_lasts();
     test_frames_lost_repeated_reordered_and_corrupted();
     test_a_full_journal_survives_any_number_of_failed_seals();

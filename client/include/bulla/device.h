@@ -26,7 +26,8 @@ extern "C" {
 
 /*
  * Storage that behaves like NOR flash: a byte is written at most once between two erasures of its
- * block. A hook returns true once its work would survive a power cut.
+ * block. A hook returns true once its work would survive a power cut. `read` returns false both for
+ * cells with a wrong ECC and for a fault of the bus: the journal tells which by reading again.
  */
 typedef struct {
     void *context;

@@ -111,6 +111,9 @@ class Machine:
 
     def __init__(self, blob: Blob, seed: bytes | None, storage: Storage, link: Transport) -> None:
         def read(_: Any, offset: int, out: Any, size: int) -> bool:
+            # A file has no torn cells, so the core must not find that other reads work.
+            if self._raised:
+                return False
             ffi.buffer(out, size)[:] = storage.read(offset, size)
             return True
 
