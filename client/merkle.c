@@ -22,10 +22,10 @@ void bulla_merkle_add(bulla_merkle *tree, const uint8_t leaf[BULLA_HASH_SIZE])
     uint8_t hash[BULLA_HASH_SIZE];
     size_t level = 0;
 
-    memcpy(hash, leaf, sizeof hash);
+    copy_hash(hash, leaf);
     for (; tree->count >> level & 1; level++)
         hash_pair(hash, tree->pending[level], hash);
-    memcpy(tree->pending[level], hash, sizeof hash);
+    copy_hash(tree->pending[level], hash);
     tree->count++;
 }
 

@@ -1,11 +1,14 @@
 #include "bulla/sha256.h"
 
+#include "bytes.h"
+
+#define BLOCK ((size_t)64)
+
 #ifdef BULLA_OPENSSL
 /* EVP's dispatch and allocation would cost more than hashing a record does. */
 #undef OPENSSL_API_COMPAT
 #define OPENSSL_API_COMPAT 0x10101000L
 #include <openssl/sha.h>
-#include <string.h>
 typedef SHA256_CTX state;
 #define INIT(s) SHA256_Init(s)
 #define UPDATE(s, bytes, size) SHA256_Update(s, bytes, size)
@@ -48,32 +51,59 @@ void bulla_hash(uint8_t hash[BULLA_HASH_SIZE], bulla_hash_use use, const uint8_t
     bulla_hash_final(hash, &hasher);
 }
 
+#ifdef BULLA_OPENSSL
+/* OpenSSL is a sixth faster on a short message that it gets padded and in one piece. */
+#define SHORT_BLOCKS 4
+#define COPY(out, bytes, size) memcpy(out, bytes, size)
+#define ZERO(out, size) memset(out, 0, size)
+#define WORDS(s) (s)->h
+#define ABSORB(s, blocks, size) UPDATE(s, blocks, size)
+#elif defined(BULLA_SODIUM_SOURCE)
+/* On a board, libsodium's buffering, padding and wiping cost most of a block's hashing. */
+#include "device/wipe.h"
+#define SHORT_BLOCKS 2
+#define ZERO(out, size) bulla_wipe(out, size)
+#define WORDS(s) (s)->state
+
+static void COPY(uint8_t *out, const uint8_t *bytes, size_t size)
+{
+    for (; size >= 8; size -= 8, bytes += 8)
+        out = put_le(out, load_le(bytes, 8), 8);
+    while (size--)
+        *out++ = *bytes++;
+}
+
+/* It would copy the first block to its buffer a byte at a time, so it is left one byte to copy. */
+static void ABSORB(state *sha, const uint8_t *blocks, size_t size)
+{
+    COPY(sha->buf, blocks, BLOCK);
+    sha->count = 8 * (BLOCK - 1);
+    UPDATE(sha, blocks + BLOCK - 1, size - (BLOCK - 1));
+}
+#endif
+
 void bulla_hash_joined(uint8_t hash[BULLA_HASH_SIZE], bulla_hash_use use, const uint8_t *head,
                        size_t head_size, const uint8_t *tail, size_t tail_size)
 {
     bulla_hasher hasher;
 
-#ifdef BULLA_OPENSSL
-    /* OpenSSL is a sixth faster on a short message that it gets padded and in one piece. */
-    uint8_t blocks[4 * SHA256_CBLOCK];
-    const size_t size = 1 + head_size + tail_size;
-    const size_t padded = (size + 8 + SHA256_CBLOCK) / SHA256_CBLOCK * SHA256_CBLOCK;
+#ifdef SHORT_BLOCKS
+    _Alignas(8) uint8_t blocks[SHORT_BLOCKS * BLOCK];
+    const size_t size = 1 + head_size + tail_size, padded = (size + 8 + BLOCK) / BLOCK * BLOCK;
 
     if (tail_size < sizeof blocks && padded <= sizeof blocks) {
-        const uint64_t bits = __builtin_bswap64(8 * size);
         state sha;
 
-        memset(blocks, 0, sizeof blocks);
+        ZERO(blocks, sizeof blocks);
         blocks[0] = (uint8_t)use;
-        memcpy(blocks + 1, head, head_size);
-        memcpy(blocks + 1 + head_size, tail, tail_size);
+        COPY(blocks + 1, head, head_size);
+        COPY(blocks + 1 + head_size, tail, tail_size);
         blocks[size] = 0x80;
-        memcpy(blocks + padded - sizeof bits, &bits, sizeof bits);
+        put_le(blocks + padded - 8, __builtin_bswap64(8 * size), 8);
         INIT(&sha);
-        UPDATE(&sha, blocks, padded);
+        ABSORB(&sha, blocks, padded);
         for (size_t i = 0; i < 8; i++)
-            sha.h[i] = __builtin_bswap32(sha.h[i]);
-        memcpy(hash, sha.h, BULLA_HASH_SIZE);
+            put_le(hash + 4 * i, __builtin_bswap32(WORDS(&sha)[i]), 4);
         return;
     }
 #endif

@@ -66,7 +66,7 @@ static inline void add_number(uint8_t *part, bool first, bulla_value value, size
 
     for (size_t i = 0; i < width + 2; i++)
         number[i] = sign;
-    memcpy(number, value.bytes, value.size == 2 ? 2 : width * LIMB);
+    memcpy(number, value.bytes, width * LIMB);
     for (size_t i = 0; i < width; i++, carry >>= 32) {
         carry += number[i] ^ sign;
         magnitude[i] = (uint32_t)carry;
@@ -82,6 +82,30 @@ static inline void add_number(uint8_t *part, bool first, bulla_value value, size
     part = add(part, number, width + 2);
     part = add(part, square, 2 * width + 2);
     widen(part, first, number, number, width);
+}
+
+/* Adds to a total of 64 bits and more, and returns what carries into the rest. */
+static inline uint32_t add_low(uint8_t *total, uint64_t term)
+{
+    const uint64_t low = load_le(total, 8) + term;
+
+    put_le(total, low, 8);
+    return low < term;
+}
+
+/* As add_number(), for the usual width of one limb. */
+static inline void add_narrow(uint8_t *part, bool first, int32_t number)
+{
+    uint8_t *sum = part, *squares = sum + 3 * LIMB, *bounds = squares + 4 * LIMB;
+    const uint32_t sum_carry = add_low(sum, (uint64_t)(int64_t)number);
+    const uint32_t squares_carry = add_low(squares, (uint64_t)((int64_t)number * number));
+
+    put_le(sum + 8, load_le(sum + 8, LIMB) + sum_carry - (number < 0), LIMB);
+    add_low(squares + 8, squares_carry);
+    if (first || number < (int32_t)load_le(bounds, LIMB))
+        put_le(bounds, (uint32_t)number, LIMB);
+    if (first || number > (int32_t)load_le(bounds + LIMB, LIMB))
+        put_le(bounds + LIMB, (uint32_t)number, LIMB);
 }
 
 size_t bulla_summary_size(const bulla_column *columns, size_t count)
@@ -102,7 +126,7 @@ uint8_t *bulla_summary_add(uint8_t *part, bulla_column column, bulla_value value
 
         /* Constant widths let the compiler unroll each case. */
         if (column.kind == BULLA_EXACT && column.size <= 4)
-            add_number(numbers, !count, value, 1);
+            add_narrow(numbers, !count, (int32_t)load_signed(value.bytes, column.size));
         else if (column.kind == BULLA_EXACT && column.size == 8)
             add_number(numbers, !count, value, 2);
         else if (column.kind == BULLA_EXACT)

@@ -74,7 +74,7 @@ static bool fits(const bulla_writer *writer, int64_t time, size_t size,
 
     return time >= start && time < start + writer->layout.epoch_length &&
            open->rows < BULLA_MAX_EPOCH_ROWS && size <= BULLA_MAX_EPOCH_BYTES - writer->bytes &&
-           memcmp(open->incarnation, incarnation, BULLA_INCARNATION_SIZE) == 0;
+           same_16_bytes(open->incarnation, incarnation);
 }
 
 bool bulla_writer_fits(const bulla_writer *writer, int64_t time, size_t payload_size)

@@ -283,7 +283,7 @@ static bool epoch_complete(const bulla_device *device)
 
     return writer->open.rows >= device->epoch_rows || blocks >= journal->ring_blocks / 2 ||
            bytes >= BULLA_DEVICE_EPOCH_BYTES ||
-           memcmp(writer->open.incarnation, writer->incarnation, BULLA_INCARNATION_SIZE) != 0;
+           !same_16_bytes(writer->open.incarnation, writer->incarnation);
 }
 
 /* A blob's memory was sized without the level, so the very largest records go without it. */

@@ -114,6 +114,8 @@ bulla_status bulla_provision_parse(bulla_provision *provision, const uint8_t *bl
 
 static bool less(const uint8_t *a, const uint8_t *b, size_t size)
 {
+    if (size == 4)
+        return load_signed(a, 4) < load_signed(b, 4);
     for (unsigned sign = 0x80; size--; sign = 0)
         if (a[size] != b[size])
             return (a[size] ^ sign) < (b[size] ^ sign);

@@ -129,7 +129,7 @@ static size_t put_token(uint8_t *out, const term *token, bulla_value value)
         } number;
 
         memcpy(&number, value.bytes, value.size);
-        bulla_sortable_float(bytes, value.size == 4 ? number.narrow : number.wide);
+        bulla_sortable_float(bytes, value.size == 4 ? (double)number.narrow : number.wide);
     } else {
         const uint8_t sign = value.bytes[value.size - 1] >> 7 ? 0xff : 0;
 

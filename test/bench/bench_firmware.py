@@ -35,7 +35,7 @@ def main():
 
         whole = "append, journal, seal, send and acknowledge; 8 epochs of 256"
         for measure, name, terms, limit in (
-            ("a record of four numbers", "plain", "", 40_000),
+            ("a record of four numbers", "plain", "", 22_000),
             ("with four padded sum terms", "padded", "a, b, c, d", 50_000),
         ):
             figure = cost(name, 8 * EPOCH, terms)

@@ -25,10 +25,7 @@ OURS = [
     *["-DBULLA_SODIUM_SOURCE", "-DCONFIGURED=1", "-isystem", SODIUM / "include/sodium"],
     *["-isystem", SODIUM / "include", "-isystem", SOURCES / "include"],
 ]
-THEIRS = [
-    *["-w", f"-I{SODIUM}/include/sodium", "-DCONFIGURED=1", "-DNATIVE_LITTLE_ENDIAN"],
-    *["-DHAVE_WEAK_SYMBOLS", "-DHAVE_INLINE_ASM"],
-]
+THEIRS = ["-w", f"-I{SODIUM}/include/sodium", "-include", ROOT / "client/device/sodium_config.h"]
 ADDRESSES = {
     "__flash": 0,
     "__flash_size": 0x400000,
