@@ -14,7 +14,9 @@ zephyr_include_directories(${client}/include include)
 
 zephyr_library_named(bulla)
 file(GLOB core ${client}/*.c ${client}/device/*.c ${client}/terms/*.c)
-zephyr_library_include_directories(${sodium}/include ${sodium}/include/sodium ${sources}/include)
+# As system headers, so that their warnings are not the application's errors.
+target_include_directories(bulla SYSTEM PRIVATE ${sodium}/include ${sodium}/include/sodium
+                           ${sources}/include)
 zephyr_library_compile_definitions(BULLA_SODIUM_SOURCE CONFIGURED=1)
 # Zephyr's default is strict C99.
 zephyr_library_compile_options(-std=gnu11)
@@ -30,7 +32,6 @@ zephyr_library_named(bulla_sodium)
 file(STRINGS ${client}/device/libsodium.txt parts)
 list(TRANSFORM parts PREPEND ${sodium}/)
 zephyr_library_include_directories(${sodium}/include/sodium)
-zephyr_library_compile_definitions(CONFIGURED=1 NATIVE_LITTLE_ENDIAN HAVE_WEAK_SYMBOLS
-                                   HAVE_INLINE_ASM)
-zephyr_library_compile_options(-std=gnu11 -w)
+target_compile_options(bulla_sodium PRIVATE -std=gnu11 -w
+                       "SHELL:-include ${client}/device/sodium_config.h")
 zephyr_library_sources(${parts})

@@ -25,8 +25,10 @@ void bulla_zephyr_set_time(int64_t now);
 /* Its fields are private. */
 typedef struct {
     const struct device *port;
-    struct ring_buf ring;
-    uint8_t received[2 * BULLA_FRAME_DOWN_MAX];
+    struct ring_buf in, out;
+    uint8_t received[2 * BULLA_FRAME_DOWN_MAX], unsent[CONFIG_BULLA_UART_BUFFER_SIZE];
+    uint8_t crc[4]; /* of the frame of which `queued` bytes have gone into the ring */
+    size_t queued;
     bulla_slip_reader reader;
 } bulla_zephyr_line;
 
@@ -39,7 +41,13 @@ int bulla_zephyr_uart(bulla_transport *transport, bulla_zephyr_line *line,
 #endif
 
 #ifdef CONFIG_BULLA_MQTT
+#include <zephyr/kernel.h>
 #include <zephyr/net/mqtt.h>
+
+typedef struct {
+    size_t size;
+    uint8_t bytes[BULLA_FRAME_DOWN_MAX];
+} bulla_zephyr_frame;
 
 /* Set the first three fields. The rest are private. */
 typedef struct {
@@ -50,16 +58,22 @@ typedef struct {
     struct mqtt_client client;
     char up[BULLA_TOPIC_SIZE], down[BULLA_TOPIC_SIZE];
     uint8_t rx[128], tx[128];
-    uint8_t *frame;
-    size_t frame_size;
-    int64_t retry_at;
     uint16_t message_id;
-    bool open, subscribed;
+    int error;
+    atomic_t subscribed;
+    struct k_fifo outbox;
+    struct k_heap heap;
+    uint64_t unsent[(CONFIG_BULLA_MQTT_MESSAGE_SIZE + 512) / 8]; /* with the heap's own needs */
+    struct k_msgq inbox;
+    bulla_zephyr_frame received[4];
+    struct k_thread thread;
+    K_KERNEL_STACK_MEMBER(stack, CONFIG_BULLA_MQTT_STACK_SIZE);
 } bulla_zephyr_broker;
 
 /*
- * Connects, and reconnects, during bulla_device_poll(), which blocks for the TLS handshake.
- * `broker` must outlive the device. Returns 0, or -EINVAL for a bad blob.
+ * Starts a thread of the lowest priority, which connects, reconnects and logs why it must. So call
+ * it once, with a static `broker`. Returns 0, -EINVAL for a bad blob or no host name, or -EMSGSIZE
+ * if the table has frames larger than CONFIG_BULLA_MQTT_MESSAGE_SIZE.
  */
 int bulla_zephyr_mqtt(bulla_transport *transport, bulla_zephyr_broker *broker, const uint8_t *blob,
                       size_t blob_size);

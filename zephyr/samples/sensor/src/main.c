@@ -8,7 +8,6 @@
 #include "transport.h"
 
 #define BLOCK_SIZE 4096
-#define INTERVAL_MS 10000
 
 static const uint8_t blob[] = {
 #include "device.blob.inc"
@@ -69,7 +68,7 @@ int main(void)
         return 0;
     bulla_status last = BULLA_OK;
 
-    for (int64_t due = 0; last != BULLA_STORAGE;) {
+    for (int64_t due = k_uptime_get(); last != BULLA_STORAGE;) {
         const bulla_status status = bulla_device_poll(&station);
 
         if (status != last)
@@ -78,7 +77,7 @@ int main(void)
             const air_row row = measure();
 
             report("append", air_append(&station, config.clock.now(NULL), &row));
-            due = k_uptime_get() + INTERVAL_MS;
+            due += CONFIG_SAMPLE_INTERVAL_MS;
         }
         k_msleep(100);
     }

@@ -25,10 +25,9 @@ int open_transport(bulla_device_config *config)
 
     address->sin_family = AF_INET;
     address->sin_port = htons(8883);
-    /* Zephyr files a client's own certificate as a server certificate. */
     if (zsock_inet_pton(AF_INET, CONFIG_SAMPLE_BROKER_ADDRESS, &address->sin_addr) != 1 ||
         tls_credential_add(TAG, TLS_CREDENTIAL_CA_CERTIFICATE, authority, sizeof authority) ||
-        tls_credential_add(TAG, TLS_CREDENTIAL_SERVER_CERTIFICATE, certificate,
+        tls_credential_add(TAG, TLS_CREDENTIAL_PUBLIC_CERTIFICATE, certificate,
                            sizeof certificate) ||
         tls_credential_add(TAG, TLS_CREDENTIAL_PRIVATE_KEY, key, sizeof key))
         return -EINVAL;
