@@ -28,7 +28,7 @@ class BuildWithSources(build_py):
         target = Path(self.build_lib, "pgbulla", "source")
         # A file left by an earlier build would be compiled into the extension.
         shutil.rmtree(target, ignore_errors=True)
-        for file in toolchain["extension_sources"](Path()):
+        for file in (*toolchain["extension_sources"](Path()), *Path("mosquitto").iterdir()):
             (target / file).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(file, target / file)
 

@@ -101,7 +101,9 @@ static bulla_status adopt(bulla_device *device, const bulla_identity *identity,
     bulla_writer *writer = &device->writer;
 
     if (config->memory_size < needs.memory_size ||
-        !storage_suits(&config->storage, needs.block_size))
+        !storage_suits(&config->storage, needs.block_size) ||
+        (config->message &&
+         (config->message_size < needs.block_size || config->message_size > BULLA_FRAME_MAX)))
         return BULLA_TOO_LARGE;
     if (!seed)
         return BULLA_WRONG_KEY;
@@ -286,6 +288,18 @@ static bool epoch_complete(const bulla_device *device)
            !same_16_bytes(writer->open.incarnation, writer->incarnation);
 }
 
+/* Whether the open epoch's first record has waited long enough. Call it with each new time. */
+static bool overdue(bulla_device *device, int64_t now)
+{
+    if (!device->provision.seal_within)
+        return false;
+    /* A clock that is set back takes the deadline with it. */
+    if (now < device->checked_at)
+        device->seal_by -= device->checked_at - now;
+    device->checked_at = now;
+    return now >= device->seal_by;
+}
+
 /* A blob's memory was sized without the level, so the very largest records go without it. */
 static size_t level_size(const bulla_device *device, size_t body_size)
 {
@@ -338,24 +352,27 @@ bulla_status bulla_device_append(bulla_device *device, int64_t time, const bulla
     if (size > BULLA_MAX_PAYLOAD)
         return BULLA_TOO_LARGE;
     /* Only a sealed epoch can be acknowledged, so a full journal seals too. */
-    if (writer->open.rows && (epoch_complete(device) || !bulla_writer_fits(writer, time, size) ||
-                              !bulla_journal_has_room(&device->journal, body_size)))
+    if (writer->open.rows &&
+        (epoch_complete(device) || overdue(device, now) || !bulla_writer_fits(writer, time, size) ||
+         !bulla_journal_has_room(&device->journal, body_size)))
         TRY(seal_at(device, now));
     if (!writer->open.rows) {
         if (!bulla_journal_has_room(&device->journal, body_size))
             return BULLA_FULL;
         device->period = period_of(device, now);
+        device->checked_at = now;
+        device->seal_by = now + device->provision.seal_within;
     }
     return device->failure = write_record(device, time, values, size, body_size > bare_size);
 }
 
-static bool seal_due(const bulla_device *device, int64_t now)
+static bool seal_due(bulla_device *device, int64_t now)
 {
     const bulla_journal *journal = &device->journal;
     const bool boundary = period_of(device, now) != device->period;
 
     if (device->writer.open.rows)
-        return boundary || epoch_complete(device);
+        return boundary || epoch_complete(device) || overdue(device, now);
     /* Heartbeats that nobody hears would only crowd out records. */
     return boundary && journal->acknowledged == journal->epochs;
 }

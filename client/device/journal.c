@@ -145,8 +145,8 @@ bulla_status bulla_journal_open(bulla_journal *journal, const uint8_t id[16], bu
         TRY(bulla_storage_erase(journal, block_start(journal, journal->head.block), 1));
     journal->head = committed;
     TRY(bulla_storage_survey(&rest, journal,
-                            block_start(journal, committed.block) + committed.offset,
-                            journal->storage.block_size - committed.offset));
+                             block_start(journal, committed.block) + committed.offset,
+                             journal->storage.block_size - committed.offset));
     journal->head_spoiled = rest != CELLS_BLANK;
     return BULLA_OK;
 }

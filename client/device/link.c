@@ -6,6 +6,10 @@
 
 #define DEFAULT_WINDOW 64
 #define DEFAULT_TIMEOUT_MS 2000
+#define DEFAULT_INTERVAL_MS 50
+/* With records of 64 bytes, eight messages are in flight. A gateway keeps twice the widest. */
+#define MESSAGE_BYTES_A_PLACE 8
+#define WIDEST_WINDOW 4096
 #define ROUND_SIZE 9
 #define MAX_DOUBLINGS 4
 /* After so many resends without progress, more than loss or delay is suspected. */
@@ -16,6 +20,21 @@
 static uint64_t next_seq(const bulla_device *device)
 {
     return device->writer.open.first_seq + device->writer.open.rows;
+}
+
+static void use_messages(bulla_link *link, const bulla_device_config *config)
+{
+    const uint32_t ms = config->message_interval_ms;
+    const size_t window = config->message_size / MESSAGE_BYTES_A_PLACE;
+
+    link->message = (bulla_outbox){.bytes = config->message,
+                                   .size = config->message_size,
+                                   .interval = INT64_C(1000) * (ms ? ms : DEFAULT_INTERVAL_MS),
+                                   .sent_at = INT64_MAX};
+    /* Waiting for its turn must not make a message late, or no resending would get to its end. */
+    link->timeout += 2 * link->message.interval;
+    if (!config->window)
+        link->window = window < WIDEST_WINDOW ? (uint32_t)window : WIDEST_WINDOW;
 }
 
 bulla_status bulla_link_open(bulla_device *device, const bulla_device_config *config)
@@ -31,6 +50,8 @@ bulla_status bulla_link_open(bulla_device *device, const bulla_device_config *co
                          .timeout = INT64_C(1000) *
                                     (config->timeout_ms ? config->timeout_ms : DEFAULT_TIMEOUT_MS),
                          .window = config->window ? config->window : DEFAULT_WINDOW};
+    if (config->message)
+        use_messages(link, config);
     for (bulla_position at = journal->tail; position_before(at, journal->head);) {
         TRY(bulla_journal_next(&item, journal, &at));
         if (item.kind == BULLA_FRAME_RECORD) {
@@ -192,14 +213,31 @@ static bool below(const bulla_frame *record, uint8_t round)
            mark[BULLA_FRAME_TERM_HEADER] < round;
 }
 
-bulla_status bulla_link_send(bulla_device *device, int64_t now)
+/* Sends the frame that is in the journal's buffer, or adds it to the message. */
+static bool offer(bulla_link *link, const bulla_journal *journal, const bulla_frame *frame)
+{
+    bulla_outbox *message = &link->message;
+    const size_t size = BULLA_BATCH_HEADER + frame->size;
+
+    if (!message->bytes)
+        return link->transport.send(link->transport.context, journal_frame(journal),
+                                    frame->size + BULLA_FRAME_OVERHEAD);
+    if (BULLA_FRAME_OVERHEAD + message->used + size > message->size)
+        return false;
+    uint8_t *out = message->bytes + BULLA_FRAME_HEADER + message->used;
+
+    put_bytes(put_le(put_le(out, frame->kind, 1), frame->size, 4), frame->body, frame->size);
+    message->used += size;
+    return true;
+}
+
+static bulla_status offer_frames(bulla_device *device, int64_t now)
 {
     bulla_journal *journal = &device->journal;
     bulla_link *link = &device->link;
     journal_item item;
     bulla_frame frame;
 
-    TRY(rewind_if_late(link, journal, now));
     for (uint32_t sent = 0; sent < link->window && position_before(link->next, journal->head);) {
         bulla_position after = link->next;
 
@@ -226,8 +264,7 @@ bulla_status bulla_link_send(bulla_device *device, int64_t now)
             continue;
         }
         /* A decayed frame is passed over, since the gateway may have it from before. */
-        if (!loaded && !link->transport.send(link->transport.context, journal_frame(journal),
-                                             frame.size + BULLA_FRAME_OVERHEAD))
+        if (!loaded && !offer(link, journal, &frame))
             break;
         if (item.kind == BULLA_FRAME_SEAL)
             link->sent_epochs = item.epoch + 1;
@@ -238,4 +275,34 @@ bulla_status bulla_link_send(bulla_device *device, int64_t now)
         sent++;
     }
     return BULLA_OK;
+}
+
+static bulla_status send_message(bulla_device *device, int64_t now)
+{
+    bulla_link *link = &device->link;
+    bulla_outbox *message = &link->message;
+    const bulla_link before = *link;
+
+    TRY(offer_frames(device, now));
+    if (!message->used)
+        return BULLA_OK;
+    const size_t size = bulla_frame_close(message->bytes, &device->journal.address,
+                                          BULLA_FRAME_BATCH, message->used);
+
+    if (!link->transport.send(link->transport.context, message->bytes, size))
+        *link = before;
+    message->used = 0;
+    message->sent_at = now;
+    return BULLA_OK;
+}
+
+bulla_status bulla_link_send(bulla_device *device, int64_t now)
+{
+    bulla_link *link = &device->link;
+    const bulla_outbox *message = &link->message;
+
+    if (message->bytes && now >= message->sent_at && now - message->sent_at < message->interval)
+        return BULLA_OK;
+    TRY(rewind_if_late(link, &device->journal, now));
+    return message->bytes ? send_message(device, now) : offer_frames(device, now);
 }

@@ -56,12 +56,13 @@ static bool parts_valid(const bulla_provision *provision)
     return provision->combs.size == combs * BULLA_COMB_SIZE && layout->epoch_length > 0 &&
            layout->filter_size <= BULLA_MAX_PART && rows &&
            provision->text_size <= BULLA_MAX_PAYLOAD &&
+           (uint64_t)provision->seal_within < UINT64_C(1) << 56 &&
            (!provision->seed.size || provision->seed.size == BULLA_KEY_SIZE);
 }
 
 bulla_status bulla_provision_parse(bulla_provision *provision, const uint8_t *blob, size_t size)
 {
-    bulla_pack sections[BULLA_SECTION_COMBS + 1] = {{NULL, 0}}, names = {NULL, 0};
+    bulla_pack sections[BULLA_SECTION_SEAL_WITHIN + 1] = {{NULL, 0}}, names = {NULL, 0};
 
     if (size < sizeof(bulla_identity) + 4 || memcmp(blob, "BDEV", 4) != 0)
         return BULLA_MALFORMED;
@@ -79,7 +80,7 @@ bulla_status bulla_provision_parse(bulla_provision *provision, const uint8_t *bl
 
         if (in.failed)
             return BULLA_MALFORMED;
-        if (type && type <= BULLA_SECTION_COMBS)
+        if (type && type <= BULLA_SECTION_SEAL_WITHIN)
             sections[type] = section;
         else if (type == BULLA_SECTION_NAMES)
             names = section;
@@ -87,8 +88,9 @@ bulla_status bulla_provision_parse(bulla_provision *provision, const uint8_t *bl
             return BULLA_UNSUPPORTED;
     }
     const size_t count = sections[BULLA_SECTION_COLUMNS].size / sizeof(bulla_column);
+    const bulla_pack within = sections[BULLA_SECTION_SEAL_WITHIN];
 
-    if (count > BULLA_MAX_COLUMNS ||
+    if (count > BULLA_MAX_COLUMNS || (within.size && within.size != 8) ||
         sections[BULLA_SECTION_RULES].size != count * sizeof(bulla_rule))
         return BULLA_MALFORMED;
     *provision = (bulla_provision){
@@ -107,7 +109,8 @@ bulla_status bulla_provision_parse(bulla_provision *provision, const uint8_t *bl
         .history = sections[BULLA_SECTION_HISTORY],
         .combs = sections[BULLA_SECTION_COMBS],
         .names = names,
-        .text_size = (uint32_t)FIELD(blob, text_size)};
+        .text_size = (uint32_t)FIELD(blob, text_size),
+        .seal_within = within.size ? (int64_t)load_le(within.bytes, 8) : 0};
     memcpy(provision->address.table, blob + offsetof(bulla_identity, table), BULLA_UUID_SIZE);
     return parts_valid(provision) ? BULLA_OK : BULLA_MALFORMED;
 }

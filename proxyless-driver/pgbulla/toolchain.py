@@ -28,6 +28,12 @@ _HEADERS = {
 _LIBRARIES = {"libcrypto": "libssl-dev", "libgmp": "libgmp-dev", "libsodium": "libsodium-dev"}
 
 
+def source_root() -> Path:
+    """A wheel carries a copy of the sources; an editable installation runs from the checkout."""
+    packaged = Path(__file__).parent / "source"
+    return packaged if packaged.exists() else Path(__file__).parents[2]
+
+
 def extension_sources(root: Path) -> list[Path]:
     return sorted(file for pattern in _SOURCES for file in root.glob(pattern))
 

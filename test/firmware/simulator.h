@@ -17,9 +17,10 @@
 #define MAX_USES 16384
 #define QUEUE 128
 #define PAYLOAD 21
+#define MESSAGE 768
 
 typedef struct {
-    uint8_t bytes[BULLA_FRAME_DOWN_MAX];
+    uint8_t bytes[MESSAGE];
     size_t size;
 } packet;
 
@@ -56,7 +57,8 @@ static struct {
     packet nodes[MAX_RECORDS][12], seals[MAX_RECORDS];
     int32_t values[MAX_RECORDS]; /* decrypted from accepted epochs */
 
-    uint8_t blob[512];
+    int64_t seal_within;
+    uint8_t blob[512], message[MESSAGE];
     uint64_t memory[256];
     bulla_identity identity;
     bulla_device_config config;
@@ -265,32 +267,52 @@ static inline void keep(packet *place, const bulla_frame *frame)
     memcpy(place->bytes, frame->body, place->size = frame->size);
 }
 
+static inline void take_frame(const bulla_frame *frame)
+{
+    bulla_frame_record read;
+    bulla_node node;
+
+    if (frame->kind == BULLA_FRAME_RECORD) {
+        CHECK(!bulla_frame_read_record(&read, frame) && read.record.seq < MAX_RECORDS - 1);
+        CHECK(read.record.size == PAYLOAD);
+        bulla_pack_put(world.records[read.record.seq], &read.record);
+        world.held[read.record.seq] = true;
+        return;
+    }
+    CHECK(frame->kind == BULLA_FRAME_NODE || frame->kind == BULLA_FRAME_SEAL);
+    /* A seal has its epoch where a node does. */
+    memcpy(&node, frame->body, sizeof node);
+    CHECK(node.epoch < MAX_RECORDS - 1);
+    keep(frame->kind == BULLA_FRAME_SEAL ? &world.seals[node.epoch]
+                                         : &world.nodes[node.epoch][node.height],
+         frame);
+}
+
+static inline void take_batch(const bulla_frame *batch)
+{
+    for (size_t at = 0; at < batch->size;) {
+        uint32_t size;
+
+        memcpy(&size, batch->body + at + 1, 4);
+        const bulla_frame frame = {batch->address, batch->body[at], batch->body + at + 5, size};
+
+        CHECK((at += 5 + size) <= batch->size);
+        take_frame(&frame);
+    }
+}
+
 static inline void run_gateway(void)
 {
-    uint8_t bytes[BULLA_FRAME_DOWN_MAX];
-    bulla_frame_record read;
+    uint8_t bytes[MESSAGE];
     bulla_frame frame;
-    bulla_node node;
     bool heard = false;
 
     for (size_t size; (size = pop(&world.up, bytes));) {
         if (bulla_frame_parse(&frame, bytes, size))
             continue;
         heard = true;
-        if (frame.kind == BULLA_FRAME_RECORD) {
-            CHECK(!bulla_frame_read_record(&read, &frame) && read.record.seq < MAX_RECORDS - 1);
-            CHECK(read.record.size == PAYLOAD);
-            bulla_pack_put(world.records[read.record.seq], &read.record);
-            world.held[read.record.seq] = true;
-            continue;
-        }
-        CHECK(frame.kind == BULLA_FRAME_NODE || frame.kind == BULLA_FRAME_SEAL);
-        /* A seal has its epoch where a node does. */
-        memcpy(&node, frame.body, sizeof node);
-        CHECK(node.epoch < MAX_RECORDS - 1);
-        keep(frame.kind == BULLA_FRAME_SEAL ? &world.seals[node.epoch]
-                                            : &world.nodes[node.epoch][node.height],
-             &frame);
+        CHECK((frame.kind == BULLA_FRAME_BATCH) == (world.config.message != NULL));
+        world.config.message ? take_batch(&frame) : take_frame(&frame);
     }
     if (!heard)
         return;
@@ -325,6 +347,8 @@ static inline void provision(bulla_scheme scheme)
     out = put_section(out, BULLA_SECTION_RULES, &(bulla_rule){.flags = 0}, sizeof(bulla_rule));
     out = put_section(out, BULLA_SECTION_TERMS, &term, sizeof term);
     out = put_section(out, BULLA_SECTION_SEED, seed, sizeof seed);
+    if (world.seal_within)
+        out = put_section(out, BULLA_SECTION_SEAL_WITHIN, &world.seal_within, 8);
     const uint32_t crc = bulla_crc32(0, world.blob, (size_t)(out - world.blob));
 
     memcpy(out, &crc, 4);
@@ -344,6 +368,7 @@ static inline void create_world(uint64_t seed, uint32_t epoch_rows)
     world.up.count = world.down.count = world.use_count = 0;
     world.offline = world.ecc = false;
     world.bus_faults = 0;
+    world.seal_within = 0;
     memset(world.torn, false, sizeof world.torn);
     memset(world.held, 0, sizeof world.held);
     memset(world.records, 0, sizeof world.records);
@@ -370,6 +395,13 @@ static inline void create_world(uint64_t seed, uint32_t epoch_rows)
                                          .transport = {NULL, send_frame, receive_frame},
                                          .clock = {NULL, read_clock}};
     provision(BULLA_SCHEME_PADDED);
+}
+
+static inline void use_messages(uint32_t interval_ms)
+{
+    world.config.message = world.message;
+    world.config.message_size = sizeof world.message;
+    world.config.message_interval_ms = interval_ms;
 }
 
 /* The clock has no battery: it shows the same time at every start. */

@@ -406,8 +406,68 @@ static void test_under_a_budget_only_the_wanted_levels_are_sent(void)
     CHECK(memcmp(chains, digests, sizeof digests) == 0);
 }
 
+static void test_a_record_is_sealed_within_its_bound(void)
+{
+    create_world(2, 1000);
+    world.seal_within = 5 * SECOND;
+    provision(BULLA_SCHEME_PADDED);
+    CHECK(!power_on());
+    /* The bound runs from an epoch's first record. Steps are half a second. */
+    for (int i = 0; i < 30; i++)
+        CHECK(!append(i) && !step() && progress().epochs == (uint32_t)(i + 1) / 10);
+    for (int i = 0; i < 30; i++)
+        CHECK(!step() && progress().epochs == 3);
+    CHECK(!append(30) && !step());
+    world.now -= 60 * SECOND;
+    for (int steps = 0; progress().epochs == 3; steps++)
+        CHECK(steps < 10 && !step());
+    CHECK(!append(31));
+    world.now += 5 * SECOND;
+    CHECK(!append(32) && progress().epochs == 5);
+    CHECK(!power_on() && !step() && !progress().open_records);
+    world.seal_within = -1;
+    provision(BULLA_SCHEME_PADDED);
+    CHECK(power_on() == BULLA_MALFORMED);
+}
+
+static void test_messages_keep_to_their_size_and_rate(void)
+{
+    bulla_needs needs;
+
+    create_world(2, 1000);
+    use_messages(2000);
+    CHECK(!bulla_device_needs(&needs, world.blob, world.config.blob_size));
+    world.config.message_size = needs.block_size - 1;
+    CHECK(power_on() == BULLA_TOO_LARGE);
+    world.config.message_size = needs.block_size;
+    CHECK(!power_on());
+    for (uint32_t i = 0; i < 400; i++) {
+        CHECK(!append((int32_t)i) && !step() && world.frames_sent == i / 4 + 1);
+        CHECK(!world.up.count || world.up.packets[0].size <= needs.block_size);
+    }
+    drain();
+    CHECK(world.chain.next_seq == 400 && world.values[399] == 399);
+}
+
+static void test_rare_messages_still_displace_junk(void)
+{
+    create_world(2, 30);
+    use_messages(60000);
+    CHECK(!power_on());
+    for (int i = 0; i < 29; i++)
+        CHECK(!append(i));
+    while (!world.held[28])
+        CHECK(!step());
+    world.records[28][BULLA_PACK_HEADER] ^= 1;
+    drain();
+    CHECK(world.chain.next_seq == 29 && world.values[28] == 28);
+}
+
 int main(void)
 {
+    test_a_record_is_sealed_within_its_bound();
+    test_messages_keep_to_their_size_and_rate();
+    test_rare_messages_still_displace_junk();
     test_a_good_network_carries_each_frame_once();
     test_a_full_journal_is_reported_and_loses_nothing();
     test_false_acknowledgements_erase_nothing();

@@ -70,6 +70,8 @@ static void test_power_that_never_lasts(void)
         create_world(seed, 1 + seed * 7);
         world.faults = seed % 3 * 5;
         world.ecc = seed % 4 > 1;
+        if (seed % 5 == 1)
+            use_messages(0);
         deliver(300, 40 + 4 * seed);
     }
 }
@@ -80,6 +82,8 @@ static void test_frames_lost_repeated_reordered_and_corrupted(void)
         create_world(seed, 1 + seed * seed);
         world.faults = 2 + seed;
         world.config.window = seed % 2 ? 1 + seed : 0;
+        if (seed % 3 == 1)
+            use_messages(seed * 100);
         deliver(400, 0);
     }
 }

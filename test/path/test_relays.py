@@ -24,6 +24,7 @@ def net(shared_world, tmp_path_factory):
     world, relays = shared_world, Relays(tmp_path_factory.mktemp("relays"), [*NAMES, "other"])
     tables = ("honest", "skipping", "changed", "lied", "moved", "saved", "lost", "hidden")
     boards = {table: create_boards(world, table)[0] for table in tables}
+    boards["skipping_in_a_batch"] = create_boards(world, "skipping_in_a_batch")[0]
     boards["unendorsed"] = create_boards(world, "unendorsed")[0]
     boards["budgeted"] = create_boards(world, "budgeted", budget=1000)[0]
     for table, board in boards.items():
@@ -55,9 +56,16 @@ def refused(gateway, reason, send):
     wait_for(lambda: gateway.metric("set_aside_total", reason=reason) > before, reason)
 
 
+def test_a_batch_hides_no_seal_from_the_last_gateway(net):
+    frames = net.skipping_in_a_batch.epoch(3)
+    board = net.skipping_in_a_batch
+    refused(net.gateways[2], "wrong path", lambda: net.radios[2].send(board, board.batches(frames)))
+    assert count(net, "skipping_in_a_batch") == 0
+
+
 def test_audit_and_verdict_report_the_path(net):
     epochs = [frame for rows in (5, 0, 7) for frame in net.honest.epoch(rows)]
-    net.radios[0].deliver(net.honest, epochs)
+    net.radios[0].deliver(net.honest, net.honest.batches(epochs))
     net.radios[0].deliver(net.honest, epochs)
     cursor = net.world.conn.execute("SELECT count(*), sum(b) FROM honest")
     assert cursor.fetchall() == [(12, 66)]

@@ -23,7 +23,7 @@ from pgbulla.core.crypto import SigningKey
 from support.broker import wait_for
 
 COMMAND = [Path(sys.executable).with_name("bulla"), "gateway"]
-RECORD, NODE, SEAL, ANSWER, ACK, QUESTION, ROUND = 1, 2, 3, 4, 128, 129, 130
+RECORD, NODE, SEAL, ANSWER, BATCH, ACK, QUESTION, ROUND = 1, 2, 3, 4, 5, 128, 129, 130
 START = 1_750_032_000_000_000
 OWNER = bytes(range(32))
 
@@ -126,6 +126,16 @@ class Sensor:
 
     def frame(self, kind, body):
         return framed(kind, self.address, body)
+
+    def batches(self, frames, size=4096):
+        """The frames in as few messages of that size as a device would make."""
+        bodies = [b""]
+        for frame in frames:
+            item = struct.pack("<BI", frame[1], len(frame) - 26) + frame[22:-4]
+            if 26 + len(bodies[-1]) + len(item) > size:
+                bodies.append(b"")
+            bodies[-1] += item
+        return [self.frame(BATCH, body) for body in bodies]
 
     def record(self, terms=b""):
         seq, layout = len(self.rows), ffi.addressof(self.writer.layout)

@@ -65,8 +65,15 @@ typedef struct {
     bulla_clock clock;
     const uint8_t *seed;    /* 32 bytes, if the board made its own signing key */
     const uint8_t *entropy; /* 16 fresh random bytes, or NULL if the board has none */
-    uint32_t window;        /* records in flight; 0 for 64 */
+    uint32_t window;        /* records in flight; 0 for 64, or with `message` for about 8 of them */
     uint32_t timeout_ms;    /* before the first resend; 0 for 2000 */
+    /*
+     * With this buffer, which must outlive the device, frames go out many to a message. Its size is
+     * the largest message's: from the least block size to BULLA_FRAME_MAX.
+     */
+    uint8_t *message;
+    size_t message_size;
+    uint32_t message_interval_ms; /* the least time between two such messages; 0 for 50 */
 } bulla_device_config;
 
 /* What a blob asks of a board, in bytes. */
@@ -110,7 +117,14 @@ typedef struct {
 } bulla_journal;
 
 typedef struct {
+    uint8_t *bytes; /* NULL if each frame goes alone */
+    size_t size, used;
+    int64_t interval, sent_at;
+} bulla_outbox;
+
+typedef struct {
     bulla_transport transport;
+    bulla_outbox message;
     bulla_position next;
     uint64_t tail_seq, received;
     int64_t since, timeout;
@@ -130,7 +144,8 @@ typedef struct {
     bulla_range_key range;
     uint8_t secret_key[BULLA_SECRET_KEY_SIZE];
     void *terms;
-    int64_t period; /* of the clock, when the open epoch began */
+    int64_t period;              /* of the clock, when the open epoch began */
+    int64_t seal_by, checked_at; /* the clock's times, under `seal_within` */
     uint32_t epoch_rows, terms_size;
     bulla_status failure;
 } bulla_device;
@@ -144,9 +159,9 @@ void bulla_device_public_key(uint8_t public_key[BULLA_PUBLIC_KEY_SIZE],
 
 /*
  * Resumes from the journal, or starts one on storage that has none. Returns BULLA_OK; what
- * bulla_provision_parse() does; BULLA_TOO_LARGE if memory or storage is too small; BULLA_WRONG_KEY
- * for a seed that is absent or not the enrolled one; BULLA_FOREIGN for the journal of another blob
- * or geometry, which is left as it is; BULLA_DAMAGED; or BULLA_STORAGE.
+ * bulla_provision_parse() does; BULLA_TOO_LARGE if memory, storage or `message` does not suit;
+ * BULLA_WRONG_KEY for a seed that is absent or not the enrolled one; BULLA_FOREIGN for the journal
+ * of another blob or geometry, which is left as it is; BULLA_DAMAGED; or BULLA_STORAGE.
  */
 BULLA_CHECKED bulla_status bulla_device_init(bulla_device *device,
                                              const bulla_device_config *config);

@@ -27,6 +27,8 @@
  */
 #define BULLA_FRAME_LEVEL_MARK "\0\0\0\0\5\1\0"
 #define BULLA_FRAME_LEVEL_SIZE 8
+/* In a batch, each body comes after its kind (1 byte) and its size (4). */
+#define BULLA_BATCH_HEADER 5
 #define BULLA_COOKIE_SIZE 16
 /* With the final zero. */
 #define BULLA_TOPIC_SIZE 55
@@ -37,6 +39,7 @@ typedef enum {
     BULLA_FRAME_NODE = 2,
     BULLA_FRAME_SEAL = 3,
     BULLA_FRAME_ANSWER = 4,
+    BULLA_FRAME_BATCH = 5,
     BULLA_FRAME_ACK = 128,
     BULLA_FRAME_QUESTION = 129,
     BULLA_FRAME_ROUND = 130

@@ -37,13 +37,14 @@ typedef struct {
 
 /* A device skips a type from 128 up that it does not know, and refuses a lower one. */
 typedef enum {
-    BULLA_SECTION_COLUMNS = 1, /* a bulla_column for each */
-    BULLA_SECTION_RULES = 2,   /* a bulla_rule for each */
-    BULLA_SECTION_TERMS = 3,   /* any number of bulla_term_spec */
-    BULLA_SECTION_SEED = 4,    /* of the signing key, unless the board made its own */
-    BULLA_SECTION_HISTORY = 5, /* the seal to continue from, and its peaks' entries */
-    BULLA_SECTION_COMBS = 6,   /* for each ElGamal term in turn, the combs of H and of K */
-    BULLA_SECTION_NAMES = 128  /* JSON, for hosts */
+    BULLA_SECTION_COLUMNS = 1,     /* a bulla_column for each */
+    BULLA_SECTION_RULES = 2,       /* a bulla_rule for each */
+    BULLA_SECTION_TERMS = 3,       /* any number of bulla_term_spec */
+    BULLA_SECTION_SEED = 4,        /* of the signing key, unless the board made its own */
+    BULLA_SECTION_HISTORY = 5,     /* the seal to continue from, and its peaks' entries */
+    BULLA_SECTION_COMBS = 6,       /* for each ElGamal term in turn, the combs of H and of K */
+    BULLA_SECTION_SEAL_WITHIN = 7, /* microseconds from an append to its seal, in 8 bytes */
+    BULLA_SECTION_NAMES = 128      /* JSON, for hosts */
 } bulla_section;
 
 typedef enum { BULLA_RULE_NOT_NULL = 1, BULLA_RULE_TEXT = 2, BULLA_RULE_RANGE = 4 } bulla_rule_flag;
@@ -75,6 +76,7 @@ typedef struct {
     const bulla_rule *rules;
     bulla_pack terms, seed, history, combs, names;
     uint32_t text_size;
+    int64_t seal_within; /* 0 for no bound */
 } bulla_provision;
 
 /*

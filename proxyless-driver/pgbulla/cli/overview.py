@@ -14,6 +14,7 @@ GROUPS = {
     },
     "Take data from devices": {
         "device": "add, list, retire and replace the boards that write to a table",
+        "broker": "write a Mosquitto set-up, with certificates for the gateway and boards",
         "gateway": "carry devices' data from MQTT or a serial line into the database",
         "path": "name the relays that a device's data must pass through",
     },

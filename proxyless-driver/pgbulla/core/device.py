@@ -13,7 +13,7 @@ MAX_DOWN_FRAME: int = lib.BULLA_FRAME_DOWN_MAX
 SCHEMES = ("equality", "ordered", "padded", "elgamal")
 SECTIONS = {
     name: getattr(lib, f"BULLA_SECTION_{name.upper()}")
-    for name in ("columns", "rules", "terms", "seed", "history", "combs", "names")
+    for name in ("columns", "rules", "terms", "seed", "history", "combs", "seal_within", "names")
 }
 
 
@@ -109,7 +109,15 @@ class Progress(NamedTuple):
 class Machine:
     """A bulla_device. An exception in a hook comes out of the call that ran the hook."""
 
-    def __init__(self, blob: Blob, seed: bytes | None, storage: Storage, link: Transport) -> None:
+    def __init__(
+        self,
+        blob: Blob,
+        seed: bytes | None,
+        storage: Storage,
+        link: Transport,
+        message_size: int | None = None,
+        message_interval: float = 0,
+    ) -> None:
         def read(_: Any, offset: int, out: Any, size: int) -> bool:
             # A file has no torn cells, so the core must not find that other reads work.
             if self._raised:
@@ -147,6 +155,10 @@ class Machine:
         self._hook(config.storage, read, write, erase)
         self._hook(config.transport, send, receive)
         self._hook(config.clock, now)
+        if message_size:
+            self._kept.append(message := ffi.new("uint8_t[]", message_size))
+            config.message, config.message_size = message, message_size
+            config.message_interval_ms = round(1000 * message_interval)
         config.entropy = _entropy = ffi.new("uint8_t[16]", os.urandom(16))
         config.seed = _seed = ffi.new("uint8_t[32]", seed) if seed else ffi.NULL
         self._check(lib.bulla_device_init(self._c, config))

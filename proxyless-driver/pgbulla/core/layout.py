@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from pgbulla.core.binding import ffi, lib
-from pgbulla.model.schema import Column, Schema, Type
+from pgbulla.core.values import slot
+from pgbulla.model.schema import Column, Schema
 
 _EMPTY = ffi.new("uint8_t[1]")
 
@@ -19,15 +20,6 @@ class Totals(NamedTuple):
     squares: int = 0
     least: int = 0
     greatest: int = 0
-
-
-def slot(type: Type) -> tuple[int, int]:
-    """The kind and the size of a bulla_column."""
-    if type.name in ("text", "bytea"):
-        return lib.BULLA_VARIABLE, 4
-    if type.name == "numeric":
-        return lib.BULLA_EXACT, 4 if type.precision <= 9 else 8 if type.precision <= 18 else 16
-    return lib.BULLA_EXACT if type.exact else lib.BULLA_FIXED, max(type.arrow.bit_width // 8, 1)
 
 
 class Layout:

@@ -9,7 +9,7 @@ from numbers import Real
 from typing import Any, NamedTuple, Self
 from uuid import UUID
 
-from pgbulla.core.layout import slot
+from pgbulla.core.binding import lib
 from pgbulla.errors import DataError, IntegrityError
 from pgbulla.model.schema import (
     DAY,
@@ -42,6 +42,13 @@ class Names(NamedTuple):
     def __bytes__(self) -> bytes:
         columns = [(c.id, c.name, str(c.type), c.not_null) for c in (self.time, *self.payload)]
         return json.dumps(columns, separators=(",", ":")).encode()
+
+
+def slot(type: Type) -> tuple[int, int]:
+    """The kind and the size of a bulla_column."""
+    if type.size is None:
+        return lib.BULLA_VARIABLE, 4
+    return lib.BULLA_EXACT if type.exact else lib.BULLA_FIXED, type.size
 
 
 def bounds(type: Type) -> tuple[int, int] | None:

@@ -5,8 +5,7 @@ import zlib
 from collections.abc import Sequence
 
 from pgbulla.core.device import Blob
-from pgbulla.core.layout import slot
-from pgbulla.core.values import Names
+from pgbulla.core.values import Names, slot
 from pgbulla.model.schema import TIME_TYPES, Column, Type
 
 _RESERVED = re.compile(

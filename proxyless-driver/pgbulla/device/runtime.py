@@ -13,6 +13,7 @@ from pgbulla.core.values import Names, encode
 from pgbulla.device.journal import JournalFile
 from pgbulla.errors import DataError, InterfaceError, OperationalError, ProgrammingError
 from pgbulla.link.broker import File
+from pgbulla.link.names import MAX_FRAME
 from pgbulla.link.uplinks import make_link
 from pgbulla.link.worker import Worker
 
@@ -42,8 +43,9 @@ class Device(Worker):
     """Encrypts, signs and journals records. A thread sends them, and seals on time.
 
     `blob` is a file from `bulla device add`. Give `mqtt` or `serial` to reach a gateway, and
-    `seed` if the board made its own signing key. Threads may share a Device. What is not delivered
-    when it closes goes out when the journal is next opened.
+    `seed` if the board made its own signing key. With `message_size`, records go out many to a
+    message of at most so many bytes, and at least `message_interval` seconds apart. Threads may
+    share a Device. What is not delivered when it closes goes out when the journal is next opened.
     """
 
     def __init__(
@@ -59,6 +61,8 @@ class Device(Worker):
         baud: int = 115_200,
         seed: bytes | None = None,
         journal_size: int = 16 << 20,
+        message_size: int | None = None,
+        message_interval: float = 0.05,
     ) -> None:
         if (mqtt is None) == (serial is None):
             raise InterfaceError("give either mqtt= or serial=")
@@ -69,6 +73,11 @@ class Device(Worker):
         except CoreError as error:
             reason = "damaged" if error.status == "ALTERED" else error
             raise InterfaceError(f"{blob} is not a usable blob: it is {reason}") from None
+        if message_size is not None and not self._blob.block_size <= message_size <= MAX_FRAME:
+            sizes = f"from {self._blob.block_size} to {MAX_FRAME}"
+            raise InterfaceError(f"message_size must be {sizes} bytes for this blob")
+        if not 0.001 <= message_interval <= 86_400:
+            raise InterfaceError("message_interval must be from 0.001 to 86400 seconds")
         self._names, self._journal = Names.parse(self._blob.names), journal
         super().__init__("device")
         self._complaint, self._complained_at = "", 0
@@ -77,7 +86,9 @@ class Device(Worker):
         with ExitStack() as stack, self._working():
             storage = JournalFile(Path(journal), journal_size, self._blob.block_size)
             stack.callback(storage.close)
-            self._machine = Machine(self._blob, seed, storage, self._link)
+            self._machine = Machine(
+                self._blob, seed, storage, self._link, message_size, message_interval
+            )
             stack.callback(self._machine.close)
             self._link.open()
             stack.callback(self._link.close)
@@ -126,7 +137,7 @@ class Device(Worker):
             self._wake.set()
             if self._state.wait_for(lambda: self.progress.acknowledged >= epochs, timeout):
                 return
-        reason = self._link.problem or self._complaint or "no gateway has answered"
+        reason = self._link.problem or self._complaint or self._silence()
         raise OperationalError(f"not delivered in {timeout} s, and still in the journal: {reason}")
 
     @property
@@ -147,6 +158,9 @@ class Device(Worker):
                 raise OperationalError(f"the journal {self._journal} failed: {error}") from error
             finally:
                 self._wake.set()
+
+    def _silence(self) -> str:
+        return "; ".join(filter(None, ["no gateway has answered", self._link.doubt]))
 
     def _explained(self, error: CoreError) -> Exception:
         if error.status == "FULL":

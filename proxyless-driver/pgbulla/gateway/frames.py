@@ -10,7 +10,7 @@ from pgbulla.core.sample import LEVELS
 from pgbulla.link.names import MAX_FRAME
 from pgbulla.model.schema import MAX_TIME, MIN_TIME
 
-RECORD, NODE, SEAL, ANSWER, ACK, QUESTION, ROUND = 1, 2, 3, 4, 128, 129, 130
+RECORD, NODE, SEAL, ANSWER, BATCH, ACK, QUESTION, ROUND = 1, 2, 3, 4, 5, 128, 129, 130
 ENDORSED = 16
 MAX_REPLY_BODY = 512 - 26
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from pgbulla.core.binding import CoreError
 from pgbulla.core.parts import Seal, node_position
-from pgbulla.gateway import frames
+from pgbulla.gateway import frames, messages
 from pgbulla.gateway.frames import Answer, BadFrameError, Reason, Rejected
 from pgbulla.link import names
 from pgbulla.server.pending import Pending
@@ -47,29 +47,38 @@ class Intake:
 
     def take(self, batch: list[bytes]) -> None:
         """Sorts frames whose CRC is right. Of two at one position, the later wins."""
-        records, self.heard = self.records, bool(batch)
+        self.heard = bool(batch)
         for frame in batch:
             try:
                 if self.public_key is None:
                     raise BadFrameError(Reason.RETIRED, "the device is retired")
-                if frame[1] == frames.RECORD:
-                    body = frame[22:-4]
-                    seq = frames.read_record(body, self.ordered)
-                    self.repeats += seq in records
-                    records[seq] = body
-                else:
-                    self._take_other(frame[1], frame[22:-4])
+                contents = messages.items(frame)
             except BadFrameError as error:
                 self.reject(error.reason, str(error), frame)
-            except CoreError as error:
-                reason = Reason.__members__.get(error.status, Reason.MALFORMED)
-                part = "seal" if frame[1] == frames.SEAL else "node"
-                self.reject(reason, f"the {part} is {error}", frame)
-        for bodies in (records.values(), self.parts.values()):
+            else:
+                self._take_items(contents)
+        for bodies in (self.records.values(), self.parts.values()):
             self.charged += sum(map(len, bodies)) + ROW_OVERHEAD * len(bodies)
 
     def reject(self, reason: Reason, detail: str, frame: bytes) -> None:
         self.rejected.append(Rejected(names.name(self.address), reason, detail, frame))
+
+    def _take_items(self, contents: list[messages.Item]) -> None:
+        records = self.records
+        for kind, body in contents:
+            try:
+                if kind == frames.RECORD:
+                    seq = frames.read_record(body, self.ordered)
+                    self.repeats += seq in records
+                    records[seq] = body
+                else:
+                    self._take_other(kind, body)
+            except BadFrameError as error:
+                self.reject(error.reason, str(error), frames.frame(kind, self.address, body))
+            except CoreError as error:
+                reason = Reason.__members__.get(error.status, Reason.MALFORMED)
+                detail = f"the {'seal' if kind == frames.SEAL else 'node'} is {error}"
+                self.reject(reason, detail, frames.frame(kind, self.address, body))
 
     def _take_other(self, kind: int, body: bytes) -> None:
         if kind == frames.NODE:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pgbulla.core.binding import CoreError
 from pgbulla.core.parts import Seal
-from pgbulla.gateway import frames
+from pgbulla.gateway import frames, messages
 from pgbulla.gateway.frames import ENDORSED, SEAL, BadFrameError, Reason, Rejected
 from pgbulla.link import names
 from pgbulla.manifest.endorsements import PROOF_SIZE, Claim, Proof, RelayKey, check
@@ -42,9 +42,9 @@ class Hop:
         """Replaces each seal of a device that has a path by what goes on, or else rejects it."""
         now, claims, sources = time.time_ns() // 1000, [], []
         for address in heard.keys() & self._routes.keys():
-            if not (seals := [frame for frame in heard[address] if frame[1] in _SEALS]):
-                continue
-            heard[address] = [frame for frame in heard[address] if frame[1] not in _SEALS]
+            apart = [each for frame in heard[address] for each in messages.seals_apart(frame)]
+            seals = [frame for frame in apart if frame[1] in _SEALS]
+            heard[address] = [frame for frame in apart if frame[1] not in _SEALS]
             for frame in dict.fromkeys(seals):
                 body = frame[22 + PROOF_SIZE * (frame[1] == ENDORSED) : -4]
                 try:

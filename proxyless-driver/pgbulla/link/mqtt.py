@@ -5,7 +5,8 @@ import itertools
 
 from pgbulla.link import names, packets
 from pgbulla.link.broker import Broker
-from pgbulla.link.listening import Delivery, Inbox, Link
+from pgbulla.link.diagnosis import diagnose
+from pgbulla.link.listening import Delivery, Inbox, Link, log
 
 KEEPALIVE = 30
 _LONGEST_PACKET = names.MAX_FRAME + 65_540
@@ -23,12 +24,27 @@ class MqttLink(Link):
         self._broker, user = broker, broker.user
         self._hello = packets.connect(client_id, KEEPALIVE, user, password if user else None)
         self._packet_ids = itertools.count()
+        if names.is_name(issued_to := broker.common_name or "") and not onward:
+            log.warning(
+                "%s: the certificate is of the device %s, not of a gateway", self.name, issued_to
+            )
 
     def _encode(self, frame: bytes) -> bytes:
         topic = names.topic(names.name(frame[2:22]), self._writes).encode()
         return packets.publish(topic, frame, next(self._packet_ids) % 65_534 + 2)
 
     async def _session(self, inbox: Inbox) -> None:
+        self._answered = False
+        try:
+            await self._converse(inbox)
+        except (ConnectionRefusedError, TimeoutError):
+            raise
+        except OSError as error:
+            if not self._answered and (why := await asyncio.to_thread(diagnose, self._broker)):
+                raise ConnectionError(why) from error
+            raise
+
+    async def _converse(self, inbox: Inbox) -> None:
         async with asyncio.timeout(KEEPALIVE):
             reader, writer = await asyncio.open_connection(
                 self._broker.host, self._broker.port, ssl=self._broker.tls, limit=1 << 20
@@ -61,6 +77,7 @@ class MqttLink(Link):
                 deliveries.append((topic, message))
                 receipts.append(receipt)
             elif kind == packets.CONNACK:
+                self._answered = True
                 if code := int.from_bytes(body[1:]):
                     why = packets.REFUSALS.get(code, f"code {code}")
                     raise ConnectionError(f"the broker refused the connection: {why}")

@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
-
-import pyarrow as pa
+from typing import TYPE_CHECKING, Self
 
 from pgbulla.errors import NotSupportedError, ProgrammingError
+
+# Arrow is imported where it is used, since a device runs without it.
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 MAX_COLUMNS = 250
 MAX_PRECISION = 38
@@ -19,19 +21,20 @@ DAY = 86_400 * SECOND
 MIN_TIME = -62_135_596_800 * SECOND
 MAX_TIME = 253_402_300_800 * SECOND - 1
 
-_ARROW = {
-    "smallint": pa.int16(),
-    "integer": pa.int32(),
-    "bigint": pa.int64(),
-    "real": pa.float32(),
-    "double precision": pa.float64(),
-    "boolean": pa.bool_(),
-    "text": pa.string(),
-    "bytea": pa.binary(),
-    "uuid": pa.binary(16),
-    "date": pa.date32(),
-    "timestamp": pa.timestamp("us"),
-    "timestamptz": pa.timestamp("us", "UTC"),
+# The bytes of a value, if they are fixed, and the Arrow type's factory with its arguments.
+_TYPES: dict[str, tuple[int | None, str, tuple[object, ...]]] = {
+    "smallint": (2, "int16", ()),
+    "integer": (4, "int32", ()),
+    "bigint": (8, "int64", ()),
+    "real": (4, "float32", ()),
+    "double precision": (8, "float64", ()),
+    "boolean": (1, "bool_", ()),
+    "text": (None, "string", ()),
+    "bytea": (None, "binary", ()),
+    "uuid": (16, "binary", (16,)),
+    "date": (4, "date32", ()),
+    "timestamp": (8, "timestamp", ("us",)),
+    "timestamptz": (8, "timestamp", ("us", "UTC")),
 }
 _INTEGERS = ("smallint", "integer", "bigint")
 DEVICE_TYPES = ("text", "uuid", *_INTEGERS)
@@ -53,9 +56,9 @@ class Type:
                     f"numeric needs a precision of 1 to {MAX_PRECISION} and a scale from 0 to the"
                     " precision, as in numeric(6,1), so that every value has one encrypted size"
                 )
-        elif self.name not in _ARROW:
+        elif self.name not in _TYPES:
             raise NotSupportedError(
-                f"type {self.name} cannot be stored; use numeric(p,s), {', '.join(_ARROW)}"
+                f"type {self.name} cannot be stored; use numeric(p,s), {', '.join(_TYPES)}"
             )
 
     @classmethod
@@ -70,10 +73,20 @@ class Type:
         return f"numeric({self.precision},{self.scale})" if self.name == "numeric" else self.name
 
     @property
-    def arrow(self) -> pa.DataType:
+    def size(self) -> int | None:
+        """The bytes that a record holds a value in. None for text and bytea."""
+        if self.name == "numeric":
+            return 4 if self.precision <= 9 else 8 if self.precision <= 18 else 16
+        return _TYPES[self.name][0]
+
+    @cached_property
+    def arrow(self) -> "pa.DataType":
+        import pyarrow as pa
+
         if self.name == "numeric":
             return pa.decimal128(self.precision, self.scale)
-        return _ARROW[self.name]
+        _, factory, arguments = _TYPES[self.name]
+        return getattr(pa, factory)(*arguments)
 
     @property
     def exact(self) -> bool:
@@ -119,7 +132,9 @@ class Schema:
         return tuple(c for c in self.columns if c not in (self.device, self.time))
 
     @cached_property
-    def arrow(self) -> pa.Schema:
+    def arrow(self) -> "pa.Schema":
+        import pyarrow as pa
+
         return pa.schema([(column.name, column.type.arrow) for column in self.columns])
 
     def with_columns(self, types: Mapping[str, Type]) -> Self:
@@ -127,8 +142,10 @@ class Schema:
         added = (Column(id, *column) for id, column in enumerate(types.items(), first))
         return replace(self, columns=(*self.columns, *added))
 
-    def widen(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+    def widen(self, rows: "pa.RecordBatch") -> "pa.RecordBatch":
         """Rows from before some columns were added, with NULL in those."""
+        import pyarrow as pa
+
         added = [pa.nulls(len(rows), c.type.arrow) for c in self.columns[rows.num_columns :]]
         return pa.record_batch([*rows.columns, *added], schema=self.arrow)
 

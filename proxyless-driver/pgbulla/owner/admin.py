@@ -214,7 +214,9 @@ def drop_tables(session: Session, names: Iterable[str], if_exists: bool = False)
                 amendment.declare({"change": "drop_table", "table": name})
 
 
-def enrol(session: Session, table_name: str, devices: Mapping[str, bytes | None]) -> list[str]:
+def enrol(
+    session: Session, table_name: str, devices: Mapping[str, bytes | None], only_new: bool = False
+) -> list[str]:
     """Adds those not yet in the roster, and returns them. None stands for this host's key."""
     for name in devices:
         if not 0 < len(name.encode()) <= MAX_DEVICE_BYTES:
@@ -224,6 +226,11 @@ def enrol(session: Session, table_name: str, devices: Mapping[str, bytes | None]
     with amending(session) as amendment:
         table = amendment.snapshot.table(table_name)
         new, first = [name for name in devices if name not in table.devices], len(table.roster)
+        if only_new and (taken := devices.keys() - new):
+            raise ProgrammingError(
+                f'table "{table.name}" already has a device "{min(taken)}":'
+                " bulla device replace gives its name and history to a new board"
+            )
         keys = {name: devices[name] for name in new}
         keys = with_lost(session.keyring, amendment.manifest, table, keys) if new else keys
         if first + len(keys) > MAX_DEVICES:

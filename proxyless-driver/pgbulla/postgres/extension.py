@@ -10,9 +10,7 @@ from pgbulla import toolchain
 from pgbulla.errors import OperationalError
 from pgbulla.postgres import cluster
 
-# A wheel carries a copy of the sources; an editable installation runs from the checkout.
-_PACKAGED = Path(__file__).parents[1] / "source"
-_ROOT = _PACKAGED if _PACKAGED.exists() else Path(__file__).parents[3]
+_ROOT = toolchain.source_root()
 CONTROL = _ROOT / "bulla.control"
 
 

@@ -2,19 +2,25 @@
 
 import argparse
 import os
+import sys
+from collections.abc import Iterable
+from contextlib import closing
 from pathlib import Path
 
 from pgbulla.cli import UsageError, add_connection_options, say
 from pgbulla.cli.listing import add_format_option, print_list
 from pgbulla.core.device import Blob
+from pgbulla.dbapi.connection import connect
 from pgbulla.device.header import c_header, identifier
+from pgbulla.link.names import of_device
 from pgbulla.owner import provision
+from pgbulla.query.definitions import interval
 from pgbulla.read.session import Session
 from pgbulla.verify.heads import Head
 from pgbulla.verify.verdict import to_datetime
 
 _SUMMARIES = {
-    "add": "enrol a board, and write its blob",
+    "add": "enrol boards, and write their blobs",
     "list": "show each device and how far it is sealed",
     "retire": "end a device's history at its last accepted seal",
     "replace": "give a device's name and history to a new board, and write its blob",
@@ -31,6 +37,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action.add_argument("table")
         if name == "list":
             add_format_option(action)
+        elif name == "add":
+            # With nargs="*", a name could not follow an option.
+            help = "each device's value of the table's device column"
+            action.add_argument("names", nargs="+", metavar="NAME", help=help).required = False
+            help = "more names, one a line; - reads them from stdin"
+            action.add_argument("--names", dest="names_file", metavar="FILE", help=help)
         else:
             action.add_argument("name", help="the device's value of the table's device column")
         if name in ("add", "replace"):
@@ -39,7 +51,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _add_board_options(parser: argparse.ArgumentParser) -> None:
     usual, add = provision.Options(), parser.add_argument
-    add("-o", "--out", type=Path, metavar="FILE", help="the blob (default: NAME.blob)")
+    add(
+        "-o",
+        "--out",
+        type=Path,
+        metavar="PATH",
+        help="the blob, or a fleet's directory (default: NAME.blob)",
+    )
     add("--header", type=Path, metavar="FILE", help="the C header (default: TABLE.h, beside it)")
     add("--public-key", type=hex_key, metavar="HEX", help="of a signing key that the board made")
     add(
@@ -55,6 +73,9 @@ def _add_board_options(parser: argparse.ArgumentParser) -> None:
         help="seal at least every N records (default: %(default)s)",
     )
     add(
+        "--seal-within", metavar="INTERVAL", help="seal each record within this time, such as '5 s'"
+    )
+    add(
         "--text-size",
         type=int,
         default=usual.text_size,
@@ -68,40 +89,78 @@ def hex_key(text: str) -> bytes:
 
 
 def run(args: argparse.Namespace) -> None:
-    with Session.connect(args.dsn, args.keys) as session:
+    with closing(connect(args.dsn, keys=args.keys)) as connection:
+        session = connection.executor.session
         if args.action == "list":
             _list(session, args.table, args.format)
         elif args.action == "retire":
             device = provision.retire(session, args.table, args.name)
             say(f'retired "{device.name}": its history ends before epoch {device.pins[-1].epochs}')
         else:
-            _provision(session, args)
+            within = None
+            if args.seal_within is not None:
+                within = interval(connection.executor.evaluator, args.seal_within)
+            board = args.public_key, args.column_keys, args.epoch_rows, args.text_size, within
+            _provision(session, args, provision.Options(*board))
 
 
-def _provision(session: Session, args: argparse.Namespace) -> None:
-    options = provision.Options(args.public_key, args.column_keys, args.epoch_rows, args.text_size)
-    if not args.out and "/" in args.name:
-        raise UsageError("this name is no file name: give --out FILE")
-    out = args.out or Path(f"{args.name}.blob")
-    header = args.header or out.parent / f"{identifier(args.table, 'table')}.h"
-    _check_header(header, out)
-    # The file comes first, so that no key is enrolled which cannot be saved.
-    with os.fdopen(os.open(out, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-        try:
-            make = provision.add if args.action == "add" else provision.replace
-            file.write(data := make(session, args.table, args.name, options))
-            file.flush()
-            os.fsync(file.fileno())
-        except BaseException:
-            out.unlink()
-            raise
-    header.write_text(c_header(args.table, blob := Blob(data)))
-    say(f"wrote {header} and {out}: the blob is secret, and is for one board with one journal")
-    print(blob.link_name)
+def _blob_files(args: argparse.Namespace) -> dict[Path, str]:
+    """Each blob's file, with its device's name."""
+    adding = args.action == "add"
+    names, listed = (args.names or [], args.names_file) if adding else ([args.name], None)
+    if listed:
+        text = sys.stdin.read() if listed == "-" else Path(listed).read_text("utf-8-sig")
+        names = [*names, *filter(None, (line.strip() for line in text.split("\n")))]
+    if not names:
+        raise UsageError("give a device's name, or --names with a file that has some")
+    fleet = listed or len(names) > 1
+    if args.out and not fleet:
+        return {args.out: names[0]}
+    files: dict[Path, str] = {}
+    for name in names:
+        if "/" in name or "\0" in name:
+            raise UsageError(f"{name!r} is no file name: add it alone, with --out FILE")
+        if (file := (args.out or Path()) / f"{name}.blob") in files:
+            raise UsageError(f'the device "{name}" is named twice')
+        files[file] = name
+    if args.out:
+        args.out.mkdir(0o700, exist_ok=True)
+    return files
 
 
-def _check_header(header: Path, out: Path) -> None:
-    if header.resolve() == out.resolve() or not header.parent.is_dir():
+def _provision(session: Session, args: argparse.Namespace, options: provision.Options) -> None:
+    files = _blob_files(args)
+    first, names = next(iter(files)), list(files.values())
+    header = args.header or first.parent / f"{identifier(args.table, 'table')}.h"
+    _check_header(header, files)
+    unwritten: set[Path] = set()
+    try:
+        # The files come first, so that no key is enrolled which cannot be saved.
+        for file in files:
+            file.touch(0o600, exist_ok=False)
+            unwritten.add(file)
+        if args.action == "add":
+            blobs = provision.add(session, args.table, names, options)
+        else:
+            blobs = [provision.replace(session, args.table, names[0], options)]
+        for file, data in zip(files, blobs, strict=True):
+            with file.open("r+b") as out:
+                out.write(data)
+                out.flush()
+                os.fsync(out.fileno())
+            unwritten.remove(file)
+    finally:
+        for file in unwritten:
+            file.unlink()
+    header.write_text(c_header(args.table, Blob(blobs[0])))
+    wrote = f"{first}: the" if len(files) == 1 else f"{len(files)} blobs in {first.parent}: each"
+    say(f"wrote {header} and {wrote} blob is secret, and is for one board with one journal")
+    for data in blobs:
+        print(Blob(data).link_name)
+
+
+def _check_header(header: Path, blobs: Iterable[Path]) -> None:
+    if header.resolve() in map(Path.resolve, blobs) or not header.parent.is_dir():
         raise UsageError(f"cannot write the header to {header}")
     if header.exists() and not header.read_bytes().startswith(b"/* Written by `bulla device`"):
         raise UsageError(f"{header} is not a header that bulla wrote: give --header FILE")
@@ -118,7 +177,7 @@ def _list(session: Session, table_name: str, format: str) -> None:
         state = "retired" if device.retired else "host" if hosted else "board"
         if head.sealed_at is not None:
             sealed_at = to_datetime(head.sealed_at).isoformat(timespec="seconds")
-        link_name = f"{table.uuid.hex}-{device.number}"
+        link_name = of_device(table.uuid, device.number)
         return device.name, state, head.kept_rows, head.kept_epochs, sealed_at, link_name
 
     print_list(_COLUMNS, [row(head) for head in heads], format)

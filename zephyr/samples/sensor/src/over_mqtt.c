@@ -21,8 +21,11 @@ int open_transport(bulla_device_config *config)
 {
     static bulla_zephyr_broker broker = {.hostname = CONFIG_SAMPLE_BROKER_HOSTNAME,
                                          .credentials = TAG};
+    static uint8_t message[CONFIG_BULLA_MQTT_MESSAGE_SIZE];
     struct sockaddr_in *address = (struct sockaddr_in *)&broker.address;
 
+    config->message = message;
+    config->message_size = sizeof message;
     address->sin_family = AF_INET;
     address->sin_port = htons(8883);
     if (zsock_inet_pton(AF_INET, CONFIG_SAMPLE_BROKER_ADDRESS, &address->sin_addr) != 1 ||
