@@ -20,16 +20,16 @@ def main():
         toolchain = Toolchain(site.directory)
         image, stacks = toolchain.link("bench", site.directory), []
 
-        def cost(name, records, summable="", constraint=""):
+        def cost(name, records, summable="", constraint="", epoch=EPOCH):
             columns = ", ".join(f"{column} numeric(6,1) {constraint}" for column in "abcd")
             site.create_table(name, columns, summable and f"summable = '{summable}'")
-            blob = site.add(name, name, "--epoch-rows", EPOCH).read_bytes()
+            blob = site.add(name, name, "--epoch-rows", epoch).read_bytes()
             (board := site.directory / name).mkdir()
             with powered(image, board, blob, records, "-icount", "shift=0") as qemu:
                 assert qemu.wait(120) == 0, (board / "console").read_text()
             figures = printed(board)
             assert abs(figures["million"] - 1_000_000) <= 80
-            assert figures["acknowledged"] == records // EPOCH
+            assert figures["acknowledged"] == records // epoch
             stacks.append(figures["stack"])
             return figures["instructions"] / records
 
@@ -40,6 +40,9 @@ def main():
         ):
             figure = cost(name, 8 * EPOCH, terms)
             report(measure, figure, at_most=limit, unit=" instructions", detail=whole)
+        detail = "256 epochs of 1: what --seal-within costs a slow board"
+        figure = cost("lone", 256, epoch=1)
+        report("a record with a seal of its own", figure, unit=" instructions", detail=detail)
         without = cost("few", 32)
         for measure, name, constraint in (
             ("one ElGamal term, NOT NULL column", "two_points", "NOT NULL"),

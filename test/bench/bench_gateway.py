@@ -1,9 +1,13 @@
 """1,000 devices, each on a connection of its own, send an epoch as fast as Mosquitto takes it."""
 
+import os
+import re
 import socket
 import statistics
 import struct
 import subprocess
+import sys
+import tempfile
 import time
 from contextlib import ExitStack
 
@@ -11,19 +15,22 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from pgbulla.link import packets
+from support import ROOT
 from support.broker import temporary_broker, wait_for
 from support.gateway import ACK, create_fleet, running_gateway, stored
 from support.measure import report
 from support.servers import temporary_database, temporary_server
 
 DEVICES, RECORDS, ROUNDS = 1000, 256, 3
+MESSAGE_SIZE = 4096
+RELEASE = "c444e80"  # 0.1.0
 
 
 class Device:
     """Its packets are made beforehand, so that the load costs the machine little."""
 
-    def __init__(self, sensor):
-        frames, topic = sensor.epoch(RECORDS), f"bulla/{sensor.name}/up".encode()
+    def __init__(self, sensor, frames):
+        topic = f"bulla/{sensor.name}/up".encode()
         self.name, self.frames = sensor.name, len(frames)
         self.stream = b"".join(packets.publish(topic, f, i) for i, f in enumerate(frames, 2))
         self.last = sensor.frame(ACK, struct.pack("<QQ32s", *sensor.done))
@@ -88,21 +95,43 @@ def ingest(server, template, devices, rows):
     return seconds
 
 
+def released_rate():
+    """Builds 0.1.0 from the repository's history, and runs its own benchmark of its gateway."""
+    with tempfile.TemporaryDirectory() as tree:
+        archive = subprocess.check_output(["git", "-C", ROOT, "archive", RELEASE])
+        subprocess.run(["tar", "-xC", tree], input=archive, check=True)
+        options = {"cwd": tree, "env": os.environ | {"PYTHONPATH": f"{tree}/proxyless-driver"}}
+        subprocess.check_output([sys.executable, "setup.py", "-q", "build_ext", "-i"], **options)
+        said = subprocess.check_output([sys.executable, "test/bench/run.py", "gateway"], **options)
+    return int(re.search(rb"([\d,]+) against [\d,]+ records/s", said)[1].replace(b",", b""))
+
+
 def main():
     with temporary_server() as server, temporary_database(server) as empty:
         with psycopg.connect(empty, autocommit=True) as db:
             sensors = create_fleet(db, DEVICES)
             db.execute("CREATE ROLE gateway LOGIN; SELECT bulla.grant_gateway('air', 'gateway')")
-        devices = [Device(sensor) for sensor in sensors]
+        epochs = [(sensor, sensor.epoch(RECORDS)) for sensor in sensors]
+        plain = [Device(sensor, frames) for sensor, frames in epochs]
+        batching = [Device(s, s.batches(frames, MESSAGE_SIZE)) for s, frames in epochs]
         rows = sorted(row for sensor in sensors for row in sensor.rows)
         template = conninfo_to_dict(empty)["dbname"]
         rounds = [
-            (do_nothing(devices), ingest(server, template, devices, rows)) for _ in range(ROUNDS)
+            (do_nothing(plain), *(ingest(server, template, d, rows) for d in (plain, batching)))
+            for _ in range(ROUNDS)
         ]
-    idle, gateway = (len(rows) / statistics.median(times) for times in zip(*rounds, strict=True))
+    idle, gateway, batched = (len(rows) / statistics.median(t) for t in zip(*rounds, strict=True))
+    stored_once = f"records/s; all {len(rows):,} stored once"
     report(
         f"gateway's record rate against mosquitto_sub's, {DEVICES:,} devices",
         gateway / idle,
         at_least=0.5,
-        detail=f"{gateway:,.0f} against {idle:,.0f} records/s; all {len(rows):,} stored once",
+        detail=f"{gateway:,.0f} against {idle:,.0f} {stored_once}",
+    )
+    released = released_rate()
+    report(
+        f"with messages of {MESSAGE_SIZE:,} bytes, against 0.1.0's gateway",
+        batched / released,
+        at_least=3,
+        detail=f"{batched:,.0f} against {released:,} {stored_once}",
     )

@@ -11,7 +11,8 @@ from support.machine import other_machine
 from support.manual import AIR, following
 
 
-def test_the_brokers_page_on_debians_own_service(tmp_path):
+def test_the_brokers_page_on_debians_own_service(world, tmp_path):
+    world.conn.execute(AIR)
     (tmp_path / "mosquitto").symlink_to(ROOT / "mosquitto")
     with other_machine("/etc/mosquitto", "/var/lib/mosquitto", "/var/log/mosquitto") as there:
         there = [*there, f"--wdns={tmp_path}"]
@@ -19,8 +20,8 @@ def test_the_brokers_page_on_debians_own_service(tmp_path):
         without_systemd = "mkdir /run/mosquitto; sed -i /^pid_file/d /etc/mosquitto/mosquitto.conf"
         subprocess.run([*there, "sh", "-ec", without_systemd], check=True)
         spell = {"broker.example.org": "127.0.0.1", "sudo": shlex.join(there), "NAME": "roof"}
-        with following("docs/guides/broker.md", tmp_path, spell=spell) as page:
-            page.run(7)
+        with following("docs/guides/broker.md", tmp_path, world.environment, spell) as page:
+            page.run(8)
             request = ["openssl", "req", "-new", "-subj", "/CN=x", "-out", "board.csr"]
             subprocess.run([*request, "-key", "pki/roof.key"], cwd=tmp_path, check=True)
             page.run()

@@ -11,7 +11,7 @@ with atheris.instrument_imports(include=["pgbulla"]):
     from pgbulla.core.binding import CoreError, ffi, lib
     from pgbulla.core.crypto import SigningKey
     from pgbulla.core.parts import Seal, node_position
-    from pgbulla.gateway import frames, paths
+    from pgbulla.gateway import frames, messages, paths
     from pgbulla.link import packets
     from pgbulla.manifest.endorsements import RelayKey
     from pgbulla.manifest.paths import Path
@@ -67,6 +67,11 @@ def frame(data):
             node_position(body)
         elif kind == frames.SEAL:
             Seal.read(body, DEVICE.public)
+        elif kind == frames.BATCH:
+            contents = messages.items(data)
+            assert messages.batch(data[2:22], contents) == data
+            apart = [item for one in messages.seals_apart(data) for item in messages.items(one)]
+            assert sorted(apart) == sorted(contents)
         else:
             frames.read_answer(body)
     except (frames.BadFrameError, CoreError):
@@ -107,6 +112,7 @@ BODIES = [
     (frames.SEAL, signed_seal()),
     (frames.ANSWER, bytes(24)),
 ]
+BODIES.append((frames.BATCH, messages.batch(ADDRESS, BODIES[:3])[22:-4]))
 SEEDS = [
     (stream, packets.publish(b"topic", bytes(200), 1) + packets.PING + packets.subscribe(b"#")),
     *[(frame, frames.frame(kind, ADDRESS, body)[:-4]) for kind, body in BODIES],
