@@ -1,4 +1,4 @@
-"""A broker, a gateway or a subscriber that lies. Formats are written from docs/guides/fog.md."""
+"""A broker, a gateway or a subscriber that lies. Formats follow docs/spec/fog-protocol.md."""
 
 import ctypes
 import ctypes.util

@@ -32,13 +32,13 @@ def test_the_page(tmp_path):
         wait_for(lambda: re.search(line, printed.read_text()), "a message", 90)
         os.killpg(page.services[1].pid, signal.SIGKILL)
         page.services[1].wait()
+        assert page.run(prelude="import pgbulla").startswith("roof air/roof b'")
 
         farm.write_policy(f'peers.mill.key = "{other}"')
         page.run(3)
         farm.write_policy(f'peers.farm.key = "{farm.owner}"')
         page.run(BULLA_KEYS=mill)
         assert "now federated" in page.run()
-        assert page.run(prelude="import pgbulla").startswith("roof air/roof b'")
 
 
 def test_the_direct_protocol_has_no_third_step(tmp_path):

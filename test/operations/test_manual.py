@@ -109,6 +109,7 @@ def test_reference(world, home):
 def test_server(loaded, home):
     with following("docs/reference/server.md", home, loaded.environment) as page:
         assert len(re.findall(r"\| t$", page.run(psql=loaded.dsn), re.MULTILINE)) == 25
+        assert len(re.findall(r"\| t$", page.run(psql=loaded.dsn), re.MULTILINE)) == 3
 
 
 def test_sampling(world, home):
@@ -118,15 +119,14 @@ def test_sampling(world, home):
             world.bulla("load", "air", "--drop=temp", "--drop=wd", *home.glob("exports/*"))[0] == 0
         )
         assert "verdict: sample" in page.run()
-        key = "SELECT public_key FROM bulla_data.roster WHERE name = 'roof' \\gset"
-        checked = page.run(psql=world.dsn, prelude=key)
-        assert len(re.findall(r"\| t$", checked, re.MULTILINE)) == 72
 
 
 def test_keys(loaded, home):
     ann = home / "ann"
     identity = loaded.bulla("keys", "identity", "--keys", ann).out.strip()
     with following("docs/guides/keys.md", home, loaded.environment, {"ANNS_KEY": identity}) as page:
+        page.run()
+        assert (home / "keys.backup").exists()
         assert identity in page.run(BULLA_KEYS=ann)
         page.run()
         page.run(BULLA_KEYS=ann)

@@ -1,4 +1,4 @@
-"""Each scheme against a model written from docs/guides/terms.md, or another implementation."""
+"""Each scheme against a model written from docs/spec/term-formats.md, or another implementation."""
 
 import datetime as dt
 import hmac

@@ -1,5 +1,5 @@
 /*
- * What things, fog gateways and owners say to each other. See docs/guides/fog.md.
+ * What things, fog gateways and owners say to each other. See docs/spec/fog-protocol.md.
  *
  * The structs here are wire formats. Names and topics are padded with at least one zero.
  */

@@ -1,5 +1,5 @@
 /*
- * Sample levels, and an epoch's digest under each way of signing. See docs/guides/sampling.md.
+ * Sample levels, and an epoch's digest under each way of signing. See docs/spec/sample-proofs.md.
  *
  * A record is at level i with probability 2^-(i+1), and the last level takes the rest. Whoever has
  * a seal can count each level and tell which records are in it.

@@ -1,4 +1,4 @@
-"""The rounds that one period's sealed counts give under a budget. See docs/sampling.md.
+"""The rounds that one period's sealed counts give under a budget. See docs/guides/sampling.md.
 
 A device's own round is the least that keeps at most `device_budget` of its records. The shared
 round is the least at which all devices fit the budget, each counting for at most `device_budget`. A

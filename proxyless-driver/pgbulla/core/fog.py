@@ -1,4 +1,4 @@
-"""Proxy re-encryption, and the statements of docs/guides/fog.md. Bad bytes raise CoreError."""
+"""Proxy re-encryption, and docs/spec/fog-protocol.md's statements. Bad bytes raise CoreError."""
 
 import hashlib
 import os

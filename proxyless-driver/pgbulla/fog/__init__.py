@@ -1,1 +1,1 @@
-"""What owners and fog gateways keep, and write to each other. See docs/guides/fog.md."""
+"""What owners and fog gateways keep, and write to each other. See docs/spec/fog-protocol.md."""

@@ -1,4 +1,4 @@
-"""The files that hold keys, with or without a passphrase. See docs/guides/keys.md."""
+"""The files that hold keys, with or without a passphrase. See docs/spec/key-files.md."""
 
 import getpass
 import json

@@ -1,4 +1,4 @@
-"""What a grant covers, the keys that it carries, and its signed file. See docs/guides/keys.md."""
+"""What a grant covers, the keys that it carries, and its file. See docs/spec/key-files.md."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence

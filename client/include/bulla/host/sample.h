@@ -1,4 +1,4 @@
-/* Drawing, proving and checking one epoch's part of a sample. See docs/guides/sampling.md. */
+/* Drawing, proving and checking one epoch's part of a sample. See docs/spec/sample-proofs.md. */
 #ifndef BULLA_HOST_SAMPLE_H
 #define BULLA_HOST_SAMPLE_H
 
