@@ -1,4 +1,4 @@
-"""Batches: frames that hold the bodies of many. See docs/frames.md."""
+"""Batches: frames that hold the bodies of many. See docs/spec/frames.md."""
 
 import struct
 from collections.abc import Iterable, Iterator

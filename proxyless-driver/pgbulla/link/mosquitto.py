@@ -1,4 +1,4 @@
-"""The set-up of mosquitto/, written out with a folder for each machine. See docs/broker.md.
+"""The set-up of mosquitto/, written out with a folder for each machine. See docs/guides/broker.md.
 
 Only the authority's folder holds state. The others are made from it again on every run, so a run
 also hands out what was renewed or revoked there.
