@@ -200,3 +200,16 @@ def test_a_query_that_waits_is_cancelled_and_the_connection_works(shared_world, 
         with pytest.raises(KeyboardInterrupt):
             victim.conn.execute("SELECT 1")
     assert victim.conn.execute("SELECT 1").fetchall() == [(1,)]
+
+
+def test_a_failed_clean_up_does_not_hide_the_interrupt(victim):
+    with pytest.raises(KeyboardInterrupt), victim.conn.using():
+        try:
+            raise KeyboardInterrupt
+        finally:
+            raise pgbulla.OperationalError("cannot exit pipeline mode while busy")
+    try:
+        raise KeyboardInterrupt
+    except KeyboardInterrupt:
+        with pytest.raises(psycopg.errors.DivisionByZero):
+            victim.conn.execute("SELECT 1 / 0")

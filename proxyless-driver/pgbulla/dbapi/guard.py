@@ -6,13 +6,14 @@ to know nothing of what the call was doing.
 """
 
 import os
+import sys
 import threading
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pgbulla.errors import InterfaceError
-from pgbulla.postgres.connection import GuardedConnection, used
+from pgbulla.postgres.connection import INTERRUPTS, GuardedConnection, used
 
 
 class Guard:
@@ -34,7 +35,7 @@ class Guard:
                 "a forked process cannot use its parent's connection: connect after the fork"
             )
         with self._lock:
-            outer = used.get()
+            outer, handling = used.get(), sys.exc_info()[1]
             try:
                 used.set(self._connections)
                 if self._unsettled:
@@ -44,13 +45,18 @@ class Guard:
                 # An interrupt skipped the end of the block, and another call may be under way now.
                 raise
             except BaseException as error:
-                interrupted = not isinstance(error, Exception)
+                raised = list(_chain(error, handling))
+                interrupt = next((e for e in raised if isinstance(e, INTERRUPTS)), None)
                 # An error may be handled by the enclosing call, inside its transaction.
-                if interrupted or outer is not self._connections:
+                if interrupt or outer is not self._connections:
                     self._unsettled = True
-                    if interrupted:
-                        _finish_generators(error)
+                    # Generators that were left suspended clean up now, not during a later call.
+                    for each in raised if interrupt else ():
+                        traceback.clear_frames(each.__traceback__)
                     self._settle()
+                # A clean-up that failed must not turn Ctrl-C into an error that a program retries.
+                if interrupt and interrupt is not error:
+                    raise interrupt from None
                 raise
             finally:
                 used.set(outer)
@@ -61,8 +67,8 @@ class Guard:
         self._unsettled = False
 
 
-def _finish_generators(error: BaseException | None) -> None:
-    """Those that the interrupt left suspended clean up now, and not during some later call."""
-    while error and not isinstance(error, Exception):
-        traceback.clear_frames(error.__traceback__)
+def _chain(error: BaseException | None, before: BaseException | None) -> Iterator[BaseException]:
+    """An error and those during whose handling it came, back to one from before the call."""
+    while error is not None and error is not before:
+        yield error
         error = error.__context__

@@ -18,6 +18,7 @@ from typing import Any
 import psycopg
 from psycopg.pq import ExecStatus, PipelineStatus, TransactionStatus
 
+INTERRUPTS = KeyboardInterrupt, SystemExit
 # How many seconds to wait, after an interrupt, for work that is under way.
 PATIENCE = 2.0
 _COPYING = ExecStatus.COPY_IN, ExecStatus.COPY_OUT, ExecStatus.COPY_BOTH
@@ -27,7 +28,7 @@ used: ContextVar["set[GuardedConnection] | None"] = ContextVar("used", default=N
 
 def patience_after(error: BaseException | None) -> float:
     """A timeout for Lock.acquire(). Only someone who has asked to stop minds waiting."""
-    return PATIENCE if isinstance(error, KeyboardInterrupt | SystemExit) else -1
+    return PATIENCE if isinstance(error, INTERRUPTS) else -1
 
 
 class GuardedConnection(psycopg.Connection[Any]):
