@@ -123,6 +123,29 @@ def test_the_printed_statement_makes_the_same_table(world, write):
     assert all(_identifier(word) == f'"{word}"' for (word,) in reserved)
 
 
+def test_what_was_understood_is_shown(world, write):
+    path = write(
+        "Host,Day,Clock,v\n" + "".join(f"a,2024-01-0{n},10:30,{n}.5\n" for n in range(1, 7))
+    )
+    for options in (["--create", "--dry-run"], ["--create"], ["--dry-run"]):
+        said = loaded(world, "air", path, "--timezone", "+01:00", *options).err.splitlines()
+        assert said[:4] == [
+            'device: from "Host": "a"',
+            'time: from "Day" + "Clock": first 2024-01-01 09:30:00+00, last 2024-01-06 09:30:00+00',
+            "  host | time                   | v",
+            "  a    | 2024-01-01 09:30:00+00 | 1.5",
+        ]
+
+
+def test_a_load_of_nothing_but_rejects_creates_nothing(world, write):
+    path = write("device,time\na,then\na,now\n")
+    ran = world.bulla("load", "air", path, "--create", "--rejects", path.with_name("bad.csv"))
+    assert (ran.status, ran.out) == (1, "")
+    assert "every row was rejected" in ran.err
+    assert len(path.with_name("bad.csv").read_text().splitlines()) == 3
+    assert world.raw.execute("SELECT to_regclass('air')").fetchone() == (None,)
+
+
 def test_options_may_come_first_and_start_with_a_minus(air, write):
     path = write(HEADER + "a,2024-01-01 10:00,-999.0,N\n")
     loaded(air, "air", "--timezone", "-08:00", "--null", "-999", path)

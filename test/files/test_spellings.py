@@ -11,11 +11,10 @@ from decimal import Decimal
 from types import SimpleNamespace
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from pgbulla.errors import DataError, ProgrammingError
-from support.files import described, read, table
+from support.files import described, parquet, read, table
 
 AIR = table(station="text", ts="timestamptz", pm25="numeric(6,1)", wd="text")
 HEADER = "station,ts,pm25,wd\n"
@@ -122,15 +121,16 @@ def test_options(write, content, options):
         (EUROPEAN.replace("1023,5", "1.023"), "line 2.*--decimal"),
         (CLEAN.replace("pm25", "dust"), '"dust".*"pm25".*--rename'),
         (CLEAN.replace("station", "where"), "--device-column"),
-        (CLEAN + "Total,,1021,\n", 'line 5, column "ts": the time is missing'),
+        (CLEAN + "c,,1021,\n", 'line 5, column "ts": the time is missing'),
         (CLEAN + ",2024-01-01,1,N\n", 'line 5, column "station": the device is missing'),
         (CLEAN + "x" * 129 + ",2024-01-01,1,N\n", "line 5.*too long"),
         (CLEAN + "b,2024-03-0", "line 5: the row has 2 fields and the header has 4"),
         (CLEAN.replace("N\n", '"N\r\nW"\n') + "b,x,,\n", 'line 6, column "ts"'),
         (CLEAN.replace("N\n", '"N\n'), "line 2: a quote opens and is never closed"),
-        (CLEAN.replace("SE", "é").encode("latin-1"), "line 4: this is not UTF-8"),
-        (CLEAN.encode("utf-16"), "line 1: this is not UTF-8"),
-        (BODY, "line 1: expected the column names"),
+        (CLEAN.replace("SE", "é").encode("latin-1"), "line 4: this is not UTF-8.*--encoding"),
+        (CLEAN.encode("utf-16"), "line 1: this is not UTF-8.*--encoding"),
+        (CLEAN.encode("utf-16-le"), "line 1: this is not UTF-8.*--encoding"),
+        (BODY, "line 1: expected the column names.*--columns"),
         ("", "the file is empty"),
         (b"PK\x03\x04", "save it as CSV"),
         (b"PAR1 and no more", "cannot be read"),
@@ -176,7 +176,8 @@ def test_the_order_of_day_and_month_comes_from_the_whole_file(write):
         ({"PGTZ": "", "TZ": "Europe/Paris"}, None, "ts", 9),
         ({"PGTZ": "UTC+3"}, None, "ts", 13),
         ({"PGTZ": "Asia/Tokyo"}, "+03:00", "ts", 7),
-        ({}, "Asia/Tokyo", "ts (GMT-08:00)", 18),
+        ({"PGTZ": "Asia/Tokyo"}, None, "ts (GMT-08:00)", 18),
+        ({}, "Asia/Tokyo", "ts (GMT-08:00)", 1),
     ],
 )
 def test_time_zones(write, monkeypatch, environment, option, header, hour):
@@ -217,7 +218,7 @@ def test_devices_from_options(write):
 
 
 def test_rejects_keep_the_bad_rows_and_the_rest_load(write, tmp_path):
-    bad = ['c,2024-01-01,x,"N\nE"', "c,1", "c,never,1,N"]
+    bad = ['c,2024-01-01,x,"N\nE"', "c,1,2,3,4", "c,never,1,N"]
     path = write(CLEAN + "\n".join(bad))
     source, rows = read(path, AIR, rejects=tmp_path / "bad.csv")
     assert (rows, source.rejected, source.devices) == (ROWS, 3, ["a", "b"])
@@ -226,12 +227,6 @@ def test_rejects_keep_the_bad_rows_and_the_rest_load(write, tmp_path):
     assert found == list(zip(["5", "7", "8"], ["pm25", "", "ts"], bad, strict=True))
     with pytest.raises(ProgrammingError, match="overwrite"):
         read(path, AIR, rejects=path)
-
-
-def parquet(**columns):
-    sink = io.BytesIO()
-    pq.write_table(pa.table(columns), sink)
-    return sink.getvalue()
 
 
 @pytest.mark.parametrize("unit", [("ns", "Asia/Tokyo"), ("ms",), ("us", "UTC")])

@@ -34,7 +34,11 @@ def compare(postgres, write, kind, cells, zone="UTC"):
 
     text = io.StringIO()
     csv.writer(text, quoting=csv.QUOTE_ALL).writerows(
-        [("d", "t", "v"), *((at, "2024-01-01", cell) for at, cell in enumerate(cells))]
+        [
+            ("d", "t", "v"),
+            (-1, "2024-01-01", "NULL" * (kind != "bytea")),
+            *((at, "2024-01-01", cell) for at, cell in enumerate(cells)),
+        ]
     )
     path = write(text.getvalue())
     schema = table(d="integer", t="timestamp", v=kind)

@@ -1,5 +1,10 @@
 """Tables and files for the tests of reading and loading."""
 
+import io
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from pgbulla.files import Options, read_files
 from pgbulla.model.schema import DAY, Column, Schema, Type
 
@@ -26,3 +31,14 @@ def read(paths, schema=None, **options):
 
 def described(schema):
     return ", ".join(f"{column.name} {column.type}" for column in schema.columns)
+
+
+def times(rows, at=1):
+    """In UTC, as text."""
+    return [str(row[at].replace(tzinfo=None)) for row in rows]
+
+
+def parquet(settings=None, **columns):
+    sink = io.BytesIO()
+    pq.write_table(pa.table(columns), sink, **settings or {})
+    return sink.getvalue()

@@ -1,6 +1,6 @@
 """What every file format is read into, and the few array helpers that all steps use."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -9,12 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from pgbulla.errors import DataError
+
 Mask = NDArray[np.bool_]
 Integers = NDArray[np.int64]
 
 CHUNK_BYTES = 4 << 20
 SAMPLE_BYTES = 64 << 10
 MAX_ROW_BYTES = 32 << 20
+MAX_FIELDS = 2000
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,10 @@ class Chunk:
     original: Callable[[int], str] = lambda line: ""
     # How many of the file's bytes have been read.
     position: int = 0
+    # Those cells of a column that the file marks as text, as JSON does with quotes.
+    strings: Callable[[str], pa.Array | None] = lambda header: None
+    # Which cells of a column stand for NULL even where they could be text, as NA does in CSV.
+    markers: Callable[[str], Mask | None] = lambda header: None
 
 
 class Format(Protocol):
@@ -47,7 +54,8 @@ class Format(Protocol):
     delimiter: str | None
     # Whether later rows can bring further columns.
     sparse: bool
-    notes: list[str]
+    # Each once, in order. Reading the chunks can add to them.
+    notes: dict[str, None]
 
     def chunks(self, size: int) -> Iterator[Chunk]:
         """The file from its start, in pieces of about `size` bytes."""
@@ -60,6 +68,10 @@ class Converted:
     values: pa.Array
     problems: dict[int, str] = field(default_factory=dict)
     rounded: Mask | None = None
+    # The cells that were words such as NA, and became NULL.
+    nulled: Mask | None = None
+    # For times near an hour that clocks repeated: the local time of those with no offset.
+    local: pa.Array | None = None
 
 
 def mask(flags: pa.Array) -> Mask:
@@ -94,3 +106,14 @@ def quoted(text: str) -> str:
     """A user's text for a message: short, and with control characters spelled out."""
     shown = text if len(text) <= 80 else text[:77] + "..."
     return '"' + "".join(c if c.isprintable() else ascii(c)[1:-1] for c in shown) + '"'
+
+
+def listed(headers: Iterable[str], most: int = 30) -> str:
+    shown = [quoted(header) for header in headers]
+    return ", ".join(shown[:most]) + ", ..." * (len(shown) > most)
+
+
+def too_wide(where: str) -> DataError:
+    return DataError(
+        f"{where}: there are over {MAX_FIELDS:,} columns, which is the limit of a file"
+    )

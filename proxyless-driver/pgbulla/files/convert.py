@@ -1,10 +1,8 @@
 """One file's chunks as rows of a table."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import tzinfo
 from functools import cached_property
 
 import numpy as np
@@ -12,26 +10,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgbulla.errors import DataError
-from pgbulla.files import names, numbers, times, values, zones
-from pgbulla.files.binding import Binding
+from pgbulla.files import numbers, times, values, zones
 from pgbulla.files.chunk import (
     SAMPLE_BYTES,
     Chunk,
     Converted,
-    Format,
     Integers,
     Problem,
     indices,
     mask,
+    matches,
     only,
     present,
     quoted,
 )
-from pgbulla.files.delimited import Delimited
+from pgbulla.files.formats import open_format
 from pgbulla.files.inputs import Input
-from pgbulla.files.jsonl import JsonLines
 from pgbulla.files.options import Options
-from pgbulla.model.schema import DAY, MAX_DEVICE_BYTES, MAX_TIME, MIN_TIME, Column, Schema
+from pgbulla.files.remarks import Counts
+from pgbulla.files.time_reader import TimeReader
+from pgbulla.model.schema import MAX_DEVICE_BYTES, MAX_TIME, MIN_TIME, Column, Schema
 
 MAX_TEXT_BYTES = 1 << 20
 _TEMPORAL = ("date", "timestamp", "timestamptz")
@@ -51,24 +49,13 @@ class Rounding:
 @dataclass
 class Rows:
     batch: pa.RecordBatch
+    lines: Integers
     problems: list[Problem]
     rounded: dict[str, Rounding] = field(default_factory=dict)
-
-
-def _open_format(file: Input, options: Options) -> Format:
-    if file.head.startswith(b"PAR1"):
-        from pgbulla.files.parquet import Parquet  # Its import is slow, and seldom needed.
-
-        return Parquet(file)
-    if file.head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise DataError(f"{file.name}: this is a workbook or a zip archive; save it as CSV")
-    if re.match(rb'\s*(\{\s*["}]|\[\s*\{)', file.head) or re.search(
-        r"\.(jsonl?|ndjson)(\.gz)?$", file.name, re.I
-    ):
-        if not file.head.strip():
-            raise DataError(f"{file.name}: the file is empty")
-        return JsonLines(file, options)
-    return Delimited(file, options)
+    counts: Counts = field(default_factory=Counts)
+    # Near an hour that clocks repeated: the rows' local times, and those hours.
+    local: pa.Array | None = None
+    folds: list[zones.Fold] = field(default_factory=list)
 
 
 class FileReader:
@@ -76,25 +63,38 @@ class FileReader:
 
     def __init__(self, file: Input, options: Options) -> None:
         self.file = file
-        self.format = _open_format(file, options)
-        self.notes = dict.fromkeys(self.format.notes)
+        self.format = open_format(file, options)
+        self.notes = self.format.notes
         self._options = options
-        self._orders: dict[tuple[str, ...], str] = {}
+        self._time_readers: dict[tuple[tuple[str, ...], bool], TimeReader] = {}
+        # The time's columns, if a table was inferred from this file.
+        self.time: tuple[str, ...] = ()
 
     def where(self, line: int, column: str | None = None) -> str:
         place = f"{self.file.name}, {self.format.unit} {line}"
         return place if column is None else f"{place}, column {quoted(column)}"
 
-    def convert(self, chunk: Chunk, binding: Binding, schema: Schema) -> Rows:
+    def convert(
+        self, chunk: Chunk, sources: Mapping[Column, tuple[str, ...]], schema: Schema
+    ) -> Rows:
         """The chunk's good rows, and the first problem of each of the others."""
         count = len(chunk.lines)
         problems: dict[int, Problem] = {}
-        arrays, roundings = [], []
+        arrays, roundings, nulled, local = [], [], {}, None
         for column in schema.columns:
-            headers = binding.sources.get(column, ())
+            headers = sources.get(column, ())
             label = " + ".join(headers) or column.name
             cells = self._cells(chunk, headers, column == schema.device)
-            result = self._column(cells, headers, column, schema)
+            # Other types have markers of their own, with or without quotes.
+            textual = len(headers) == 1 and column.type.name in ("text", "bytea")
+            marked = chunk.markers(headers[0]) if textual else None
+            result = self._column(
+                cells if marked is None else only(cells, ~marked), headers, column, schema
+            )
+            nulled[column] = result.nulled if marked is None else marked
+            if column == schema.time:
+                local = result.local
+                self._refuse_other_table(chunk, headers, result)
             arrays.append(result.values)
             for at, reason in result.problems.items():
                 shown = quoted(_shown(cells, at))
@@ -105,7 +105,12 @@ class FileReader:
                     f"the {role} is missing" if role else "no value, and the column is NOT NULL"
                 )
                 for at in indices(~present(result.values)):
-                    problems.setdefault(at, Problem(int(chunk.lines[at]), label, reason))
+                    hint = (
+                        "; --null '' reads it as text" if marked is not None and marked[at] else ""
+                    )
+                    if role == "device" and not hint and self.time:
+                        hint = "; if this is not its column, see --device-column and --device"
+                    problems.setdefault(at, Problem(int(chunk.lines[at]), label, reason + hint))
             if result.rounded is not None:
                 roundings.append((column, cells, result.values, result.rounded))
 
@@ -120,7 +125,16 @@ class FileReader:
         good[list(problems)] = False
         batch = pa.record_batch(arrays, schema=schema.arrow)
         found = sorted([*chunk.problems, *problems.values()], key=lambda problem: problem.line)
-        rows = Rows(batch.filter(good) if problems else batch, found)
+        rows = Rows(batch.filter(good) if problems else batch, chunk.lines[good], found)
+        if local is not None:
+            rows.local = local.filter(good)
+            zone = self._time_reader(sources[schema.time], True).zone
+            rows.folds = zones.folds(rows.local.drop_null().to_numpy(), zone)
+        for column, flags in nulled.items():
+            counts = rows.counts.text if column.type.name == "text" else rows.counts.other
+            counts[column.name] = 0 if flags is None else int((flags & good).sum())
+            if pa.types.is_floating(column.type.arrow):
+                rows.counts.nan[column.name] = pc.is_nan(rows.batch[column.name]).true_count
         for column, cells, converted, rounded in roundings:
             if total := int((rounded & good).sum()):
                 at = int((rounded & good).argmax())
@@ -128,6 +142,15 @@ class FileReader:
                     total, self.where(chunk.lines[at]), _shown(cells, at), _shown(converted, at)
                 )
         return rows
+
+    def _refuse_other_table(self, chunk: Chunk, headers: tuple[str, ...], time: Converted) -> None:
+        """With --rejects, its rows would be loaded under the first table's names."""
+        for at in time.problems:
+            if chunk.columns[headers[0]][at : at + 1].cast(pa.string())[0].as_py() == headers[0]:
+                raise DataError(
+                    f"{self.where(int(chunk.lines[at]))}: a table with another header begins here;"
+                    " put each table in a file of its own"
+                )
 
     def _cells(self, chunk: Chunk, headers: tuple[str, ...], device: bool = False) -> pa.Array:
         if len(headers) == 1:
@@ -173,15 +196,24 @@ class FileReader:
             result = _device_names(values.without_markers(text, self._options))
         elif kind.name == "bytea":
             result = values.to_bytea(values.without_markers(text, self._options))
-        elif kind.name in _ONE_SPELLING:
-            result = _ONE_SPELLING[kind.name](values.cleaned(text, self._options))
-        elif kind.name in _TEMPORAL:
-            text = values.cleaned(text, self._options)
-            result = self._times(text, headers, kind.name, column == schema.time)
         else:
-            result = numbers.to_number(self.respell(values.cleaned(text, self._options)), kind)
+            clean = values.cleaned(text, self._options)
+            if kind.name in _ONE_SPELLING:
+                result = _ONE_SPELLING[kind.name](clean)
+            elif kind.name in _TEMPORAL:
+                result = self._time_reader(headers, column == schema.time).convert(clean, kind.name)
+            else:
+                result = numbers.to_number(self.respell(clean), kind)
+            if device and kind.exact:
+                reason = "is no plain number, and the table's devices are numbers"
+                result.problems |= dict.fromkeys(indices(matches(clean, r".*\d[eE].*")), reason)
+            result.nulled = values.unasked_nulls(text, clean, self._options)
 
         spread = Converted(result.values.take(codes))
+        if result.local is not None:
+            spread.local = result.local.take(codes)
+        if result.nulled is not None and result.nulled.any():
+            spread.nulled = mask(pa.array(result.nulled).take(codes))
         if result.problems:
             bad = mask(pc.is_in(codes, pa.array(list(result.problems), codes.type)))
             reasons = (result.problems[code] for code in codes.filter(bad).to_pylist())
@@ -218,53 +250,18 @@ class FileReader:
             self.format.chunks(SAMPLE_BYTES), self.format.delimiter
         )
 
-    def _times(self, text: pa.Array, headers: tuple[str, ...], kind: str, main: bool) -> Converted:
-        zoned, stated = kind == "timestamptz", self._options.time_format
-        if stated is None:
-            moments = times.Moments.none(len(text))
-            reason = "is not a date or time in a known form; describe it with --time-format"
-        else:
-            moments = times.format_reader(stated, zoned)(text)
-            reason = f"is not a date or time in the form {quoted(stated)} of --time-format"
-        if (stated is None or not main) and (left := present(text) & ~moments.valid).any():
-            rest = text.filter(left)
-            moments.fill(left, times.read_times(rest, lambda: self._order(headers), as_utc=zoned))
-
-        micros, rounded = moments.local, moments.rounded
-        if zoned:
-            if (naive := moments.valid & ~moments.zoned).any():
-                moments.offset[naive] = zones.utc_offsets(micros[naive], self._zone(headers))
-            micros = micros - moments.offset
-        beyond = moments.valid & ((micros < MIN_TIME) | (micros > MAX_TIME))
-        problems = dict.fromkeys(indices(present(text) & ~moments.valid), reason)
-        problems |= dict.fromkeys(indices(beyond), "is outside the years 1 to 9999")
-        null = ~moments.valid | beyond
-        if kind == "date":
-            days = pa.array((micros // DAY).astype(np.int32), pa.date32(), mask=null)
-            return Converted(days, problems, micros % DAY != 0)
-        stamps = pa.array(micros, pa.timestamp("us", "UTC" if zoned else None), mask=null)
-        return Converted(stamps, problems, rounded)
-
-    def _zone(self, headers: tuple[str, ...]) -> tzinfo:
-        offset = names.stated_offset(" ".join(headers))
-        if offset and (zone := zones.fixed_zone(offset)):
-            self.notes[f"times are at UTC{offset}, as the header says"] = None
-            return zone
-        name, zone = zones.find_zone(self._options.timezone)
-        if self._options.timezone is None:
-            self.notes[f"times without an offset are read as {name}; see --timezone"] = None
-        return zone
-
-    def _order(self, headers: tuple[str, ...]) -> str:
-        def columns() -> Iterator[tuple[pa.Array, Integers]]:
+    def _time_reader(self, headers: tuple[str, ...], main: bool) -> TimeReader:
+        def cells() -> Iterator[tuple[pa.Array, Integers]]:
             for chunk in self.format.chunks(SAMPLE_BYTES):
-                if set(headers) <= set(chunk.columns):
-                    yield pc.utf8_trim_whitespace(self._cells(chunk, headers)), chunk.lines
+                if len(chunk.lines) and set(headers) <= set(chunk.columns):
+                    text = self._text(self._cells(chunk, headers), headers[0])
+                    yield pc.utf8_trim_whitespace(text), chunk.lines
 
-        if headers not in self._orders:
-            label = " + ".join(headers)
-            self._orders[headers] = times.find_order(columns(), lambda at: self.where(at, label))
-        return self._orders[headers]
+        label = " + ".join(headers)
+        fresh = TimeReader(
+            label, main, cells, lambda line: self.where(line, label), self._options, self.notes
+        )
+        return self._time_readers.setdefault((headers, main), fresh)
 
 
 def _device_names(text: pa.Array) -> Converted:

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pgbulla.errors import DataError
-from pgbulla.files.chunk import Chunk, Mask, Problem
+from pgbulla.files.chunk import MAX_FIELDS, Chunk, Mask, Problem, too_wide
 from pgbulla.files.inputs import Input
 from pgbulla.files.options import Options
 
-_MAX_KEYS = 2000
-_EXACT = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str).decode
+# Numbers become bytes, which keeps their digits and tells them from strings.
+_EXACT = json.JSONDecoder(
+    parse_float=str.encode, parse_int=str.encode, parse_constant=str.encode
+).decode
 
 
 class JsonLines:
@@ -25,7 +26,7 @@ class JsonLines:
         self._file = file
         self._skip = options.skip or 0
         self.delimiter: str | None = None
-        self.notes: list[str] = []
+        self.notes: dict[str, None] = {}
 
     def chunks(self, size: int) -> Iterator[Chunk]:
         first = 1
@@ -46,8 +47,8 @@ class JsonLines:
             yield chunk
 
     def _check_keys(self, count: int) -> None:
-        if count > _MAX_KEYS:
-            raise DataError(f"{self._file.name}: the objects have over {_MAX_KEYS} different keys")
+        if count > MAX_FIELDS:
+            raise too_wide(self._file.name)
 
     def _parse(self, lines: list[bytes], filled: Mask, first: int) -> Chunk:
         chunk = Chunk({}, first + np.flatnonzero(filled))
@@ -56,8 +57,7 @@ class JsonLines:
             rows = _EXACT(f"[{b','.join(compress(lines, filled.tolist())).decode()}]")
             if len(rows) == len(chunk.lines) and set(map(type, rows)) == {dict}:
                 self._check_keys(len(set().union(*rows)))
-                chunk.columns = _columns(pa.array(rows))
-                return chunk
+                return self._filled(chunk, rows)
         except (ValueError, TypeError, RecursionError, pa.ArrowNotImplementedError):
             pass
 
@@ -73,21 +73,43 @@ class JsonLines:
                 )
         self._check_keys(len(set().union(*good.values())))
         chunk.lines = np.array(list(good), np.int64)
-        chunk.columns = _columns(pa.array(list(good.values()))) if good else {}
+        return self._filled(chunk, list(good.values())) if good else chunk
+
+    def _filled(self, chunk: Chunk, rows: list[dict[str, Any]]) -> Chunk:
+        self._check_keys(_count_leaves(rows[0]))
+        leaves = {".".join(path): (path, values) for path, values in _leaves(pa.array(rows), ())}
+        chunk.columns = {name: values.cast(pa.string()) for name, (_, values) in leaves.items()}
+
+        def strings(name: str) -> pa.Array | None:
+            path, values = leaves.get(name, ((), pa.nulls(0)))
+            if values.type != pa.binary():
+                return values if values.type == pa.string() else None
+            cells: list[Any] = rows
+            for key in path:
+                cells = [cell.get(key) for cell in cells if cell]
+            return (
+                pa.array([c for c in cells if type(c) is str]) if str in map(type, cells) else None
+            )
+
+        chunk.strings = strings
         return chunk
 
 
-def _columns(objects: pa.StructArray, prefix: str = "") -> dict[str, pa.Array]:
-    columns: dict[str, pa.Array] = {}
+def _count_leaves(value: Any) -> int:
+    return sum(map(_count_leaves, value.values())) if isinstance(value, dict) else 1
+
+
+def _leaves(
+    objects: pa.StructArray, path: tuple[str, ...]
+) -> Iterator[tuple[tuple[str, ...], pa.Array]]:
     for field, values in zip(objects.type, objects.flatten(), strict=True):
         if pa.types.is_struct(field.type):
-            columns |= _columns(values, f"{prefix}{field.name}.")
+            yield from _leaves(values, (*path, field.name))
         else:
-            columns[prefix + field.name] = values.cast(pa.string())
-    return columns
+            yield (*path, field.name), values
 
 
-def _cells(line: str) -> dict[str, str | None]:
+def _cells(line: str) -> dict[str, str | bytes | None]:
     if line.lstrip().startswith("["):
         raise ValueError("this is an array, which jq -c '.[]' unpacks")
     row = _EXACT(line)
@@ -95,17 +117,17 @@ def _cells(line: str) -> dict[str, str | None]:
         raise ValueError("this is a bare value")
     cells = dict(_flatten(row, json.loads(line), ""))
     # JSON can spell half a surrogate pair, which is no character.
-    "".join((*cells, *filter(None, cells.values()))).encode()
+    "".join((*cells, *(cell for cell in cells.values() if isinstance(cell, str)))).encode()
     return cells
 
 
 def _flatten(
     row: dict[str, Any], typed: dict[str, Any], prefix: str
-) -> Iterator[tuple[str, str | None]]:
+) -> Iterator[tuple[str, str | bytes | None]]:
     for name, value in row.items():
         if isinstance(value, dict):
             yield from _flatten(value, typed[name], f"{prefix}{name}.")
-        elif value is None or isinstance(value, str):
+        elif value is None or isinstance(value, str | bytes):
             yield prefix + name, value
         else:
-            yield prefix + name, json.dumps(typed[name], ensure_ascii=False)
+            yield prefix + name, json.dumps(typed[name], ensure_ascii=False).encode()

@@ -12,11 +12,12 @@ TIME_NAMES = (
     *("timestamp", "ts", "time", "datetime", "eventtime", "measuredat", "recordedat"),
     *("observedat", "createdat", "date", "unixtime", "epoch", "t"),
 )
-DEVICE_NAMES = tuple(
+_DEVICE_NAMES = tuple(
     noun + suffix
     for noun in (
         *("device", "dev", "station", "sensor", "logger", "meter", "node", "mote", "tracker"),
-        *("machine", "vehicle", "asset", "host", "serial", "mac", "site", "location", "origin"),
+        *("machine", "vehicle", "asset", "host", "serial", "mac", "entity", "site", "location"),
+        "origin",
     )
     for suffix in ("id", "", "name", "eui", "code", "no", "number")
 )
@@ -25,8 +26,20 @@ TIME_PARTS = (
     ("month", "mon", "mo"),
     ("day", "dy", "dd"),
     ("hour", "hr", "hh"),
-    ("minute", "min"),
+    ("minute", "min", "mn"),
     ("second", "sec"),
+)
+ZONE_NAMES = ("tz", "tzcd", "timezone", "utcoffset", "tzoffset", "gmtoffset", "timeoffset")
+_CLOCK_WORDS = (
+    "time|clock|tod|hhmm|hhmmss|hrmn|hrmin|hour|hr|he"
+    "|zeit|uhrzeit|stunde|heure|hora|ora|tijd|tid|klo"
+)
+_CLOCK = re.compile(
+    rf"(local|utc|gmt|start|obs)?({_CLOCK_WORDS})(s?(of)?day|local|utc|gmt|lst|ending|hhmm|hhmmss)?"
+)
+_DAY = re.compile("dat[eauo]|day|^tag$|fecha|jour|^dia$|ymd|yyyymmdd")
+_IDENTIFIER = re.compile(
+    r"(.*_)?(id|serial|sn|s_n|version|ver|fw|firmware|revision|rev)(_no|_number)?"
 )
 
 # Loggers write "Date Time, GMT-08:00" and "Temp, °F (LGR S/N: 10173910)". Neither the offset nor
@@ -65,14 +78,35 @@ def find(wanted: str, names: Iterable[str]) -> list[str]:
 def distinct_names(headers: list[str]) -> list[str]:
     """Names the unnamed columns by position, and numbers the repeats of a name."""
     names: dict[str, None] = {}
+    repeats: dict[str, int] = {}
     for position, header in enumerate(headers, 1):
         name = base = header or f"column_{position}"
-        repeat = 1
         while name in names:
-            repeat += 1
-            name = f"{base}_{repeat}"
+            repeats[base] = repeats.get(base, 1) + 1
+            name = f"{base}_{repeats[base]}"
         names[name] = None
     return list(names)
+
+
+def is_clock(name: str) -> bool:
+    """Whether a column is called what a time of day is, whatever units follow in brackets."""
+    return bool(_CLOCK.fullmatch(key(re.sub(r"[(\[].*", "", name))))
+
+
+def is_day(name: str) -> bool:
+    return bool(_DAY.search(key(name)))
+
+
+def is_identifier(name: str) -> bool:
+    return bool(_IDENTIFIER.fullmatch(sql_name(name)))
+
+
+def device_rank(name: str) -> int | None:
+    """How far down the usual names of a device this one is. "tags.host" counts as "host"."""
+    for spelled in (key(name), key(name.rpartition(".")[2])):
+        if spelled in _DEVICE_NAMES:
+            return _DEVICE_NAMES.index(spelled)
+    return len(_DEVICE_NAMES) if key(name) == "id" else None
 
 
 def is_unnamed(name: str) -> bool:

@@ -146,7 +146,10 @@ def _not_a_number(text: str, kind: Type) -> str:
     if re.fullmatch(_MISSPELLED, text):
         return "has an unclear decimal mark; give the file's with --decimal , or --decimal ."
     problem = f"cannot be stored as {kind}" if re.fullmatch(NOT_FINITE, text) else "is not a number"
-    return f"{problem}; if it stands for a missing value, name it with --null"
+    return (
+        f"{problem}; if it is a value, its column must be text (with --create, --type COLUMN=text);"
+        " only if it stands for a missing value, name it with --null"
+    )
 
 
 def _to_float(text: pa.Array, kind: Type) -> Converted:

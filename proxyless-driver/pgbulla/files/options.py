@@ -23,6 +23,11 @@ class Options:
     skip: int | None = None
     delimiter: str | None = None
     decimal: str | None = None
+    columns: Sequence[str] = ()
+    encoding: str | None = None
+    sheet: str | None = None
+    repeated_hour: str | None = None
+    type: Mapping[str, str] = field(default_factory=dict)
     rejects: Path | None = None
     add_columns: bool = False
 
@@ -37,6 +42,12 @@ class Options:
             raise ProgrammingError("--delimiter is one ASCII character, such as ';', or 'tab'")
         if self.skip is not None and self.skip < 0:
             raise ProgrammingError("--skip is a number of lines, 0 or more")
+        if self.repeated_hour not in (None, "first", "second"):
+            raise ProgrammingError("--repeated-hour is 'first' or 'second'")
+        try:
+            "a".encode(self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise ProgrammingError("--encoding is a name such as cp1252 or utf-16") from None
 
     @property
     def names_device(self) -> int:

@@ -15,12 +15,15 @@ import pyarrow as pa
 
 from pgbulla.errors import DataError, ProgrammingError
 from pgbulla.files import times, zones
-from pgbulla.files.binding import Binding, Headers, bind, listed
-from pgbulla.files.chunk import CHUNK_BYTES, Chunk, Problem, quoted
+from pgbulla.files.binding import Binding, bind
+from pgbulla.files.chunk import CHUNK_BYTES, Chunk, Problem, listed, quoted
 from pgbulla.files.convert import FileReader, Rounding, Rows
-from pgbulla.files.infer import choose_epoch, extend_schema, infer_schema
+from pgbulla.files.folds import Folds
+from pgbulla.files.headers import Headers
+from pgbulla.files.infer import choose_epoch, extend_schema, infer_schema, parse_type
 from pgbulla.files.inputs import STDIN, Input
 from pgbulla.files.options import Options
+from pgbulla.files.remarks import Counts, Preview
 from pgbulla.files.sorter import Sorter
 from pgbulla.manifest.state import device_name
 from pgbulla.model.schema import Schema
@@ -53,22 +56,36 @@ class Source:
         self._rejects: Callable[[Sequence[object]], object] | None = None
         self.rounded: dict[str, Rounding] = {}
         self.rejected = 0
+        self.preview = Preview()
+        self._counts = Counts()
+        self._first_rejected = ""
+        self._folds: tuple[FileReader, Folds] | None = None
+        self._cleanup = cleanup
 
-        self.schema = schema or infer_schema(self._chunks("inferring"), options)
-        if schema and options.add_columns:
-            self.schema = extend_schema(schema, self._chunks("inferring"), options)
+        notes: list[str] = []
+        if schema is None:
+            self.schema, notes = infer_schema(self._chunks("inferring"), options)
+        elif options.add_columns:
+            self.schema, notes = extend_schema(schema, self._chunks("inferring"), options)
+        else:
+            self.schema = schema
         self._sorter = Sorter(self.schema.columns.index(self.schema.time))
         cleanup.callback(self._sorter.close)
         with ExitStack() as reading:
             self._open_rejects(reading)
             self._read(reading.enter_context(ThreadPoolExecutor(_WORKERS)))
+        if self.rejected and not self._sorter.rows:
+            raise DataError(
+                f"every row was rejected, so nothing was loaded or created (see {options.rejects});"
+                f" the first is {self._first_rejected}"
+            )
         self._sorter.finish()
         if schema is None:
             epoch = choose_epoch(*self._sorter.sample())
             self.schema = dataclasses.replace(self.schema, epoch=epoch)
         self.rows = self._sorter.rows
         self.devices = [device_name(value) for value in self._numbers]
-        self.notes = self._file_notes()
+        self.notes = self._file_notes() + notes + self._counts.notes()
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """The table's columns, then the ordinal of the row's file as the last column.
@@ -117,14 +134,15 @@ class Source:
                     bindings[reader] = len(chunk.columns), binding
             if binding is None or not len(chunk.lines):
                 empty = pa.RecordBatch.from_pylist([], self.schema.arrow)
-                job = pool.submit(Rows, empty, chunk.problems)
+                job = pool.submit(Rows, empty, chunk.lines[:0], chunk.problems)
             else:
-                job = pool.submit(reader.convert, chunk, binding, self.schema)
+                job = pool.submit(reader.convert, chunk, binding.sources, self.schema)
             queue.append((reader, ordinals[reader], chunk, job))
             if len(queue) > _WORKERS:
                 self._accept(*queue.popleft())
         while queue:
             self._accept(*queue.popleft())
+        self._settle()
 
         for reader, (_, binding) in bindings.items():
             reader.notes |= dict.fromkeys(
@@ -135,17 +153,23 @@ class Source:
                 raise DataError(f"{option} names {listed(unknown)}, and no file has such a column")
 
     def _bind(self, reader: FileReader, headers: Headers) -> Binding:
-        binding = bind(headers, self.schema, self._options)
+        binding = bind(headers, self.schema, self._options, reader.time)
+        given = "--device-from-filename" if self._options.device is None else "--device"
+        self.preview.devices[listed(binding.sources[self.schema.device]) or given] = None
+        self.preview.times[" + ".join(map(quoted, binding.sources[self.schema.time]))] = None
         if not reader.format.sparse:
             binding.check(reader.file.name, self._options.add_columns)
         return binding
 
     def _accept(self, reader: FileReader, ordinal: int, chunk: Chunk, job: Future[Rows]) -> None:
         rows = job.result()
+        self._counts.add(rows.counts)
         for problem in rows.problems:
             if self._rejects is None:
                 raise _refusal(reader, problem)
             line = problem.line
+            if not self.rejected:
+                self._first_rejected = f"{reader.where(line, problem.column)}: {problem.reason}"
             self._rejects(
                 [reader.file.name, line, problem.column, problem.reason, chunk.original(line)]
             )
@@ -160,10 +184,28 @@ class Source:
                 for name in devices.dictionary.to_pylist()
             ]
             file = pa.array(np.full(len(batch), ordinal, np.int32))
-            self._sorter.add(
-                batch.append_column("file", file),
-                pa.array(numbers, pa.int32()).take(devices.indices),
+            batch = batch.append_column("file", file)
+            batch = batch.append_column(
+                "number", pa.array(numbers, pa.int32()).take(devices.indices)
             )
+            if self._folds is None or self._folds[0] is not reader:
+                self._settle()
+                time = self.schema.columns.index(self.schema.time)
+                self._folds = reader, Folds(time, self._options.repeated_hour, self._cleanup)
+            self._keep(self._folds[1].sift(batch, rows.lines, rows.local, rows.folds))
+
+    def _settle(self) -> None:
+        """Takes the rows that waited for the end of their file."""
+        if self._folds:
+            reader, folds = self._folds
+            for batch in folds.settled(reader.where):
+                self._keep(batch)
+            reader.notes |= dict.fromkeys(folds.notes())
+
+    def _keep(self, batch: pa.RecordBatch) -> None:
+        if batch:
+            self.preview.add(batch.select(range(len(self.schema.columns))), self.schema.time.name)
+            self._sorter.add(batch.select(range(batch.num_columns - 1)), batch.columns[-1])
 
     def _file_notes(self) -> list[str]:
         """Each note once, however many files it is true of."""
@@ -213,6 +255,8 @@ def read_files(
         times.format_reader(options.time_format)
     if options.timezone is not None:
         zones.find_zone(options.timezone)
+    for kind in options.type.values():
+        parse_type(kind)
     with ExitStack() as cleanup:
-        readers = [FileReader(Input(name, cleanup), options) for name in names]
+        readers = [FileReader(Input(name, cleanup, options.encoding), options) for name in names]
         yield Source(readers, options, schema, progress or (lambda *_: None), cleanup)

@@ -1,7 +1,7 @@
 """Text to dates and times, in the spellings that loggers and spreadsheets write."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pgbulla.errors import DataError, ProgrammingError
-from pgbulla.files.chunk import Integers, Mask, mask, matches, only, present, quoted
+from pgbulla.errors import ProgrammingError
+from pgbulla.files.chunk import Integers, Mask, mask, matches, only, present
 from pgbulla.files.numbers import to_number
 from pgbulla.model.schema import DAY, SECOND, Type
 
@@ -23,7 +23,8 @@ _WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*"
 _MONTH = f"(?P<b>{'|'.join(f'{name[:3]}(?:{name[3:]})?' for name in _MONTHS)}|sept)"
 _ZONE = r"(?P<z>Z|UTC|GMT|[+-]\d\d?(?::\d\d){0,2}|[+-]\d{4})"
 _CLOCK = r"(?P<H>\d\d?)(?::(?P<M>\d\d?)(?::(?P<S>\d\d?)(?:[.,](?P<f>\d+))?)?)?"
-_HALF = r"(?P<p>[AP])\.?M\.?"
+HALF = r"[AP]\.?(?: ?M\.?)?"
+_HALF = HALF.replace("[AP]", "(?P<p>[AP])")
 _SPACE = "[ \t\u00a0\u202f]"
 _TIME = rf"(?:(?:T|_|,?{_SPACE}+){_CLOCK}(?:{_SPACE}*{_HALF})?(?:{_SPACE}*{_ZONE})?)?"
 _PLAIN = (
@@ -50,19 +51,35 @@ _DIRECTIVES = {
     "z": _ZONE,
     "Z": _ZONE,
     "%": "%",
+    "*": ".*",
     "b": _MONTH,
     "B": _MONTH,
     "a": _WEEKDAY,
     "A": _WEEKDAY,
 }
+_NUMERIC = ("%Y", "%y", "%m", "%d", "%H", "%I", "%M", "%S")
 # Counts since 1970: the decimal places that make a microsecond. Unasked, only ten digits of
 # seconds that start with a 1 are taken, since 2024031410 may well be a date and an hour.
 _UNIX = {"unix": 6, "unix_ms": 3, "unix_us": 0, "unix_ns": -3}
 _SPREADSHEET_EPOCH = -25_569 * DAY
-CLOCK_ONLY = rf"(?i)\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?:{_SPACE}*[AP]\.?M\.?)?(?: ?[Z+-].*)?"
-# What surely spells a date, as a bare number does not.
-DATED = "(?i:" + re.sub(r"\?P<\w>", "?:", "|".join((*_PLAIN[:3], *ORDERS.values()))) + ")"
-DATED += r"|\d{8}T\d{4}.*"
+_DOTTED_CLOCK = r"([ T])(\d\d?)\.(\d\d)\.(\d\d)"
+_ANY = re.sub(r"\?P<\w>", "?:", "|".join((*_PLAIN[:3], *ORDERS.values())))
+_DAY = _ANY.replace(re.sub(r"\?P<\w>", "?:", _TIME), "")
+# What surely spells a date, as a bare number does not; and that with a clock of any spelling.
+DATED = rf"(?i:{_ANY}|(?:{_DAY}) \d\d?\.\d\d\.\d\d)|\d{{8}}T\d{{4}}.*"
+BEGINS_DATED = rf"{DATED}|(?i:(?:{_DAY})(?:T|_|,?{_SPACE}+)\d\d?[:.h]?\d\d.*)"
+HAS_CLOCK = r".*(?::|\dT\d|\d[-/.]\d+[ _]\d|\d{4} \d).*"
+# What spreadsheets and data frames add to a date that has no clock, and to a clock with no date.
+MIDNIGHT = r"[ T](?:0?0:00(?::00(?:\.0+)?)?Z?|12:00(?::00)? AM)$"
+NO_DAY = r"(?:1899-12-3[01]|1900-01-01|1970-01-01)[ T]"
+# For the date (0) and the clock (1) of a time that comes in several columns.
+_RESPELLINGS = (
+    (0, MIDNIGHT, ""),
+    (0, r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3"),
+    (1, f"^{NO_DAY}", ""),
+    (1, r"^(\d\d)(\d\d)$", r"\1:\2"),
+    (1, r"^(\d\d)(\d\d)(\d\d)$", r"\1:\2:\3"),
+)
 
 
 @dataclass
@@ -100,8 +117,19 @@ def format_reader(time_format: str, as_utc: bool = False) -> Reader:
         return lambda text: read_times(text, lambda: ORDERS[time_format], as_utc=as_utc)
     pattern = ""
     spelled = time_format.replace("%F", "%Y-%m-%d").replace("%T", "%H:%M:%S").replace("%-", "%")
-    for piece in re.findall(r"%.?|\s+|.", spelled):
-        if piece[0] != "%":
+    pieces = re.findall(r"%.?|\s+|.", spelled)
+    packed = False
+    for before, piece, after in zip(["", *pieces], pieces, [*pieces[1:], ""], strict=False):
+        # Numbers with nothing between them have two digits each, or 130 could be 13:00. Only a
+        # clock that stands alone may have lost its leading zeros, as a number does.
+        packed = (before in _NUMERIC and packed) or (
+            before not in _NUMERIC and piece + after == "%H%M"
+        )
+        if packed and piece in _NUMERIC:
+            pattern += rf"(?P<{piece[1]}>\d{{{int(after not in _NUMERIC)},2}}?)"
+        elif piece in _NUMERIC[2:] and before in _NUMERIC:
+            pattern += rf"(?P<{piece[1].replace('I', 'H')}>\d\d)"
+        elif piece[0] != "%":
             pattern += f"{_SPACE}+" if piece.isspace() else rf"\x{{{ord(piece):x}}}"
         elif piece[1:] in _DIRECTIVES:
             pattern += _DIRECTIVES[piece[1:]]
@@ -114,18 +142,27 @@ def format_reader(time_format: str, as_utc: bool = False) -> Reader:
             "--time-format takes year, month and day once each, and %p with %I, as in"
             f" '%d/%m/%Y %H:%M'; or one of {', '.join((*ORDERS, *_UNIX))}, excel"
         )
-    return lambda text: _by_pattern(text, pattern)
+    return lambda text: by_pattern(text, pattern)
 
 
 def joined(parts: list[pa.Array]) -> pa.Array:
     """One time from several columns: a date or its three numbers, then a clock or its numbers."""
     numeric = [2 * mask(pc.ascii_is_decimal(p)).sum() >= len(p) - p.null_count for p in parts]
     parts = [pc.ascii_lpad(p, 2, "0") if n else p for p, n in zip(parts, numeric, strict=True)]
-    if len(parts) >= 3 and numeric[0] and numeric[2]:
+    if len(parts) >= 3 and numeric[0] and numeric[2] and not _leads(parts[0], r"\d{8}"):
         parts, numeric = [pc.binary_join_element_wise(*parts[:3], "-"), *parts[3:]], numeric[2:]
-    if len(parts) > 2 and all(numeric[1:]):
-        parts = [parts[0], pc.binary_join_element_wise(*parts[1:], ":")]
+    if (count := [*numeric, False].index(False, 1)) > 2:
+        parts = [parts[0], pc.binary_join_element_wise(*parts[1:count], ":"), *parts[count:]]
+    if len(parts) > 1 and _leads(parts[1], r"\d.*"):
+        for at, old, new in _RESPELLINGS:
+            if _leads(parts[at], f".*{old}.*"):
+                parts[at] = pc.replace_substring_regex(parts[at], old, new)
     return pc.binary_join_element_wise(*parts, " ")
+
+
+def _leads(text: pa.Array, pattern: str) -> bool:
+    """Whether one of the first cells matches. It spares ordinary columns a pass over all."""
+    return any(re.fullmatch(pattern, cell[:100]) for cell in text[:25].drop_null().to_pylist())
 
 
 def read_times(text: pa.Array, order: Callable[[], str], *, as_utc: bool) -> Moments:
@@ -137,43 +174,21 @@ def read_times(text: pa.Array, order: Callable[[], str], *, as_utc: bool) -> Mom
         return moments
 
     def by_order(rest: pa.Array) -> Moments:
-        return _by_pattern(rest, order()) if _ordered(rest).any() else Moments.none(len(rest))
+        return by_pattern(rest, order()) if _ordered(rest).any() else Moments.none(len(rest))
 
-    readers: list[Reader] = [partial(_by_pattern, pattern=pattern) for pattern in _PLAIN]
+    def dotted(rest: pa.Array) -> Moments:
+        if not (found := matches(rest, f".*{_DOTTED_CLOCK}.*")).any():
+            return Moments.none(len(rest))
+        plain = pc.replace_substring_regex(only(rest, found), _DOTTED_CLOCK, r"\1\2:\3:\4")
+        return read_times(plain, order, as_utc=as_utc)
+
+    readers: list[Reader] = [partial(by_pattern, pattern=pattern) for pattern in _PLAIN]
     moments = Moments.none(len(text))
-    for reader in (*readers, _unix_time, by_order):
+    for reader in (*readers, _unix_time, by_order, dotted):
         if not (left := present(text) & ~moments.valid).any():
             break
         moments.fill(left, reader(text.filter(left)))
     return moments
-
-
-def find_order(columns: Iterable[tuple[pa.Array, Integers]], where: Callable[[int], str]) -> str:
-    """The one order of day, month and year that most of a column's dates allow."""
-    scores = dict.fromkeys(ORDERS, 0)
-    doubt = None
-    for cells, lines in columns:
-        text = pc.unique(cells)
-        text = text.filter(_ordered(text))
-        read = {name: _by_pattern(text, pattern) for name, pattern in ORDERS.items()}
-        for name, moments in read.items():
-            scores[name] += int(moments.valid.sum())
-        best = [name for name in scores if scores[name] == max(scores.values())]
-        if len(best) == 1:
-            break
-        first, *others = (read[name] for name in best)
-        differs = np.any([first.local != other.local for other in others], axis=0) & first.valid
-        if doubt is None and differs.any():
-            value = text[int(differs.argmax())]
-            doubt = int(lines[pc.index(cells, value).as_py()]), value.as_py()
-    if len(best) > 1 and doubt:
-        words = {"d": "day-first", "m": "month-first", "y": "year-first"}
-        raise DataError(
-            f"{where(doubt[0])}: {quoted(doubt[1])} could be"
-            f" {' or '.join(words[choice[0]] for choice in best)}; say which with"
-            f" {' or '.join(f'--time-format {choice}' for choice in best)}"
-        )
-    return ORDERS[best[0]]
 
 
 def _ordered(text: pa.Array) -> Mask:
@@ -190,8 +205,11 @@ def _iso(text: pa.Array) -> Moments | None:
         stamps = text.cast(kind)
     except pa.ArrowInvalid:
         return None
-    # Arrow allows offsets of 16 hours and more, which PostgreSQL does not.
-    if zoned and mask(pc.match_substring_regex(text, r"[+-](1[6-9]|2\d)(:?\d\d)?$")).any():
+    # Arrow allows offsets of 16 hours and more, which PostgreSQL does not, and after a bare hour.
+    if (
+        zoned
+        and mask(pc.match_substring_regex(text, r"[+-](1[6-9]|2\d)(:?\d\d)?$|[ T]\d\d-")).any()
+    ):
         return None
     moments = Moments.none(len(text))
     moments.local = stamps.cast(pa.int64()).fill_null(0).to_numpy(False, writable=True)
@@ -200,7 +218,7 @@ def _iso(text: pa.Array) -> Moments | None:
     return moments
 
 
-def _by_pattern(text: pa.Array, pattern: str) -> Moments:
+def by_pattern(text: pa.Array, pattern: str) -> Moments:
     found = pc.extract_regex(text, f"(?i)^{pattern}$")
     moments = Moments.none(len(text))
     if found.null_count == len(text):
@@ -247,6 +265,9 @@ def _by_pattern(text: pa.Array, pattern: str) -> Moments:
     offset = seconds[zones.indices.to_numpy()] * SECOND
     valid &= abs(offset) < 16 * 3600 * SECOND
     zoned = mask(pc.not_equal(fields.get("z", empty), ""))
+    if zoned.any() and "M" in fields:
+        # "08-09" is an hour's span, or a clock with a dash, far more often than it is at UTC-9.
+        valid &= ~(mask(pc.equal(fields["M"], "")) & mask(pc.starts_with(fields["z"], "-")))
     moments.fill(hit, Moments((start + day - 1) * DAY + clock, offset, zoned, valid, rounded))
     return moments
 

@@ -6,21 +6,16 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pgbulla.files.chunk import Converted, indices, mask, matches, only, present
+from pgbulla.files.chunk import Converted, Mask, indices, mask, matches, only, present
 from pgbulla.files.numbers import NUMBER
 from pgbulla.files.options import Options
 
 UUID = r"(?i:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})"
-_TEXT_NULLS = ("NA", "N/A", "n/a", "#N/A", "NULL", "null", r"\N")
+TEXT_NULLS = ("NA", "N/A", "n/a", "#N/A", "NULL", "null", r"\N")
 _NULLS = ("", "na", "n/a", "#n/a", "<na>", "null", "none", "nat", r"\n", "-", "--")
 _TRUE = "t|tr|tru|true|y|ye|yes|on|1"
 _FALSE = "f|fa|fal|fals|false|n|no|of|off|0"
 _ESCAPE = re.compile(rb"\\(\\|[0-3][0-7]{2})?")
-
-
-def unquoted_nulls(options: Options) -> list[str]:
-    """What is NULL in a CSV file even where it could be text."""
-    return [""] if "" in options.null else ["", *_TEXT_NULLS]
 
 
 def without_markers(text: pa.Array, options: Options) -> pa.Array:
@@ -34,6 +29,15 @@ def cleaned(text: pa.Array, options: Options) -> pa.Array:
     text = pc.utf8_trim_whitespace(text)
     markers = pa.array([*_NULLS, *(marker.strip().lower() for marker in options.null)])
     return only(text, ~mask(pc.is_in(pc.utf8_lower(text), markers)))
+
+
+def unasked_nulls(text: pa.Array, clean: pa.Array, options: Options) -> Mask:
+    """The cells that cleaned() made NULL, other than blanks and the user's own markers."""
+    nulled = present(text) & ~present(clean)
+    if nulled.any():
+        asked = pa.array(["", *(marker.strip().lower() for marker in options.null)])
+        nulled &= ~mask(pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(text)), asked))
+    return nulled
 
 
 def without_numeric_markers(text: pa.Array, options: Options) -> pa.Array:

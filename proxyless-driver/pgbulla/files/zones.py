@@ -6,17 +6,26 @@ import zoneinfo
 from bisect import bisect_left
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from tzlocal import get_localzone_name
 
 from pgbulla.errors import ProgrammingError
-from pgbulla.files.chunk import Integers, quoted
+from pgbulla.files.chunk import Integers, Mask, quoted
 from pgbulla.model.schema import DAY, MAX_TIME, MIN_TIME, SECOND
 
 _OFFSET = re.compile(r"([+-]?)(0?\d|1[0-5])(?::?([0-5]\d))?")
 _POSIX = re.compile(r"(?:[A-Za-z]{3,}|<[^>]+>)?([+-]?\d\d?(?::\d\d)?)")
 _HINT = "give --timezone a name such as Europe/Paris, or an offset from UTC such as +01:00"
+
+
+class Fold(NamedTuple):
+    """The local times that clocks showed twice, from `start` up to `end`."""
+
+    start: int
+    end: int
 
 
 def fixed_zone(offset: str, sign: int = 1) -> tzinfo | None:
@@ -61,6 +70,41 @@ def utc_offsets(local: Integers, zone: tzinfo) -> Integers:
     before, change, after = rules.reshape(-1, 3)[day].T
     offsets: Integers = np.where(local < change, before, after)
     return offsets
+
+
+def folds(local: Integers, zone: tzinfo) -> list[Fold]:
+    """Those within a day of these local times."""
+    if zone.utcoffset(None) is not None:
+        return []
+    days = np.unique(np.clip(local // DAY, MIN_TIME // DAY + 2, MAX_TIME // DAY - 1))
+    found = []
+    for day in np.unique([days - 1, days, days + 1]).tolist():
+        (first, change, last), yesterday = _day_rule(zone, day), _day_rule(zone, day - 1)[2]
+        if first < yesterday:
+            found.append(Fold(day * DAY, day * DAY + yesterday - first))
+        if last < first:
+            found.append(Fold(change, change + first - last))
+    return found
+
+
+def abbreviated(names: pa.Array, local: Integers, zone: tzinfo) -> tuple[Integers, Mask]:
+    """The offsets that abbreviations such as CEST stand for in this zone, and which it knows."""
+    coded = names.fill_null("").dictionary_encode()
+    words = coded.dictionary.to_pylist()
+    days = np.clip(local // DAY, MIN_TIME // DAY + 400, MAX_TIME // DAY - 400)
+    pairs, at = np.unique(days * len(words) + coded.indices.to_numpy(), return_inverse=True)
+    found = [_names(zone, n // len(words)).get(words[n % len(words)]) for n in pairs.tolist()]
+    known = np.array([offset is not None for offset in found])
+    return np.array([offset or 0 for offset in found], np.int64)[at], known[at]
+
+
+@lru_cache(maxsize=1 << 14)
+def _names(zone: tzinfo, day: int) -> dict[str | None, int]:
+    """Some loggers keep winter time all year. What a name means nearest the day counts."""
+    noon = datetime(1970, 1, 1, 12, tzinfo=zone) + timedelta(days=day)
+    moments = (noon + timedelta(days=days) for days in (182, -182, 91, -91, 1, -1, 0))
+    micro = timedelta(microseconds=1)
+    return {moment.tzname(): (moment.utcoffset() or timedelta()) // micro for moment in moments}
 
 
 @lru_cache(maxsize=1 << 14)

@@ -13,8 +13,9 @@ import pyarrow as pa
 
 from pgbulla.errors import DataError, OperationalError
 from pgbulla.files import Options, Source, read_files
-from pgbulla.files.binding import listed
+from pgbulla.files.chunk import listed
 from pgbulla.files.convert import Rounding
+from pgbulla.files.remarks import Preview
 from pgbulla.files.repeats import new_rows
 from pgbulla.files.source import Progress, lookalikes
 from pgbulla.manifest.state import Manifest, Table, device_name
@@ -49,6 +50,7 @@ class Report:
     narrower: int = 0
     new_columns: Sequence[Column] = ()
     id: str | None = None
+    preview: Preview = field(default_factory=Preview)
 
 
 def load(
@@ -82,6 +84,7 @@ def load(
             name, source.schema, not table, source.devices, new, source.rejected, source.rounded
         )
         report.notes = source.notes + lookalikes(roster, new)
+        report.preview = source.preview
         report.new_columns = source.schema.columns[len(schema.columns) :] if schema else ()
         if not dry_run:
             # A new column or device is for good, so a refusal must come before either.

@@ -1,4 +1,4 @@
-"""Encrypt, seal and add the rows of CSV, JSON Lines or Parquet files."""
+"""Encrypt, seal and add the rows of CSV, JSON Lines, Parquet or .xlsx files."""
 
 import argparse
 import dataclasses
@@ -13,6 +13,7 @@ from psycopg import sql
 from pgbulla.cli import UsageError, add_connection_options, say
 from pgbulla.errors import ProgrammingError
 from pgbulla.files import Options
+from pgbulla.files.chunk import listed, quoted
 from pgbulla.files.source import Progress
 from pgbulla.model.schema import DAY, SECOND
 from pgbulla.owner.load import Report, load
@@ -61,11 +62,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="dmy, mdy, ymd, unix, unix_ms, unix_us, unix_ns, excel, or like '%%d/%%m/%%Y %%H:%%M'",
     )
     add("--timezone", metavar="ZONE", help="for times with no offset (default: $PGTZ, or local)")
+    add(
+        "--repeated-hour",
+        choices=["first", "second"],
+        help="the pass of autumn's repeated hour, where the order of the rows does not tell",
+    )
 
     add = parser.add_argument_group("columns and layout").add_argument
     add("--null", action="append", metavar="TEXT", help="a further marker of missing values")
     add("--rename", action="append", type=_pair, metavar="A=B", help="read the file's A as B")
     add("--drop", action="append", metavar="COLUMNS", help="leave out columns of the file")
+    add("--type", action="append", type=_pair, metavar="COLUMN=TYPE", help="a new column's type")
+    add("--columns", action="append", metavar="NAMES", help="for a file with no header")
+    add("--encoding", metavar="NAME", help="such as cp1252 or utf-16 (default: UTF-8)")
+    add("--sheet", metavar="NAME", help="which sheet of a workbook")
     add("--skip", type=int, metavar="N", help="the header comes after N lines")
     add("--delimiter", metavar="C", help="between fields; 'tab' for a tab")
     add("--decimal", choices=[".", ","], metavar="C", help="the decimal mark: . or ,")
@@ -74,13 +84,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def _pair(text: str) -> tuple[str, str]:
     old, _, new = text.rpartition("=")
     if not old or not new:
-        raise argparse.ArgumentTypeError("write it as FILE_COLUMN=TABLE_COLUMN")
+        raise argparse.ArgumentTypeError(
+            "write it as FILE_COLUMN=TABLE_COLUMN, or for --type COLUMN=TYPE"
+        )
     return old, new
 
 
 def _options(args: argparse.Namespace) -> Options:
     given = {field.name: getattr(args, field.name) for field in dataclasses.fields(Options)}
-    given["rename"] = dict(args.rename or ())
+    given["rename"], given["type"] = dict(args.rename or ()), dict(args.type or ())
+    if args.type and not (args.create or args.add_columns):
+        raise UsageError("--type is for new columns, so it needs --create or --add-columns")
     if args.delimiter in ("tab", r"\t"):
         given["delimiter"] = "\t"
     try:
@@ -109,6 +123,8 @@ def run(args: argparse.Namespace) -> None:
             print(_definition(report), flush=True)
         elif report.new_columns:
             print(_alteration(report), flush=True)
+    if args.create or args.dry_run:
+        _show_understood(report)
     _summarise(report, args)
 
 
@@ -150,6 +166,21 @@ def _definition(report: Report) -> str:
 def _alteration(report: Report) -> str:
     actions = [f"    ADD COLUMN {_identifier(c.name)} {c.type}" for c in report.new_columns]
     return f"ALTER TABLE {_identifier(report.table)}\n" + ",\n".join(actions) + ";"
+
+
+def _show_understood(report: Report) -> None:
+    preview = report.preview
+    if not preview.rows:
+        return
+    say(f"device: from {' or '.join(preview.devices)}: {listed(report.devices[:6], 5)}")
+    say(f"time: from {' or '.join(preview.times)}: first {preview.span[0]}, last {preview.span[1]}")
+    at = report.schema.columns.index(report.schema.time)
+    rows = sorted(preview.rows, key=lambda row: row[at] or "")
+    cells = [[quoted(column.name)[1:-1] for column in report.schema.columns]]
+    cells += [["NULL" if cell is None else quoted(cell)[1:-1] for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        say("  " + " | ".join(map(str.ljust, row, widths)).rstrip())
 
 
 def _summarise(report: Report, args: argparse.Namespace) -> None:

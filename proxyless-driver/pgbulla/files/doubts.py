@@ -1,0 +1,109 @@
+"""Spellings of time that can be read in two ways. The whole column decides, or the user must.
+
+Each function takes a column's cells from the top of the file, and reads only as many as it needs.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pgbulla.errors import DataError
+from pgbulla.files.chunk import Integers, matches, quoted
+from pgbulla.files.times import ORDERS, by_pattern, format_reader
+
+# Pieces of a column, each with its line numbers; and a line's place, for a message.
+Cells = Iterable[tuple[pa.Array, Integers]]
+Where = Callable[[int], str]
+
+# Two clocks of one shape around a dash: "08:00-08:30" is half an hour, or eight at UTC-08:30.
+_SPAN = r"(\d\d?:\d\d)( ?[-\u2013] ?)(\d\d?:\d\d)|(\d\d?:\d\d):\d\d( ?[-\u2013] ?)(\d\d?:\d\d):\d\d"
+SPAN = re.compile(rf".*[ T](?:{_SPAN})")
+SPAN_END = r" ?[-\x{2013}] ?\d\d?:\d\d(?::\d\d)?$"
+_MINUTES = 24 * 60
+_PACKED = {"%Y%m%d%H": r"19\d{8}", "%Y%m%d%H%M%S%f": r"19\d{14,17}", "%y%m%d%H%M": r"1\d{9}"}
+
+
+def find_order(columns: Cells, where: Where) -> str:
+    """The one order of day, month and year that most of a column's dates allow."""
+    scores = dict.fromkeys(ORDERS, 0)
+    best, doubt = list(scores), None
+    for cells, lines in columns:
+        found = pc.extract_regex(cells, r"^(?P<date>\d\d?[-/.]\d\d?[-/.]\d\d+)")
+        dates = found.flatten()[0]
+        text = pc.unique(dates).drop_null()
+        read = {name: by_pattern(text, pattern) for name, pattern in ORDERS.items()}
+        for name, moments in read.items():
+            scores[name] += int(moments.valid.sum())
+        best = [name for name in scores if scores[name] == max(scores.values())]
+        if len(best) == 1:
+            break
+        first, *others = (read[name] for name in best)
+        differs = np.any([first.local != other.local for other in others], axis=0) & first.valid
+        if doubt is None and differs.any():
+            at = pc.index(dates, text[int(differs.argmax())]).as_py()
+            doubt = int(lines[at]), cells[at].as_py()
+    if len(best) > 1 and doubt:
+        words = {"d": "day-first", "m": "month-first", "y": "year-first"}
+        raise DataError(
+            f"{where(doubt[0])}: {quoted(doubt[1])} could be"
+            f" {' or '.join(words[choice[0]] for choice in best)}; say which with"
+            f" {' or '.join(f'--time-format {choice}' for choice in best)}"
+        )
+    return ORDERS[best[0]]
+
+
+def are_spans(columns: Cells, where: Where) -> bool:
+    """Spans keep their length while their ends move. An offset stays while the clock moves."""
+    spans: set[tuple[int, int]] = set()
+    doubt = None
+    for cells, lines in columns:
+        for cell in pc.unique(cells).drop_null().to_pylist():
+            if found := SPAN.fullmatch(cell):
+                start, dash, end = filter(None, found.groups())
+                if dash != "-":
+                    return True
+                spans.add((_minutes(start), _minutes(end)))
+                doubt = doubt or (int(lines[pc.index(cells, cell).as_py()]), cell)
+        if len(spans) >= 24:
+            break
+    ends = len({end for _, end in spans})
+    lengths = len({(end - start) % _MINUTES for start, end in spans})
+    if lengths < ends:
+        return True
+    forward = sum(end > start or not end for start, end in spans)
+    if doubt is None or 1 == ends < lengths or 2 * forward <= len(spans):
+        return False
+    raise DataError(
+        f"{where(doubt[0])}: {quoted(doubt[1])} could be a span of time, or a time and its offset"
+        " from UTC; give --time-format a pattern that ends in %H:%M-%* for the start of the span,"
+        " or in %H:%M%z for the offset"
+    )
+
+
+def _minutes(clock: str) -> int:
+    return int(clock[:-3]) * 60 + int(clock[-2:])
+
+
+def check_unix(columns: Cells, where: Where) -> None:
+    """Refuses digits that are Unix time, but also a date and clock with nothing between them."""
+    for cells, lines in columns:
+        text = pc.unique(cells).drop_null()
+        if not len(text := text.filter(matches(text, r"1\d{9,}"))):
+            continue
+        for pattern, digits in _PACKED.items():
+            valid = text.filter(matches(text, digits) & format_reader(pattern)(text).valid)
+            # Unix times a few seconds apart can all pass for the last pattern by chance.
+            hours = len(pc.unique(pc.utf8_slice_codeunits(valid, 0, 8)))
+            if ("%Y" in pattern and 2 * len(valid) > len(text)) or (
+                len(valid) == len(text) and hours > 1
+            ):
+                unix = {10: "unix", 16: "unix_us"}.get(len(valid[0].as_py()), "unix_ns")
+                raise DataError(
+                    f"{where(int(lines[pc.index(cells, valid[0]).as_py()]))}:"
+                    f" {quoted(valid[0].as_py())} could be a date and clock, or Unix time; say"
+                    f" which with --time-format '{pattern}' or --time-format {unix}"
+                )
+        return
