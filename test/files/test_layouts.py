@@ -37,6 +37,8 @@ SAME = {
     "mostly stray delimiters": HEADER + FIRST + "\n" + REST.replace("\n", ",\n"),
     "prose": CLEAN + "Printed on 2023-05-20, page 1, by, the, well, office",
     "padded prose": CLEAN + ",,,\nEnd of report,,,\n",
+    "dated prose": CLEAN + "\nGenerated 2023-05-20 10:00:00\n",
+    "several stray delimiters": HEADER + BODY.replace("\n", ",,\n"),
     "row count": CLEAN + "(4 rows)\n",
     "rule": CLEAN + "-------\n4 rows selected.\n\x1a",
     "totals": CLEAN + "Total,,20.0,59\nAverage,,5.0,14.75\n",
@@ -216,3 +218,10 @@ def test_parquet_chunks_are_bounded_by_what_they_decode_to(write, monkeypatch, s
     with read_files([path], Options(device="d")) as found:
         assert found.rows == 60
     assert max(sizes) < 200_000
+
+
+def test_a_file_with_only_a_header_still_has_its_columns(write):
+    schema = read(write(CLEAN))[0].schema
+    assert read(write(HEADER), schema, drop=["flow"])[1] == []
+    with pytest.raises(DataError, match=r"in\.csv: there are no rows"):
+        read(write(HEADER))

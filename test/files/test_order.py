@@ -17,6 +17,7 @@ SCHEMA = table(d="text", t="timestamp", n="integer", note="text")
 @pytest.fixture(autouse=True)
 def tiny(monkeypatch):
     monkeypatch.setattr(source, "CHUNK_BYTES", 1500)
+    monkeypatch.setattr(source, "KEPT_BYTES", 40_000)
     monkeypatch.setattr(sorter, "RUN_BYTES", 8000)
     monkeypatch.setattr(sorter, "BLOCK_BYTES", 500)
     monkeypatch.setattr(sorter, "MERGE_BYTES", 1500)
@@ -63,3 +64,12 @@ def test_a_json_key_may_first_appear_late(write):
     line = '{"d": "a", "t": "2024-01-01"%s}\n'
     _, rows = read(write(line % "" * 100 + line % ', "n": 1' + line % "" * 100), SCHEMA)
     assert [row[2] for row in rows] == [None] * 100 + [1] + [None] * 100
+
+
+def test_files_that_are_kept_after_inference_and_files_that_are_not(write):
+    sizes = (300, 3000, 300)
+    paths = [
+        write("device,ts,n\n" + "".join(f"d{at},2024-01-01,{n}\n" for n in range(size)), f"{at}")
+        for at, size in enumerate(sizes)
+    ]
+    assert [row[2] for row in read(paths)[1]] == [n for size in sizes for n in range(size)]

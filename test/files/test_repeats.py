@@ -45,3 +45,12 @@ def test_the_table_becomes_the_union_of_multisets(monkeypatch, seed):
         read += count
     assert Counter(stored) == expected
     assert read == len(rows)
+
+
+def test_the_rows_of_one_instant_need_not_fit_in_memory_if_none_can_be_a_copy(monkeypatch):
+    monkeypatch.setattr(repeats, "WINDOW_BYTES", 100)
+    batch = pa.record_batch({"t": pa.array([5] * 4, pa.timestamp("us")), "file": [0] * 4})
+    for stored, largest, total in (([], 8, 80), ([batch.select([0])], 76, 76)):
+        found = repeats.new_rows([batch] * 20, 0, lambda *_, rows=stored: rows, one_file=True)
+        sizes = [len(rows) for rows, _, _ in found]
+        assert (max(sizes), sum(sizes)) == (largest, total)

@@ -86,6 +86,7 @@ def test_a_clock_in_doubt_is_asked_for_and_the_advice_works(write, header, first
         ("ts,v\n2023-06-21 08:00-09:00,1\n", r'column "ts".*span.*%H:%M-%\*.*%z'),
         ("ts,v\n2023-06-21 08-09,1\n", 'column "ts".*--time-format'),
         ("ts,v\n1987112305,1\n", "column \"ts\".*--time-format '%Y%m%d%H' or --time-format unix"),
+        ("DATUM,T\n1987112305,1.5\n", 'column "DATUM".*--time-format'),
         ("ts,v\n1411230500,1\n1411230600,1\n", "--time-format '%y%m%d%H%M'"),
         ("ts,v\n2023-06-21 10:00 EDT,1\n", "abbreviation; give --timezone"),
         ("ts,v\n04/05/2023 10.00.00,1\n", "day-first or month-first"),

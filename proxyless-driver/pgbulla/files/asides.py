@@ -8,6 +8,8 @@ that could be a damaged row is left, to be reported as such.
 import re
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
 from pgbulla.files.chunk import quoted
 from pgbulla.files.inputs import BOM
 from pgbulla.files.layout import Layout, is_date, is_value, split
@@ -19,6 +21,8 @@ _SUMMARY = re.compile(
     r"|maximum|count|std|stdev|end|eof)(\s.*)?",
     re.I,
 ).fullmatch
+# Words before a date, as in "Printed on 2024-03-14 10:00:00".
+_LABELLED = re.compile(r"[^\W\d]{4,}\D* \d+[-/.]\d+[-/.]\d+.*").fullmatch
 
 
 def _shape(cell: str) -> str:
@@ -41,13 +45,13 @@ class Asides:
     ) -> Iterator[tuple[bytes, int]]:
         """The end of each block waits for the next, which shows whether it is an aside."""
         held, position, quotes = b"", 0, 0
-        for block, position in blocks:
-            held = self._without_headings(held + block, quotes)
-            end = max(0, len(held) - min(_REACH, size // 4))
+        for block, reached in blocks:
+            end = len(held) - min(_REACH, size // 4)
             if len(block) >= size // 2 and (cut := _line_start(held, end)):
-                quotes += held.count(b'"', 0, cut) if b'"' in held else 0
+                quotes += int(np.count_nonzero(np.frombuffer(held, np.uint8, cut) == ord('"')))
                 yield held[:cut], position
                 held = held[cut:]
+            held, position = self._without_headings(held + block, quotes), reached
         start = self._start_of_aside(held, len(held), certain=False)
         if footer := [line for line in held[start:].splitlines() if line.strip(b',;|\t \x1a"')]:
             more = f" and {len(footer) - 1} more" * (len(footer) > 1)
@@ -99,6 +103,8 @@ class Asides:
 
     def _may_be_data(self, cells: list[str]) -> bool:
         filled = list(filter(None, cells))
+        if _LABELLED(filled[0]) and cells[0] not in self._starts and not self._keyed(cells):
+            return False
         if cells[0] in self._starts or is_value(filled[0]) or re.fullmatch(r"\d\S*", filled[0]):
             return True
         if self._key == 0 and (self._keyed(cells) or is_date(cells[0])):

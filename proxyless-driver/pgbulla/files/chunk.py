@@ -45,6 +45,8 @@ class Chunk:
     strings: Callable[[str], pa.Array | None] = lambda header: None
     # Which cells of a column stand for NULL even where they could be text, as NA does in CSV.
     markers: Callable[[str], Mask | None] = lambda header: None
+    # Columns that inference has dictionary-encoded, so that conversion need not again.
+    encoded: dict[str, pa.DictionaryArray] = field(default_factory=dict)
 
 
 class Format(Protocol):

@@ -88,9 +88,9 @@ class FileReader:
             # Other types have markers of their own, with or without quotes.
             textual = len(headers) == 1 and column.type.name in ("text", "bytea")
             marked = chunk.markers(headers[0]) if textual else None
-            result = self._column(
-                cells if marked is None else only(cells, ~marked), headers, column, schema
-            )
+            kept = cells if marked is None else only(cells, ~marked)
+            encoded = chunk.encoded.get(label) if kept is chunk.columns.get(label) else None
+            result = self._column(kept, encoded, headers, column, schema)
             nulled[column] = result.nulled if marked is None else marked
             if column == schema.time:
                 local = result.local
@@ -177,7 +177,7 @@ class FileReader:
             ) from None
 
     def _column(
-        self, cells: pa.Array, headers: tuple[str, ...], column: Column, schema: Schema
+        self, cells: pa.Array, encoded: pa.DictionaryArray | None, headers: tuple[str, ...], column: Column, schema: Schema
     ) -> Converted:
         kind, device = column.type, column == schema.device
         if cells.type != pa.string():
@@ -190,7 +190,7 @@ class FileReader:
             return values.to_text(values.without_markers(cells, self._options))
 
         # Sensor data repeats itself, so convert each distinct cell once.
-        encoded = cells.dictionary_encode()
+        encoded = cells.dictionary_encode() if encoded is None else encoded
         text, codes = encoded.dictionary, encoded.indices
         if kind.name == "text":
             result = _device_names(values.without_markers(text, self._options))

@@ -88,7 +88,9 @@ class Delimited:
         count = first = 0
         for block, position in chain(self._data(size), [(None, self._file.size)]):
             held += block or b""
-            if not held or (block is not None and len(held) < 2 * tried):
+            # A file with no rows still gives one chunk, which has its columns.
+            done = not held and (block is not None or line > self._layout.preamble + 1)
+            if done or (block is not None and len(held) < 2 * tried):
                 continue
             chunk, line, held, short = self._parse(held, line)
             count, first = count + len(short), first or min(short, default=0)

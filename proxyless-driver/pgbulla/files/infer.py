@@ -98,7 +98,9 @@ def infer_schema(
     for reader, chunk in chunks:
         file = reader.file.name
         headers = Headers(file, chunk.columns, options)
-        profiles.add(reader, chunk, headers, headers.names)
+        # The time's columns need no type.
+        wanted = [h for h, name in headers.names.items() if names.sql_name(name) not in parts]
+        profiles.add(reader, chunk, headers, wanted)
         if not options.names_device and options.device_column is None:
             finder.add(headers)
         if first is None and len(chunk.lines):

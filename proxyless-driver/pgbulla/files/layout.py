@@ -23,6 +23,7 @@ _DATE = (
 _NUMBER = r"[-+]?[\d.,]*\d(e[-+]?\d+)?"
 _IS_DATE = re.compile(_DATE, re.I | re.S).fullmatch
 _IS_VALUE = re.compile(rf"{_NUMBER}|\d{{4}}-\d.*|{_DATE}", re.I | re.S).fullmatch
+_IS_UNIX = re.compile(r"1\d{9}(\d{3}){0,3}").fullmatch
 _LONGEST_VALUE = 80
 
 
@@ -127,7 +128,7 @@ def _headed(
 
 
 def _is_time(cell: str) -> bool:
-    return is_date(cell) or bool(re.fullmatch(r"1\d{9}(\d{3}){0,3}", cell))
+    return is_date(cell) or bool(_IS_UNIX(cell))
 
 
 def _unquoted(line: str) -> str:
@@ -151,16 +152,25 @@ def split(lines: list[str], delimiter: str) -> list[Row]:
 
 def _usual_width(rows: list[Row]) -> int:
     """That of the later rows with values. A footer has few of them, and so little say."""
-    data = [row for row in rows if not row.wordy] or rows
+    data = [row for row in rows[-80:] if not row.wordy] or rows
     widths: Counter[int] = Counter()
-    for row in data[len(data) // 2 - (len(data) > 1) :]:
+    for row in data[len(data) // 2 - (len(data) > 1) :][-30:]:
         widths[len(row.cells)] += 1 + 4 * any(map(_is_time, row.cells[:6]))
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
 
+def _least_names(rows: list[Row]) -> int:
+    """A header may lack a name for R's row names, and for the empty fields after the last value."""
+    data = (row.cells for row in rows[-30:] if not row.wordy)
+    filled = max(
+        (at for cells in data for at, cell in enumerate(cells, 1) if cell), default=MAX_FIELDS
+    )
+    return min(_usual_width(rows) - 1, filled)
+
+
 def _has_header(rows: list[Row]) -> bool:
     header = rows[_header_index(rows)]
-    return header.wordy and len(header.cells) >= max(2, _usual_width(rows) - 1)
+    return header.wordy and len(header.cells) >= max(2, _least_names(rows))
 
 
 def _plausibility(rows: list[Row], options: Options) -> tuple[bool, int, int]:
@@ -192,7 +202,7 @@ def _refuse_aligned(name: str, lines: list[str]) -> None:
 
 def _header_index(rows: list[Row]) -> int:
     """The row of words that names the most columns. Titles and group labels name fewer."""
-    width = _usual_width(rows)
+    width, least = _usual_width(rows), _least_names(rows)
 
     def merit(index: int) -> tuple[int, bool, int]:
         names = {key(cell[:_LONGEST_VALUE]) or cell for cell in rows[index].cells if cell}
@@ -202,7 +212,7 @@ def _header_index(rows: list[Row]) -> int:
 
     candidates, dated = [], 0
     for index, row in enumerate(rows):
-        if row.wordy and len(row.cells) >= width - 1:
+        if row.wordy and len(row.cells) >= least:
             candidates.append(index)
         # Never look past what is clearly data: the lines before the header are not loaded.
         full = len(row.cells) >= width and 2 * sum(map(bool, row.cells)) > width
@@ -210,7 +220,7 @@ def _header_index(rows: list[Row]) -> int:
         if dated > 1:
             break
     # Words that no values follow are a footer.
-    end = max((index for index, row in enumerate(rows) if not row.wordy), default=len(rows))
+    end = next((at for at in reversed(range(len(rows))) if not rows[at].wordy), len(rows))
     best = max((index for index in candidates if index < end), key=merit, default=None)
     # A header such as "time,400,410" is not all words.
     wide = (index for index, row in enumerate(rows) if len(row.cells) >= max(2, width - 1))

@@ -103,9 +103,12 @@ class Profile:
             return
         if cells.nbytes > _LONGEST * len(cells):
             cells = pc.if_else(pc.greater(pc.binary_length(cells), _LONGEST), "?", cells)
-        text, tally = pc.value_counts(cells).flatten()
-        text = values.cleaned(text, options)
-        counts = tally.to_numpy()[present(text)]
+        encoded = cells.dictionary_encode()
+        if cells is chunk.columns[header]:
+            chunk.encoded[header] = encoded
+        text = values.cleaned(encoded.dictionary, options)
+        codes = encoded.indices.drop_null().to_numpy()
+        counts = np.bincount(codes, minlength=len(text))[present(text)]
         text = text.drop_null()
         self.cells += int(counts.sum())
         self.filled += int(counts.sum())
@@ -145,6 +148,11 @@ class Profile:
 
     def _measure(self, text: pa.Array) -> None:
         self.codes |= bool(matches(text, _CODE).any())
+        if not pc.ascii_is_decimal(text).false_count:
+            self.digits = max(self.digits, pc.max(pc.binary_length(text)).as_py())
+            meant = pc.binary_length(pc.ascii_trim(text, "0"))
+            self.significant = max(self.significant, pc.max(meant).as_py())
+            return
         whole, fraction, exponent = pc.extract_regex(text, _PARTS).flatten()
         digits, scale = (pc.binary_length(part).to_numpy() for part in (whole, fraction))
         shift = pc.utf8_lpad(exponent, 1, "0").cast(pa.int64()).to_numpy()

@@ -6,12 +6,14 @@ copy of any row that agrees with it in those that it has.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgbulla.files.chunk import Integers, Mask
+from pgbulla.model.schema import MIN_TIME
 
 # The table's rows of this device from one time to another, both included. Each batch has the
 # columns that its rows were sealed with.
@@ -20,21 +22,28 @@ WINDOW_BYTES = 8 << 20
 
 
 def new_rows(
-    batches: Iterable[pa.RecordBatch], time: int, stored: Stored
+    batches: Iterable[pa.RecordBatch], time: int, stored: Stored, one_file: bool = False
 ) -> Iterator[tuple[pa.RecordBatch, int, int]]:
     """One device's batches from a Source, as its new rows. With each, how many rows were read, and
     how many of those left out have values that their stored copies lack.
 
-    `time` is the index of the time column. Spans are asked for in order and never overlap, so the
-    caller may add each batch to the table before it takes the next.
+    `time` is the index of the time column. No span is asked for once a row in it has been given, so
+    the caller may add each batch to the table before it takes the next.
     """
-    for window in _windows(batches, time):
+
+    @cache
+    def unrivalled(instant: int) -> bool:
+        return one_file and not any(map(len, stored(instant, instant)))
+
+    asked = MIN_TIME - 1
+    for window in _windows(batches, time, unrivalled):
         times, files = _times(window, time), window.columns[-1].to_numpy()
         rows = window.select(range(window.num_columns - 1))
         # A sparse file may span a dense table, so keep only what could match.
+        first, asked = max(int(times[0]), asked + 1), int(times[-1])
         known = [
             batch.filter(_among(_times(batch, time), times))
-            for batch in stored(int(times[0]), int(times[-1]))
+            for batch in (stored(first, asked) if first <= asked else ())
         ]
         shared = (times[1:] == times[:-1]) & (files[1:] != files[:-1])
         whole = [batch for batch in known if batch.num_columns == rows.num_columns]
@@ -57,16 +66,22 @@ def _among(values: Integers, ascending: Integers) -> Mask:
     return found
 
 
-def _windows(batches: Iterable[pa.RecordBatch], time: int) -> Iterator[pa.RecordBatch]:
-    """Regroups the rows so that those of one instant are never apart."""
+def _windows(
+    batches: Iterable[pa.RecordBatch], time: int, unrivalled: Callable[[int], bool]
+) -> Iterator[pa.RecordBatch]:
+    """Regroups the rows so that those of one instant are apart only if none can be a copy."""
     held: list[pa.RecordBatch] = []
     size = 0
     for batch in batches:
         size += batch.nbytes
         times = _times(batch, time)
-        if size >= WINDOW_BYTES and (cut := int(times.searchsorted(times[-1]))):
-            yield pa.concat_batches([*held, batch[:cut]])
-            held, size, batch = [], 0, batch[cut:]
+        if size >= WINDOW_BYTES:
+            cut = int(times.searchsorted(times[-1]))
+            if cut or (
+                held and (_times(held[-1], time)[-1] < times[0] or unrivalled(int(times[0])))
+            ):
+                yield pa.concat_batches([*held, batch[:cut]])
+                held, size, batch = [], 0, batch[cut:]
         held.append(batch)
     if held:
         yield held[0] if len(held) == 1 else pa.concat_batches(held)

@@ -31,6 +31,7 @@ from pgbulla.model.schema import Schema
 # Called with the step's name, the bytes done, and the bytes in all.
 Progress = Callable[[str, int, int], None]
 _WORKERS = 2
+KEPT_BYTES = 48 << 20
 
 
 class Source:
@@ -55,12 +56,15 @@ class Source:
         self._used: set[str] = set()
         self._rejects: Callable[[Sequence[object]], object] | None = None
         self.rounded: dict[str, Rounding] = {}
+        self.files = len(readers)
         self.rejected = 0
         self.preview = Preview()
         self._counts = Counts()
         self._first_rejected = ""
         self._folds: tuple[FileReader, Folds] | None = None
         self._cleanup = cleanup
+        self._kept: dict[FileReader, deque[Chunk]] = {}
+        self._room = KEPT_BYTES
 
         notes: list[str] = []
         if schema is None:
@@ -98,12 +102,30 @@ class Source:
     def _chunks(self, step: str) -> Iterator[tuple[FileReader, Chunk]]:
         done, total = 0, sum(reader.file.size for reader in self._readers)
         for reader in self._readers:
-            for chunk in reader.format.chunks(CHUNK_BYTES):
+            for chunk in self._split(reader, again=step == "inferring"):
                 if chunk.problems and not self._options.rejects and not len(chunk.lines):
                     raise _refusal(reader, chunk.problems[0])
                 yield reader, chunk
                 self._progress(step, done + chunk.position, total)
             done += reader.file.size
+
+    def _split(self, reader: FileReader, again: bool) -> Iterator[Chunk]:
+        """A file that will be read again is kept in memory, as far as there is room."""
+        if kept := self._kept.pop(reader, None):
+            while kept:
+                yield kept.popleft()
+            return
+        # JSON's chunks hold far more than their cells.
+        kept, room = deque(), self._room if again and not reader.format.sparse else -1
+        for chunk in reader.format.chunks(CHUNK_BYTES):
+            room -= sum(cells.nbytes for cells in chunk.columns.values()) + CHUNK_BYTES // 16
+            if room < 0:
+                kept.clear()
+            else:
+                kept.append(chunk)
+            yield chunk
+        if kept:
+            self._kept[reader], self._room = kept, room
 
     def _open_rejects(self, cleanup: ExitStack) -> None:
         if (path := self._options.rejects) is None:

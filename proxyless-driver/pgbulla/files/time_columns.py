@@ -27,6 +27,7 @@ _CLOCK_LIKE = (
     rf"(?i)T?\d\d?:\d\d.*|\d\d? ?(?:h|uhr|{times.HALF})(?: ?\d\d.*)?"
     r"|[0-2]\d[.-][0-5]\d[.-][0-5]\d|\d\.[0-5]\d\.00|\d{4}-\d{4}"
 )
+_MAYBE_TIME = re.compile(r"\d{8}|\d:\d|\d\D+\d+\D+\d|\d\D+\d{4}|\d\d?\W?[A-Za-z]{3}").search
 _AM_OR_PM = f"(?i){times.HALF}"
 # A clock that has its own AM or PM, or a zone.
 _SETTLED = r"(?i).*\d:\d\d.*[a-z+].*"
@@ -52,11 +53,15 @@ class _Finder:
     ) -> None:
         self._headers, self._options, self._named = headers, options, named
         self._free = [header for header in headers.names if header == named or header not in taken]
-        self._usual = headers.keyed(names.TIME_NAMES)
+        # A "T" with short numbers is a temperature.
+        warm = [h for h in headers.keyed(["t"]) if headers.mostly(h, r"-?\d{1,4}([.,]\d+)?")]
+        self._usual = [header for header in headers.keyed(names.TIME_NAMES) if header not in warm]
 
     def _kind(self, header: str) -> str | None:
         mostly, name = self._headers.mostly, self._headers.names[header]
-        if not (sample := self._headers.sample(header)):
+        sample = self._headers.sample(header)
+        # Words and small numbers are ruled out before the long patterns are tried.
+        if not any(map(_MAYBE_TIME, sample)):
             return None
         # Both a date and a clock are written like 10.11.12, so only the name can tell.
         if all(re.fullmatch(_DOTTED, cell) for cell in sample):
@@ -65,7 +70,7 @@ class _Finder:
             return "clock"
         if mostly(header, r"[+-]?\d*[.,]?\d*"):
             if mostly(header, r"\d{10}.*"):
-                return "stamp" if header in self._usual and names.key(name) != "t" else None
+                return "stamp" if header in self._usual or names.is_day(name) else None
             return "day" if names.is_day(name) and mostly(header, _COMPACT) else None
         if mostly(header, times.BEGINS_DATED):
             return "stamp" if mostly(header, times.HAS_CLOCK) else "day"

@@ -182,7 +182,9 @@ def _transfer(
     for device, batches in groupby(
         source.batches(), lambda b: device_name(b[device_at][0].as_py())
     ):
-        for rows, read, narrower in new_rows(batches, time_at, partial(stored, device)):
+        for rows, read, narrower in new_rows(
+            batches, time_at, partial(stored, device), source.files == 1
+        ):
             append(rows)
             report.added += len(rows)
             report.narrower += narrower
