@@ -116,6 +116,49 @@ bulla_status bulla_frame_read_record(bulla_frame_record *out, const bulla_frame 
     return BULLA_OK;
 }
 
+bool bulla_frame_next(bulla_frame *frame, bulla_pack *batch)
+{
+    cursor in = {batch->bytes, batch->size, false};
+
+    frame->kind = (uint8_t)take_le(&in, 1);
+    frame->size = (size_t)take_le(&in, 4);
+    frame->body = take(&in, frame->size);
+    if (in.failed)
+        return false;
+    *batch = (bulla_pack){in.at, in.left};
+    return true;
+}
+
+static bool terms_alike(bulla_pack ours, bulla_pack theirs)
+{
+    bulla_frame_term one, other;
+
+    while (bulla_frame_next_term(&one, &ours))
+        if (!bulla_frame_next_term(&other, &theirs) || one.id != other.id ||
+            one.scheme != other.scheme || one.size != other.size)
+            return false;
+    return !theirs.size;
+}
+
+size_t bulla_frame_next_run(bulla_pack *batch, size_t limit)
+{
+    const size_t size = batch->size;
+    bulla_frame_record first = {.epoch = 0}, next;
+    bulla_frame frame;
+    size_t count = 0;
+
+    for (bulla_pack rest = *batch;
+         bulla_frame_next(&frame, &rest) && !bulla_frame_read_record(&next, &frame);
+         *batch = rest, count++) {
+        if (!count)
+            first = next;
+        else if (size - rest.size > limit || next.record.seq != first.record.seq + count ||
+                 !terms_alike(first.terms, next.terms))
+            break;
+    }
+    return count;
+}
+
 enum { END = 0xc0, ESC = 0xdb, ESC_END = 0xdc, ESC_ESC = 0xdd };
 
 void bulla_slip_write(void (*put)(void *context, uint8_t byte), void *context, const uint8_t *frame,

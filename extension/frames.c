@@ -13,6 +13,25 @@ static bulla_frame_record CheckRecord(Datum datum)
     return record;
 }
 
+PG_FUNCTION_INFO_V1(bulla_read_run);
+Datum bulla_read_run(PG_FUNCTION_ARGS)
+{
+    bulla_pack run = DatumGetPack(PG_GETARG_DATUM(0));
+    bulla_frame_record record;
+    bulla_frame frame;
+
+    StartRows(fcinfo);
+    while (bulla_frame_next(&frame, &run)) {
+        CheckStatus(bulla_frame_read_record(&record, &frame), "a record frame");
+        Datum values[] = {Int64GetDatum((int64)record.record.seq),
+                          BytesGetDatum(frame.body, frame.size)};
+
+        AddRow(fcinfo, values);
+    }
+    CheckStatus(run.size ? BULLA_MALFORMED : BULLA_OK, "a run of records");
+    PG_RETURN_VOID();
+}
+
 PG_FUNCTION_INFO_V1(bulla_body_time);
 Datum bulla_body_time(PG_FUNCTION_ARGS)
 {

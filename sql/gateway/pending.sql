@@ -1,5 +1,34 @@
 -- What gateways keep. Nothing unsealed can be authenticated, so it waits here, where a later frame
 -- displaces an earlier one, until its epoch's seal decides.
+--
+-- A row of pending_records is one record, or a run: consecutive records as a batch had them. A run's
+-- seq is the negative of the number after its last. A gateway stores one only at next_seq, so runs
+-- never overlap, and a record with a row of its own came later than the run that has its place.
+
+CREATE FUNCTION bulla.take_pending(table_id integer, device integer, first_seq bigint,
+                                   end_seq bigint) RETURNS TABLE (seq bigint, body bytea)
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp
+SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN QUERY
+    WITH taken AS (
+        DELETE FROM bulla_data.pending_records p
+        WHERE p.table_id = $1 AND p.device = $2 AND p.seq >= -end_seq AND p.seq < end_seq
+        RETURNING p.seq, p.body
+    ), runs AS (
+        SELECT t.body FROM taken t WHERE t.seq < 0
+        UNION ALL
+        -- It stays, and may start before the end.
+        (SELECT p.body FROM bulla_data.pending_records p
+         WHERE p.table_id = $1 AND p.device = $2 AND p.seq < -end_seq ORDER BY p.seq DESC LIMIT 1)
+    )
+    SELECT r.seq, r.body FROM runs, bulla.read_run(runs.body) r
+    WHERE r.seq >= first_seq AND r.seq < end_seq AND r.seq NOT IN (SELECT t.seq FROM taken t)
+    UNION ALL
+    SELECT t.seq, t.body FROM taken t WHERE t.seq >= first_seq;
+END $$;
+COMMENT ON FUNCTION bulla.take_pending IS
+    'internal: drops a device''s pending records before an end, and returns those from first_seq on';
 
 CREATE FUNCTION bulla.forget_pending(table_id integer, device integer) RETURNS void
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$

@@ -1,3 +1,7 @@
+CREATE FUNCTION bulla.read_run(run bytea) RETURNS TABLE (seq bigint, body bytea)
+AS 'MODULE_PATHNAME', 'bulla_read_run' LANGUAGE C IMMUTABLE STRICT PARALLEL SAFE ROWS 30;
+COMMENT ON FUNCTION bulla.read_run IS 'internal: the records in a part of the body of a batch';
+
 CREATE FUNCTION bulla.body_time(body bytea) RETURNS timestamptz
 AS 'MODULE_PATHNAME', 'bulla_body_time' LANGUAGE C IMMUTABLE STRICT PARALLEL SAFE;
 COMMENT ON FUNCTION bulla.body_time IS 'internal: the time in the body of a record frame';

@@ -8,6 +8,7 @@ import pytest
 
 import pgbulla
 from firmware.deployment import borrowed, connected_site
+from pgbulla.gateway.store import Store
 from support.broker import temporary_broker, wait_for
 from support.gateway import (
     ANSWER,
@@ -17,6 +18,7 @@ from support.gateway import (
     create_fleet,
     running_gateway,
     stored,
+    term,
 )
 from support.servers import temporary_database
 
@@ -133,3 +135,45 @@ def test_a_bad_batch_or_a_bad_body_costs_nothing_else(fleet):
         "malformed",
         "bad signature",
     ]
+
+
+def test_a_run_may_span_epochs_that_are_sealed_one_by_one(fleet):
+    db, _, radio, sensors = fleet
+    sensor = sensors.pop()
+    epochs = [([sensor.record() for _ in range(n)], sensor.seal(), sensor.done) for n in (3, 50, 2)]
+    radio.send(sensor, sensor.batches([frame for records, *_ in epochs for frame in records]))
+    radio.ack(sensor, [55])
+    held = "SELECT count(*) FROM bulla_data.pending_records WHERE device = %s"
+    assert db.execute(held, [sensor.number]).fetchone() == (2,)
+    for count, (_, parts, done) in enumerate(epochs, 1):
+        radio.send(sensor, parts)
+        radio.ack(sensor, [55, count])
+        assert rows_of(db, sensor) == sensor.rows[: done.next_seq]
+    assert db.execute(held, [sensor.number]).fetchone() == (0,)
+
+
+def test_a_term_of_the_wrong_size_cannot_hide_in_a_run(fleet):
+    db, _, radio, sensors = fleet
+    sensor = sensors.pop()
+    frames = [sensor.record(term(1, 3, bytes(size))) for size in (33, 33, 32, 32, 33)]
+    radio.send(sensor, sensor.batches(frames))
+    assert radio.ack(sensor).next_seq == 2
+    query = "SELECT detail FROM bulla_data.set_aside WHERE source = %s"
+    assert db.execute(query, [sensor.name]).fetchall() == [("term 1 cannot have 32 bytes",)] * 2
+
+
+def test_junk_among_many_epochs_that_are_tried_together_stops_no_other(dsn):
+    with psycopg.connect(dsn, autocommit=True) as db:
+        sensors = create_fleet(db, 70)
+        sent = {sensor: [*sensor.epoch(4), *sensor.epoch(2)] for sensor in sensors}
+        for sensor, place in ((sensors[5], 1), (sensors[66], 7)):
+            sent[sensor][place] = altered(sensor, sent[sensor][place])
+        store = Store(dsn, 1 << 26, 0)
+        with store.connection:
+            batches = {sensor.address: sensor.batches(frames) for sensor, frames in sent.items()}
+            outcome = store.commit(sensors[0].address[:16], batches)
+        assert sorted((one.source, one.reason) for one in outcome.rejected) == sorted(
+            (sensors[number].name, "refused") for number in (5, 66)
+        )
+        del sensors[5].rows[:], sensors[66].rows[4:]
+        assert stored(db) == sorted(row for sensor in sensors for row in sensor.rows)

@@ -68,8 +68,36 @@ static void test_a_serial_line_recovers_from_noise(void)
     }
 }
 
+static void test_a_run_ends_where_its_records_stop_being_alike(void)
+{
+    enum { COUNT = 6, BODY = BULLA_FRAME_RECORD_HEADER + 16 + 9, ITEM = BULLA_BATCH_HEADER + BODY };
+    /* In the kind, the size, the sequence number, the payload's size, and the term's header. */
+    static const size_t places[] = {0, 1, 4, 9, 25, 45, 49, 50};
+    uint8_t items[COUNT][ITEM] = {{0}};
+
+    for (size_t i = 0; i < COUNT; i++)
+        memcpy(items[i], (uint8_t[ITEM]){BULLA_FRAME_RECORD, BODY, [9] = i, [25] = 16, [50] = 2},
+               ITEM);
+    for (size_t size = 0; size <= sizeof items; size++) {
+        uint8_t *exact = memcpy(malloc(size + !size), items, size);
+        bulla_pack batch = {exact, size};
+
+        CHECK(bulla_frame_next_run(&batch, SIZE_MAX) == size / ITEM && batch.size == size % ITEM);
+        free(exact);
+    }
+    for (size_t limit = 0; limit <= sizeof items; limit++)
+        CHECK(bulla_frame_next_run(&(bulla_pack){(uint8_t *)items, sizeof items}, limit) ==
+              (limit < ITEM ? 1 : limit / ITEM));
+    for (size_t i = 0; i < sizeof places / sizeof *places; i++) {
+        items[3][places[i]] ^= 0x80;
+        CHECK(bulla_frame_next_run(&(bulla_pack){(uint8_t *)items, sizeof items}, SIZE_MAX) == 3);
+        items[3][places[i]] ^= 0x80;
+    }
+}
+
 int main(void)
 {
+    test_a_run_ends_where_its_records_stop_being_alike();
     test_any_flipped_bit_is_found();
     test_a_record_ends_after_its_payload_or_a_term();
     test_topics();

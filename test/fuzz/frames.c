@@ -170,6 +170,15 @@ static bool frame_up(uint8_t variant, field fields[FIELDS])
         return !bulla_seal_parse(&seal, frame.body, frame.size);
     if (frame.kind == BULLA_FRAME_NODE)
         return !bulla_entry_parse(&node, frame.body, frame.size);
+    if (frame.kind == BULLA_FRAME_BATCH) {
+        bulla_pack batch = {frame.body, frame.size}, rest = batch;
+        const size_t count = bulla_frame_next_run(&rest, 256);
+
+        for (size_t i = 0; i < count; i++)
+            CHECK(bulla_frame_next(&frame, &batch) && !bulla_frame_read_record(&read, &frame));
+        CHECK(batch.size == rest.size);
+        return count;
+    }
     if (bulla_frame_read_record(&read, &frame))
         return false;
     size_t size = BULLA_FRAME_RECORD_HEADER + read.record.size;

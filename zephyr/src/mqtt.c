@@ -155,7 +155,7 @@ static const char *hint(int error)
     if (error == -ETIMEDOUT)
         return ": no answer, or a handshake longer than CONFIG_NET_SOCKETS_CONNECT_TIMEOUT";
     if (error == -ECONNABORTED)
-        return ": the TLS handshake failed; check the authority, the host name and the certificate";
+        return ": the TLS handshake was cut off; check the authority, the host name and the key";
     return "";
 }
 

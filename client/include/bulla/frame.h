@@ -98,6 +98,16 @@ typedef struct {
 BULLA_CHECKED bulla_status bulla_frame_read_record(bulla_frame_record *out,
                                                    const bulla_frame *frame);
 
+/* Takes the first frame off a batch's body, but for its address. False if there is no whole one. */
+BULLA_CHECKED bool bulla_frame_next(bulla_frame *frame, bulla_pack *batch);
+
+/*
+ * Takes a run off a batch's body: well-formed records with consecutive sequence numbers, whose terms
+ * have the same numbers, schemes and sizes. Only its first may end past `limit` bytes. Returns how
+ * many it has, which is 0 if the batch starts with anything else.
+ */
+size_t bulla_frame_next_run(bulla_pack *batch, size_t limit);
+
 /* Takes the first term off a list. Returns false if there is no whole one. */
 BULLA_CHECKED bool bulla_frame_next_term(bulla_frame_term *term, bulla_pack *terms);
 

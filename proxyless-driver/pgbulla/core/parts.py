@@ -18,6 +18,12 @@ def node_position(entry: bytes) -> tuple[int, int]:
     return node.epoch, node.height
 
 
+def run_at(batch: bytes, start: int, end: int, limit: int) -> tuple[int, int]:
+    """How many records the run at `start` has, and where it ends. See bulla_frame_next_run()."""
+    rest = ffi.new("bulla_pack *", (ffi.from_buffer("uint8_t[]", batch) + start, end - start))
+    return lib.bulla_frame_next_run(rest, limit), end - rest.size
+
+
 @dataclass(frozen=True)
 class Seal:
     """`epochs` and `end_seq` count the epochs and records up to the end of its own."""

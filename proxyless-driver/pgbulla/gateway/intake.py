@@ -1,6 +1,6 @@
 """What to do with the frames of one device, given how far the database has it. No I/O."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from pgbulla.core.binding import CoreError
@@ -20,7 +20,8 @@ ROW_OVERHEAD = 64
 class Intake:
     """`ahead` has the pending records past `next_seq`. `sealing` is whether a seal is pending.
 
-    Under a budget, `advice` is the period that the device is sending for, and its round.
+    `runs` are by the number after their last record. Under a budget, `advice` is the period that
+    the device is sending for, and its round.
     """
 
     address: bytes
@@ -33,6 +34,7 @@ class Intake:
     records: dict[int, bytes] = field(default_factory=dict)
     fresh: dict[int, bytes] = field(default_factory=dict)
     again: dict[int, bytes] = field(default_factory=dict)
+    runs: dict[int, bytes] = field(default_factory=dict)
     parts: dict[tuple[int, int], bytes] = field(default_factory=dict)
     answers: list[Answer] = field(default_factory=list)
     ordered: set[int] = field(default_factory=set)
@@ -45,25 +47,41 @@ class Intake:
     def number(self) -> int:
         return frames.number(self.address)
 
-    def take(self, batch: list[bytes]) -> None:
+    def take(self, batch: list[bytes], budgeted: bool) -> None:
         """Sorts frames whose CRC is right. Of two at one position, the later wins."""
         self.heard = bool(batch)
         for frame in batch:
             try:
                 if self.public_key is None:
                     raise BadFrameError(Reason.RETIRED, "the device is retired")
-                contents = messages.items(frame)
+                contents = messages.pieces(frame)
             except BadFrameError as error:
                 self.reject(error.reason, str(error), frame)
-            else:
-                self._take_items(contents)
-        for bodies in (self.records.values(), self.parts.values()):
+                continue
+            for piece in contents:
+                if not isinstance(piece, messages.Run):
+                    self._take_items([piece])
+                elif budgeted or not self._keep_whole(piece):
+                    self._take_items(piece.items())
+        for bodies in (self.records.values(), self.runs.values(), self.parts.values()):
             self.charged += sum(map(len, bodies)) + ROW_OVERHEAD * len(bodies)
 
     def reject(self, reason: Reason, detail: str, frame: bytes) -> None:
         self.rejected.append(Rejected(names.name(self.address), reason, detail, frame))
 
-    def _take_items(self, contents: list[messages.Item]) -> None:
+    def _keep_whole(self, run: messages.Run) -> bool:
+        """Only a run that comes next, and that nothing which came earlier can stand in."""
+        try:
+            seq = frames.read_record(run.first_body, self.ordered)
+        except BadFrameError:
+            return False
+        if self.records or self.ahead or seq != max(self.next_seq, self.head.end_seq):
+            return False
+        self.next_seq = seq + run.count
+        self.runs[self.next_seq] = run.data
+        return True
+
+    def _take_items(self, contents: Iterable[messages.Item]) -> None:
         records = self.records
         for kind, body in contents:
             try:
@@ -127,6 +145,8 @@ class Intake:
 
 
 def write_records(pending: Pending, intakes: Collection[Intake]) -> None:
+    if runs := [(i.number, *run) for i in intakes for run in i.runs.items()]:
+        pending.write_runs(runs)
     fresh = ((n, *record) for i in intakes for n in [i.number] for record in i.fresh.items())
     pending.write_records(
         fresh, [(i.number, *record) for i in intakes for record in i.again.items()]

@@ -87,7 +87,7 @@ class Store:
         self, pending: Pending, outcome: Outcome, batches: dict[bytes, list[bytes]]
     ) -> None:
         for intake in outcome.intakes:
-            intake.take(batches.get(intake.address, []))
+            intake.take(batches.get(intake.address, []), pending.table.budget is not None)
         active = [intake for intake in outcome.intakes if intake.public_key]
         heads = [intake.head for intake in active]
         pending.write_parts([(i.number, *at, body) for i in active for at, body in i.parts.items()])

@@ -51,6 +51,10 @@ class Pending:
             again,
         )
 
+    def write_runs(self, runs: Iterable[Record]) -> None:
+        """Each is (device, the sequence number after its last, its part of a batch's body)."""
+        self.write_records(((device, -end, run) for device, end, run in runs), [])
+
     def write_parts(self, parts: Sequence[tuple[int, int, int, bytes]]) -> None:
         """Each is a seal or a node: (device, epoch, place in the bundle, body)."""
         self._with_columns(
@@ -107,7 +111,7 @@ class Pending:
         """Of each body, only the first 20 bytes and the last 8."""
         return self._rows(
             "SELECT device, seq, substring(body FOR 20) || substr(body, length(body) - 7)"
-            " FROM bulla_data.pending_records WHERE table_id = %s",
+            " FROM bulla_data.pending_records WHERE table_id = %s AND seq >= 0",
             self.table.id,
         )
 

@@ -54,10 +54,9 @@ int main(void)
     int error =
         bulla_zephyr_flash(&config.storage, FIXED_PARTITION_ID(bulla_partition), BLOCK_SIZE);
 
-    if (sizeof blob == 1) {
+    /* Returning here would let the compiler drop the module from an image built as a test. */
+    if (sizeof blob == 1)
         printk("no blob: build with -DSECRETS=DIRECTORY\n");
-        return 0;
-    }
     if (error || (error = open_transport(&config))) {
         printk("cannot open the flash or the transport: %d\n", error);
         return 0;
