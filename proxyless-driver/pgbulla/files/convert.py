@@ -177,7 +177,12 @@ class FileReader:
             ) from None
 
     def _column(
-        self, cells: pa.Array, encoded: pa.DictionaryArray | None, headers: tuple[str, ...], column: Column, schema: Schema
+        self,
+        cells: pa.Array,
+        encoded: pa.DictionaryArray | None,
+        headers: tuple[str, ...],
+        column: Column,
+        schema: Schema,
     ) -> Converted:
         kind, device = column.type, column == schema.device
         if cells.type != pa.string():
