@@ -15,7 +15,7 @@ from psycopg.sql import SQL
 with atheris.instrument_imports(include=["pgbulla"]):
     from pgbulla import cli
     from pgbulla.query import executor
-    from pgbulla.query.evaluate.evaluator import Evaluator
+    from pgbulla.query.evaluator import Evaluator
 
 SPECIMENS = Path(os.environ["BULLA_SPECIMENS"])
 answers = {}

@@ -103,7 +103,7 @@ def test_filters_spare_the_reading(world):
         "INSERT INTO k SELECT 1, timestamp '2024-01-01' + i * interval '6 min', i FROM"
         " generate_series(0, 639) i"
     )
-    for key, records in [("11.00", 10), ("11.04", 0), ("700", 0), ("1e9", 640)]:
+    for key, records in [("11.00", 10), ("11.04", 0), ("700", 0), ("1e9", 0)]:
         for order in ("ORDER BY ts DESC LIMIT 1", ""):
             cursor = world.same(f"SELECT * FROM k WHERE k = {key} {order}")
             assert cursor.verdict.tables[0].records_read == records

@@ -6,11 +6,11 @@ import pyarrow
 import pytest
 
 from pgbulla import AlteredError, MissingError, VerificationError
-from pgbulla.query.aggregate import partial_aggregates
-from pgbulla.query.evaluate.partials import Classifier
 from pgbulla.query.evidence import Evidence, RecordingSession, ReplaySession
-from pgbulla.query.latest import newest_rows
+from pgbulla.query.plan.buckets import Buckets
+from pgbulla.read.ends import ByTime, first_rows
 from pgbulla.read.history import Window
+from pgbulla.read.summaries import partial_aggregates
 
 START = datetime(2024, 1, 1, tzinfo=UTC)
 HOUR = 3_600_000_000
@@ -29,11 +29,6 @@ CREATE = (
 )
 
 
-class NoBuckets(Classifier):
-    def __init__(self):
-        self._keys, self._offsets, self.span = [], [], None
-
-
 def ask(session, epochs):
     """An aggregate with both edges inside epochs, and the latest version of an old key."""
     with session.snapshot() as snapshot:
@@ -41,10 +36,10 @@ def ask(session, epochs):
         history, columns = snapshot.history(table), table.schema.payload
         first = int(START.timestamp()) * 1_000_000
         window = Window(first + epochs // 3 * HOUR + 1, first + (epochs - 1) * HOUR + 1)
-        groups = partial_aggregates(history, window, columns, NoBuckets())
+        groups = partial_aggregates(history, window, columns, Buckets(None, []))
         count = sum(int(group.rows.sum()) for group in groups)
         key = pyarrow.array([epochs // 2], pyarrow.int32())
-        return count, newest_rows(history, Window(), columns, 1, keys=key).seqs.tolist()
+        return count, first_rows(history, Window(), columns, ByTime(-1), 1, keys=key).seqs.tolist()
 
 
 def test_every_hash_for_trees_of_up_to_100_epochs(world):

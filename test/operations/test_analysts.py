@@ -16,9 +16,8 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 import pgbulla
 from pgbulla.owner import admin
-from pgbulla.postgres import cluster
-from pgbulla.postgres.private import PrivateServer
 from support import weather
+from support.clusters import second_server
 from support.manual import following
 from support.world import BULLA, printed
 
@@ -51,7 +50,8 @@ def url(scheme, dsn, **options):
 
 @pytest.fixture(scope="module")
 def engine(world):
-    engine = sa.create_engine(url("bulla", world.dsn, keys=str(world.keys)), pool_pre_ping=True)
+    address = url("bulla", world.dsn, keys=str(world.keys), cache="0")
+    engine = sa.create_engine(address, pool_pre_ping=True)
     yield engine
     engine.dispose()
 
@@ -219,13 +219,14 @@ class TestShell:
         shell.type(r"\r")
         assert "90" in shell.type("SELECT count(*) FROM air;")
 
-    def test_a_failed_check_shows_no_row_and_sets_the_exit_status(self, world, shell):
-        with tampered(world):
-            shown = shell.type("SELECT note FROM air;")
-        assert "verification failed: altered" in shown
-        assert "note 0" not in shown
-        shell.child.sendline(r"\q")
-        assert shell.end() == 3
+    def test_a_failed_check_shows_no_row_and_sets_the_exit_status(self, world, tmp_path):
+        with closing(Terminal(world, tmp_path / "history")) as shell:
+            with tampered(world):
+                shown = shell.type("SELECT note FROM air;")
+            assert "verification failed: altered" in shown
+            assert "note 0" not in shown
+            shell.child.sendline(r"\q")
+            assert shell.end() == 3
 
     def test_history_is_private_and_outlasts_the_shell(self, world, tmp_path):
         history, count = tmp_path / "history", "SELECT count(*) FROM log WHERE id = 7"
@@ -247,17 +248,11 @@ class TestShell:
 
 
 @pytest.fixture(scope="module")
-def trusted():
-    """A second cluster, with no extension."""
-    server = PrivateServer()
-    try:
-        cluster.initdb(server.data, "--no-sync", "--wal-segsize=1")
-        server.start()
-        with server.connect(cluster.SUPERUSER) as connection:
-            connection.execute("SET TimeZone = UTC")
-            yield connection
-    finally:
-        server.close()
+def trusted(server):
+    """A second cluster, in which the extension is not created."""
+    with second_server(server) as own, psycopg.connect(own.dsn, autocommit=True) as connection:
+        connection.execute("SET TimeZone = UTC")
+        yield connection
 
 
 class TestInto:

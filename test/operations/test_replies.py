@@ -105,7 +105,7 @@ JUNK, ENDLESS = "repeat('x', 10000)::bytea", "generate_series(1, 1e15::bigint)"
     [
         ("prove_heads", f"'1', 0, {ENDLESS}, now(), {JUNK}", "SELECT count(*) FROM air"),
         ("prove_parts", f"{ENDLESS}, {JUNK}, {JUNK}, {JUNK}", "SELECT sum(v) FROM air"),
-        ("prove_epochs", f"{ENDLESS}, {JUNK}, {JUNK}", "SELECT * FROM air"),
+        ("prove_epochs", f"{ENDLESS}, {JUNK}, {JUNK}", "SELECT * FROM air WHERE d = '1'"),
         ("prove_runs", f"(0 * {ENDLESS})::int, {JUNK}, {JUNK}", "SELECT * FROM air WHERE k = 1"),
     ],
     ids=lambda value: value if value.startswith("prove") else "",
@@ -116,6 +116,13 @@ def test_a_prover_that_never_ends(fleet, prover, body, query):
     assert (ran.status, ran.out) == (1, "")
     # The signed counts of so small a table add little to the allowance.
     assert "reply is longer than the 33," in ran.err
+
+
+def test_a_request_for_many_batches_is_bounded_too(fleet, monkeypatch):
+    monkeypatch.setattr("pgbulla.read.packs._FIRST_BATCH_ROWS", 20)
+    with lying(fleet, "prove_epochs", f"SELECT {ENDLESS}, {JUNK}, repeat('x', 9000000)::bytea"):
+        ran = fleet.bulla("sql", "SELECT * FROM air WHERE d = '1' AND ts < '2024-01-01 08:00Z'")
+    assert (ran.status, ran.out) in ((1, ""), (3, ""))
 
 
 def test_a_seal_that_claims_every_epoch(fleet):

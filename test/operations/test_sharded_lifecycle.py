@@ -104,13 +104,13 @@ def test_a_query_older_than_an_exclusion_still_finds_the_records(fleet, monkeypa
     entries = "SELECT count(*) FROM bulla_data.manifest"
     [(count,)] = fleet.raw.execute(entries)
 
-    def overtaken(*arguments):
+    def overtaken(*arguments, **options):
         monkeypatch.setattr(Snapshot, "history", history)
         retracting.append(pool.submit(run, fleet, "retract", wrong, "--reason", "wrong"))
         wait_for(lambda: fleet.raw.execute(entries).fetchone()[0] > count, "the exclusion")
         with pytest.raises(TimeoutError):
             retracting[0].result(0.5)
-        return history(*arguments)
+        return history(*arguments, **options)
 
     with ThreadPoolExecutor(1) as pool, fleet.connect() as reader:
         retracting = []

@@ -184,12 +184,13 @@ def test_a_seal_newer_than_the_coordinators_snapshot_is_no_alarm(fleet, monkeypa
     device, _ = small_table(fleet, "raced")
     history = Snapshot.history
 
-    def overtaken(*arguments):
+    def overtaken(*arguments, **options):
         monkeypatch.setattr(Snapshot, "history", history)
         sampling.fill(fleet, "raced", [device, "new"], 1, 1, 20, "1 day")
-        return history(*arguments)
+        return history(*arguments, **options)
 
     monkeypatch.setattr(Snapshot, "history", overtaken)
+    monkeypatch.setattr("pgbulla.query.query._FEW_DEVICES", 0)
     asked = fleet.bulla("sql", "SELECT count(*) FROM raced", "--proof", tmp_path / "proof")
     assert "122" in asked.out and fleet.bulla("verify", tmp_path / "proof").out == asked.out
 

@@ -19,7 +19,7 @@ import pytest
 import pgbulla
 from pgbulla.owner.load import load
 from pgbulla.postgres import connection
-from pgbulla.read import history
+from pgbulla.read import packs
 
 SCALE = int(os.environ.get("BULLA_TEST_INTERRUPTS", "1"))
 TABLE = "CREATE TABLE {} (d text, ts timestamptz, v int) WITH (device = 'd', time = 'ts')"
@@ -105,7 +105,7 @@ def stored(world, table):
 
 
 def test_queries(shared_world, victim, monkeypatch):
-    monkeypatch.setattr(history, "_FIRST_BATCH_ROWS", 20)
+    monkeypatch.setattr(packs, "_FIRST_BATCH_ROWS", 20)
     shared_world.create(TABLE.format("q"))
     shared_world.both(
         "INSERT INTO q SELECT i % 2, '2024-01-01'::timestamptz + i * interval '5 min', i"

@@ -120,7 +120,6 @@ def test_device_types_and_odd_names(world, type, devices):
         ("d text, t timestamptz", ", epoch = '0'", "at least 1 second"),
         ("d text, t timestamptz", ", colour = 'red'", "unknown table option"),
         ("d text, t timestamptz, v real", ", key = 'v'", "key column"),
-        ("d text, t timestamptz, bulla_rows int", "", "cannot be named"),
     ],
 )
 def test_bad_definitions(shared_world, columns, options, message):

@@ -52,7 +52,9 @@ class World:
             connection.close()
 
     def connect(self, **options):
-        return pgbulla.connect(self.dsn, **{"keys": self.keys, "timezone": "UTC"} | options)
+        """With no cache, unless asked for: a test changes the server under an open connection."""
+        usual = {"dsn": self.dsn, "keys": self.keys, "timezone": "UTC", "cache": 0}
+        return pgbulla.connect(**usual | options)
 
     def session(self):
         return Session.connect(self.dsn, self.keys)

@@ -120,7 +120,7 @@ def test_generated_queries(air, level, count):
         (ROWS, "SELECT note FROM air WHERE wd COLLATE \"C\" < 'NF' ORDER BY ts, station"),
         (ROWS, "SELECT stddev(pm), sum(n) FROM air WHERE wd = 'N'"),
         (ROWS, "SELECT sum(pm) OVER (ORDER BY ts) FROM air WHERE ok ORDER BY ts"),
-        (ROWS, "SELECT count(*), (SELECT count(*) FROM generate_series(1, 3)) FROM air WHERE ok"),
+        (GROUPS, "SELECT count(*), (SELECT count(*) FROM generate_series(1, 3)) FROM air WHERE ok"),
         (ROWS, "SELECT count(*) FROM air a, air b WHERE a.pm = 0 AND b.wd = 'N' AND a.n = b.n"),
         (ROWS, "SELECT pm FROM air WHERE pm > 5 AND note LIKE '%1' ORDER BY pm LIMIT 3"),
         (TOP, "SELECT pm FROM air ORDER BY pm DESC NULLS LAST LIMIT 10"),

@@ -2,10 +2,14 @@
 
 import argparse
 import json
+import shutil
 import sys
 import unicodedata
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Generator, Iterable
+from io import BytesIO
+from itertools import islice
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
 from typing import Any, BinaryIO
 
 import psycopg
@@ -16,6 +20,8 @@ from pgbulla.text import printable
 from pgbulla.verify.proofs import Basis
 from pgbulla.verify.verdict import Verdict, counted
 
+_LINES = 256
+_SPOOLED = 16 << 20
 _NUMBERS = ("int2", "int4", "int8", "float4", "float8", "numeric")
 
 
@@ -46,30 +52,39 @@ class Printer:
         self._file = self._file or self._args.output.open("wb")
         return self._file
 
-    def query(self, connection: psycopg.Connection[Any], query: str) -> None:
+    def render(
+        self, connection: psycopg.Connection[Any], query: str
+    ) -> Generator[bytes, None, None]:
+        """Runs a query, and gives its answer in pieces. Only CSV comes as the rows are read."""
         header = self._first or not self._streaming
         with connection.cursor() as cursor:
             if self._args.format == "csv":
                 options = f"FORMAT csv, HEADER {header}"
                 with cursor.copy(f"COPY ({query}\n) TO STDOUT ({options})".encode()) as copy:
-                    data = b"".join(copy)
-                self._out.write(data)
+                    rows = iter(copy)
+                    while lines := b"".join(islice(rows, _LINES)):
+                        yield lines
             elif self._args.format == "json":
                 cursor.execute(f"SELECT to_json(answer.*)::text FROM ({query}\n) answer".encode())
-                self._json([text for (text,) in cursor.fetchall()])
+                yield self._json([text for (text,) in cursor.fetchall()])
             elif self._args.format == "parquet":
-                self.parquet(Result(cursor.execute(query.encode())))
+                yield parquet(Result(cursor.execute(query.encode())))
             else:
-                self._table(cursor.execute(query.encode()), header)
+                yield self._table(cursor.execute(query.encode()), header)
+
+    def write(self, answer: Iterable[bytes]) -> None:
+        """An existing file is replaced only once the whole answer has come."""
+        if not self._file and self._args.output.is_file():
+            with SpooledTemporaryFile(_SPOOLED, dir=self._args.output.parent) as spool:
+                for piece in answer:
+                    spool.write(piece)
+                spool.seek(0)
+                shutil.copyfileobj(spool, self._out)
+        else:
+            for piece in answer:
+                self._out.write(piece)
         self._out.flush()
         self._first = False
-
-    def parquet(self, result: Result) -> None:
-        import pyarrow.parquet
-
-        table = result.arrow()
-        pyarrow.parquet.write_table(table, self._out)
-        self._out.flush()
 
     def verdict(self, verdict: Verdict) -> None:
         self._conclude([f"verdict: {verdict}"], verdict.as_json)
@@ -89,13 +104,12 @@ class Printer:
         if place not in (None, "-"):
             Path(place).write_text(json.dumps(fields()) + "\n")
 
-    def _json(self, rows: list[str]) -> None:
+    def _json(self, rows: list[str]) -> bytes:
         if self._streaming:
-            self._out.write("".join(f"{row}\n" for row in rows).encode())
-        else:
-            self._out.write(("[" + ",\n ".join(rows) + "]\n").encode())
+            return "".join(f"{row}\n" for row in rows).encode()
+        return ("[" + ",\n ".join(rows) + "]\n").encode()
 
-    def _table(self, cursor: psycopg.Cursor[Any], header: bool) -> None:
+    def _table(self, cursor: psycopg.Cursor[Any], header: bool) -> bytes:
         result, columns = cursor.pgresult, cursor.description or []
         assert result
         rows = [
@@ -106,7 +120,14 @@ class Printer:
         right = {at for at, column in enumerate(columns) if column.type_code in numbers}
         lines = aligned([column.name for column in columns], rows, right)[0 if header else 2 :]
         lines += [] if self._streaming else [f"({counted(len(rows), 'row')})"]
-        self._out.write("".join(f"{text}\n" for text in lines).encode())
+        return "".join(f"{text}\n" for text in lines).encode()
+
+
+def parquet(result: Result) -> bytes:
+    import pyarrow.parquet
+
+    pyarrow.parquet.write_table(result.arrow(), file := BytesIO())
+    return file.getvalue()
 
 
 def aligned(names: list[str], rows: list[list[str]], right: Container[int] = ()) -> list[str]:

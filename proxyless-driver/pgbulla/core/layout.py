@@ -1,7 +1,7 @@
 """A table's columns as the core sees them, and Arrow arrays as the core reads them."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 
@@ -10,16 +10,6 @@ from pgbulla.core.values import slot
 from pgbulla.model.schema import Column, Schema
 
 _EMPTY = ffi.new("uint8_t[1]")
-
-
-class Totals(NamedTuple):
-    """One column's part of a summary, in units of its last decimal. Zeros if it is not exact."""
-
-    values: int
-    sum: int = 0
-    squares: int = 0
-    least: int = 0
-    greatest: int = 0
 
 
 class Layout:
@@ -41,7 +31,7 @@ class Layout:
         ]
         self.summary_size: int = self._starts[-1]
         fixed = (len(self.slots) + 7) // 8 + sum(size for _, size in self.slots)
-        varies = any(kind == lib.BULLA_VARIABLE for kind, _ in self.slots)
+        self.varies = varies = any(kind == lib.BULLA_VARIABLE for kind, _ in self.slots)
         self.largest_payload: int = lib.BULLA_MAX_PAYLOAD if varies else fixed + lib.BULLA_TAG_SIZE
 
     def largest_epochs(self, epochs: int, rows: int) -> int:
@@ -50,15 +40,13 @@ class Layout:
         headers = rows * (lib.BULLA_PACK_HEADER + lib.BULLA_HASH_SIZE)
         return int(epochs * lib.BULLA_SEAL_SIZE + headers + payloads)
 
-    def totals(self, summary: bytes, index: int) -> Totals:
-        at, end = self._starts[index : index + 2]
-        numbers = [int.from_bytes(summary[at : at + 8], "little")]
-        if (at := at + 8) < end:
-            width = max(self.slots[index][1], 4)
-            for size in (width + 8, 2 * width + 8, width, width):
-                numbers.append(int.from_bytes(summary[at : at + size], "little", signed=True))
-                at += size
-        return Totals(*numbers)
+    def summary_field(self, column: Column, name: str) -> slice:
+        """Where a summary has a column's "count", or its "sum", "squares", "min" or "max"."""
+        index = self.schema.payload.index(column)
+        width, at = max(self.slots[index][1], 4), self._starts[index]
+        sizes = {"count": 8, "sum": width + 8, "squares": 2 * width + 8, "min": width, "max": width}
+        at += sum(list(sizes.values())[: list(sizes).index(name)])
+        return slice(at, at + sizes[name])
 
     def key_bytes(self, value: pa.Scalar) -> bytes:
         """What the filters hash for a value of the key column."""

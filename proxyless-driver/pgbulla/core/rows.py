@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from pgbulla.core.binding import CoreError, check, ffi, lib
 from pgbulla.core.crypto import RangeKeys
-from pgbulla.core.history import Integers, Nodes
+from pgbulla.core.history import Integers, Mask, Nodes
 from pgbulla.core.layout import Arrays, Layout
 from pgbulla.core.sample import Sample
 from pgbulla.model.schema import DAY, Column, Type
@@ -36,8 +36,24 @@ class Rows:
         values = {column: array.take(at) for column, array in self.values.items()}
         return Rows(self.devices[at], self.seqs[at], self.times[at], values)
 
+    def where(self, mask: Mask) -> "Rows":
+        return self if mask.all() else self.take(np.flatnonzero(mask))
+
+    def slice(self, start: int, stop: int, columns: Collection[Column]) -> "Rows":
+        """Without a copy."""
+        values = {column: self.values[column].slice(start, stop - start) for column in columns}
+        return Rows(self.devices[start:stop], self.seqs[start:stop], self.times[start:stop], values)
+
+    @property
+    def size(self) -> int:
+        """About how many bytes it keeps in memory."""
+        arrays = self.values.values()
+        return 3 * self.seqs.nbytes + sum(array.get_total_buffer_size() for array in arrays)
+
     @staticmethod
     def join(parts: Sequence["Rows"]) -> "Rows":
+        if len(parts := [part for part in parts if len(part)] or parts[:1]) == 1:
+            return parts[0]
         return Rows(
             np.concatenate([part.devices for part in parts]),
             np.concatenate([part.seqs for part in parts]),

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from datetime import datetime, timedelta
 from typing import Any, Self, TypeVar
 
+import psycopg
 from psycopg import sql
 from psycopg.rows import RowFactory, tuple_row
 
@@ -18,6 +19,7 @@ from pgbulla.query.executor import Demands, Executor
 from pgbulla.query.follow import Follower
 from pgbulla.query.insert import commit
 from pgbulla.query.plan.statement import Params, split
+from pgbulla.read.cache import DEFAULT_BYTES
 from pgbulla.read.session import Session
 
 _Result = TypeVar("_Result")
@@ -33,12 +35,28 @@ def connect(
     timezone: str | None = None,
     autocommit: bool = False,
     row_factory: RowFactory[Any] = tuple_row,
+    cache: int = DEFAULT_BYTES,
+    ordinary_tables: bool = True,
+    statement_timeout: timedelta | str | None = None,
     **libpq_options: Any,
 ) -> "Connection":
     """`dsn` defaults to BULLA_DSN, `keys` to BULLA_KEYS, and `timezone` to PGTZ or the system's."""
-    demands = Demands(verify, max_staleness)
-    executor = Executor(Session.connect(dsn, keys, passphrase, **libpq_options), timezone)
-    return Connection(executor, demands, autocommit, row_factory)
+    demands = Demands(verify, max_staleness, ordinary_tables)
+    if type(cache) is not int or cache < 0:
+        raise ProgrammingError("cache is a number of bytes, or 0 for none")
+    executor = Executor(Session.connect(dsn, keys, passphrase, **libpq_options), timezone, cache)
+    connection = Connection(executor, demands, autocommit, row_factory)
+    if statement_timeout is not None:
+        try:
+            connection.execute(sql.SQL("SET statement_timeout = {}").format(_ms(statement_timeout)))
+        except BaseException:
+            connection.close()
+            raise
+    return connection
+
+
+def _ms(span: timedelta | str) -> str:
+    return span if isinstance(span, str) else f"{-(-span // timedelta(milliseconds=1))}ms"
 
 
 class Connection:
@@ -53,7 +71,7 @@ class Connection:
     ) -> None:
         self.executor, self._demands = executor, demands
         self.autocommit, self.row_factory = autocommit, row_factory
-        self.closed = self._begun = self._commit_failed = False
+        self.closed = self.streaming = self._begun = self._commit_failed = False
         self._guard = Guard()
 
     @property
@@ -98,11 +116,14 @@ class Connection:
         """The query's rows, and then those of each later seal, checked. It never ends."""
         follower = self.follower(query, params, new_only)
 
+        def run(private: psycopg.Connection[Any]) -> psycopg.Cursor[Any]:
+            cursor = private.cursor(row_factory=self.row_factory)
+            return cursor.execute(follower.statement.text.encode(), params)
+
         def rows() -> Iterator[Any]:
             while True:
-                with self.using() as executor, follower.news() as ready:
-                    cursor = executor.evaluator.connection.cursor(row_factory=self.row_factory)
-                    cursor.execute(ready.statement.text.encode(), params)
+                with self.using():
+                    cursor, _ = follower.news(run)
                 yield from cursor
                 time.sleep(interval)
 
@@ -116,6 +137,11 @@ class Connection:
             follower = Follower(executor, found[0], params, self._demands)
             follower.start(new_only)
         return follower
+
+    def cancel(self) -> None:
+        """From another thread, ends the running query with QueryCanceled. A commit goes on."""
+        if not self._guard.forked:
+            self.executor.stopper.stop("canceling statement due to user request")
 
     def commit(self) -> None:
         with self.using() as executor:
@@ -174,7 +200,7 @@ class Connection:
         self, verify: str | None = None, max_staleness: timedelta | str | None = None
     ) -> Demands:
         limit = self._demands.max_staleness if max_staleness is None else max_staleness
-        return Demands(verify or self._demands.verify, limit)
+        return Demands(verify or self._demands.verify, limit, self._demands.ordinary_tables)
 
     @contextmanager
     def using(self) -> Iterator[Executor]:
@@ -183,6 +209,8 @@ class Connection:
             self._check_open()
             if self.broken:
                 raise OperationalError("the connection is broken: connect again")
+            if self.streaming:
+                raise ProgrammingError("a stream is under way: read it to its end, or close it")
             yield self.executor
 
     def starting(self, verb: str) -> None:

@@ -1,9 +1,11 @@
 """The cursor: it sends each kind of statement its way."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
 from datetime import timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import psycopg
 import pyarrow as pa
@@ -13,17 +15,17 @@ from psycopg.sql import Composable
 from pgbulla.dbapi.refusals import refusal
 from pgbulla.dbapi.result import Result
 from pgbulla.errors import InterfaceError, NotSupportedError, ProgrammingError
-from pgbulla.manifest.state import Table
 from pgbulla.owner import admin
 from pgbulla.owner.maintain import alter_terms
 from pgbulla.query import definitions
+from pgbulla.query.direct import Direct
 from pgbulla.query.executor import APPEND_ONLY, Demands
 from pgbulla.query.explain import explain
 from pgbulla.query.insert import insert
 from pgbulla.query.plan import statement as statements
-from pgbulla.query.plan.lexer import quote, starts
+from pgbulla.query.plan.lexer import starts
 from pgbulla.query.plan.statement import Params, Statement
-from pgbulla.query.plan.terms import alter_table
+from pgbulla.query.query import Manner
 from pgbulla.verify.verdict import Verdict
 
 if TYPE_CHECKING:
@@ -87,10 +89,48 @@ class Cursor:
         for some in [each] if each and found[0].verb == "insert" else [[p] for p in each]:
             self.run(found[0], some, self.connection.demands())
 
-    def run(self, statement: Statement, each: list[Params], demands: Demands) -> None:
+    def stream(
+        self,
+        query: Query,
+        params: Params = None,
+        *,
+        verify: str | None = None,
+        max_staleness: timedelta | str | None = None,
+    ) -> Generator[Any, None, None]:
+        """The rows of a query as they are checked, in bounded memory.
+
+        The answer is complete, and `verdict` is set, only once the last has come.
+        """
+        found, connection = statements.split(query_text(query)), self.connection
+        if [statement.verb for statement in found] != ["select"]:
+            raise ProgrammingError("stream() takes a single query")
+        self._start()
+
+        def start(private: psycopg.Connection[Any]) -> tuple[list[Any], Generator[Any, Any, Any]]:
+            cursor = private.cursor(row_factory=self.row_factory)
+            rows = cast(Generator[Any, Any, Any], cursor.stream(found[0].text.encode(), params))
+            return list(islice(rows, 1)), rows
+
+        demands = connection.demands(verify, max_staleness)
+        with (
+            connection.using() as executor,
+            executor.running(found[0], demands, start) as ((first, rest), running),
+            closing(rest),
+        ):
+            connection.streaming = True
+            try:
+                yield from chain(first, rest)
+            finally:
+                connection.streaming = False
+        self.verdict = running.verdict
+
+    def _start(self) -> None:
         if self.closed:
             raise InterfaceError("the cursor is closed")
         self._reset()
+
+    def run(self, statement: Statement, each: list[Params], demands: Demands) -> None:
+        self._start()
         if statement.verb in ("create", "alter", "drop"):
             statement = statement.unescaped(each[0])
         connection, verb, tokens = self.connection, statement.verb, statement.tokens
@@ -117,7 +157,7 @@ class Cursor:
                         executor.session, executor.evaluator, add
                     )
                 else:
-                    self.notices = alter_terms(executor.session, *alter_table(statement))
+                    self.notices = alter_terms(executor.session, *statements.alter_table(statement))
                 self.statusmessage = "ALTER TABLE"
             elif starts(tokens, "drop", "table"):
                 names, if_exists = statements.drop_tables(statement)
@@ -134,42 +174,39 @@ class Cursor:
                 verb == "show" or starts(tokens, "set", "time") or starts(tokens, "set", "timezone")
             ):
                 self._take(Result(self._evaluate(statement.text, each[0])))
+            elif verb in ("set", "reset") and tokens[1:] and tokens[1].means("statement_timeout"):
+                self._take(Result(self._evaluate(statement.text, each[0])))
+                executor.stopper.timeout = executor.evaluator.statement_timeout()
             elif verb in ("update", "delete", "truncate", "merge"):
                 raise NotSupportedError(f"{verb.upper()} is refused. {APPEND_ONLY}")
             else:
                 raise refusal(tokens)
 
     def _select(self, statement: Statement, params: Params, demands: Demands) -> None:
-        executor = self.connection.executor
-        with executor.ready(statement, params, demands, direct=True) as ready:
-            executor.evaluator.start("SET TRANSACTION READ ONLY")
-            cursor = self._evaluate(ready.statement.text, params)
-        later = None
-        if ready.direct is not None:
-            names = [column.name for column in cursor.description or ()]
-            later = partial(self._as_rows, ready.steps[0][0].table, names)
-        self._take(Result(cursor, ready.direct, later))
-        self.statusmessage, self.verdict = f"SELECT {self.rowcount}", ready.verdict
+        cursor, query = self.connection.executor.run(
+            statement,
+            demands,
+            lambda _: self._evaluate(statement.text, params),
+            Manner(direct=True),
+        )
+        names = [column.name for column in cursor.description or ()]
+        if direct := Direct.of(query, len(names)):
+            self._take(Result(cursor, direct.rows, partial(self._as_rows, direct, names)))
+        else:
+            self._take(Result(cursor))
+        self.statusmessage, self.verdict = f"SELECT {self.rowcount}", query.verdict
 
     def _explain(self, statement: Statement, params: Params, demands: Demands) -> None:
         if analyze := statement.tokens[0].means("analyze", "analyse"):
             statement = statement.after(1)
         if statement.verb != "select":
             raise NotSupportedError("EXPLAIN takes a query, and no option but ANALYZE")
-        with self.connection.executor.ready(statement, params, demands, dry=not analyze) as ready:
-            lines = list(explain(ready))
+        lines = explain(self.connection.executor, statement, params, demands, analyze)
         self._take(Result(self._evaluate('SELECT unnest(%s::text[]) AS "QUERY PLAN"', [lines])))
 
-    def _as_rows(self, table: Table, names: list[str], rows: pa.Table) -> psycopg.Cursor[Any]:
-        """Passes a direct scan through PostgreSQL after all, so that values are psycopg's."""
-        with self.connection.using() as executor, executor.evaluator.transaction():
-            types = {column.name: column.type for column in table.schema.columns}
-            places = [f"c{at}" for at in range(len(names))]
-            columns = [f"{at} {types[n]}" for at, n in zip(places, rows.column_names, strict=True)]
-            executor.evaluator.run(f"CREATE TEMPORARY TABLE answer ({', '.join(columns)})")
-            executor.evaluator.load("pg_temp.answer", rows.rename_columns(places).to_batches())
-            outputs = [f"{at} AS {quote(name)}" for at, name in zip(places, names, strict=True)]
-            return self._evaluate(f"SELECT {', '.join(outputs)} FROM pg_temp.answer", None)
+    def _as_rows(self, direct: Direct, names: list[str]) -> psycopg.Cursor[Any]:
+        with self.connection.using() as executor:
+            return direct.as_cursor(executor.evaluator, names, self.row_factory)
 
     def _evaluate(self, text: str, params: Params) -> psycopg.Cursor[Any]:
         connection = self.connection.executor.evaluator.connection

@@ -9,7 +9,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any, NoReturn
 
-from sqlalchemy import URL, Connection, Engine, event, exc
+from sqlalchemy import URL, Connection, Engine, event, exc, util
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.dialects.postgresql.base import PGDDLCompiler, PGDialect
 from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
@@ -69,6 +69,8 @@ class BullaDialect(PGDialect_psycopg):
     def create_connect_args(self, url: URL) -> tuple[list[Any], dict[str, Any]]:
         """A URL that names no server stands for BULLA_DSN. One that does takes nothing from it."""
         _, options = super().create_connect_args(url)  # type: ignore[no-untyped-call]
+        util.coerce_kw_type(options, "cache", int)
+        util.coerce_kw_type(options, "ordinary_tables", bool)
         return [], {"dsn": "" if options.keys() & _ADDRESS else None} | options
 
     def initialize(self, connection: Any) -> None:

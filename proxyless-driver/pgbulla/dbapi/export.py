@@ -8,9 +8,10 @@ from pathlib import Path
 from pgbulla.dbapi.connection import Connection
 from pgbulla.errors import NotSupportedError, ProgrammingError
 from pgbulla.model.schema import MAX_NAME_BYTES
-from pgbulla.query.evaluate.evaluator import Evaluator
+from pgbulla.query.evaluator import Evaluator
 from pgbulla.query.plan.lexer import quote
 from pgbulla.query.plan.statement import Statement
+from pgbulla.query.query import Manner, Query
 from pgbulla.server import trusted
 from pgbulla.server.connection import Server
 from pgbulla.server.status import system_identifier
@@ -26,18 +27,23 @@ def export(
         raise ProgrammingError(f"the name of a table or schema has 1 to {MAX_NAME_BYTES} bytes")
     with connection.using() as executor, closing(Server.connect(dsn)) as target:
         _refuse_untrusted(target, executor.session.server)
-        with executor.ready(query, None, connection.demands()) as ready:
-            if ready.verdict.unverified or ready.verdict.level == "none":
-                raise NotSupportedError(f"nothing is written unless verified: {ready.verdict}")
-            evaluator, relation = executor.evaluator, ".".join(map(quote, names))
-            evaluator.run("SET TRANSACTION READ ONLY")
-            columns = _columns(evaluator, query)
+        relation, evaluator = ".".join(map(quote, names)), executor.evaluator
+
+        def write(_: object) -> int:
             with target.connection.transaction():
-                trusted.make_empty(target, relation, columns)
-                count = _copy(evaluator, ready.statement, target, relation)
-                note = {"at": datetime.now(UTC).isoformat(), "verdict": str(ready.verdict)}
+                trusted.make_empty(target, relation, _columns(evaluator, query))
+                count = _copy(evaluator, query, target, relation)
+                note = {"at": datetime.now(UTC).isoformat(), "verdict": str(executor.verdict)}
                 trusted.mark(target, relation, json.dumps(note))
-    return count, ready.verdict
+            return count
+
+        def check(planned: Query) -> None:
+            verdict = planned.verdict
+            if verdict.unverified or verdict.level == "none":
+                raise NotSupportedError(f"nothing is written unless verified: {verdict}")
+
+        count, done = executor.run(query, connection.demands(), write, Manner(planned=check))
+    return count, done.verdict
 
 
 def _refuse_untrusted(target: Server, source: Server) -> None:
@@ -59,8 +65,7 @@ def _endpoint(server: Server) -> tuple[object, int]:
 
 
 def _columns(evaluator: Evaluator, query: Statement) -> list[tuple[str, str]]:
-    """From the query as the user wrote it, since a plan's rewriting may lose a type's modifiers."""
-    empty = f"SELECT * FROM ({query.text}\n) answer LIMIT 0"
+    empty = f"SELECT * FROM ({query.text}\n) answer WHERE false"
     cursor = evaluator.connection.execute(empty.encode())
     assert cursor.pgresult
     return [

@@ -27,8 +27,8 @@ _ADVICE = {
         " it there, with psql"
     ),
     "PREPARE, EXECUTE, DEALLOCATE": "Pass the query and its parameters to cursor.execute()",
-    "DECLARE, FETCH, MOVE, CLOSE": "Run the query, and read its rows with cursor.fetchmany()",
-    "SET, RESET, DISCARD": "The only setting is the time zone: use SET TIME ZONE",
+    "DECLARE, FETCH, MOVE, CLOSE": "Run the query, and read its rows with cursor.stream()",
+    "SET, RESET, DISCARD": "The only settings are SET TIME ZONE and SET statement_timeout",
     "BEGIN, START TRANSACTION, COMMIT, END, ROLLBACK, ABORT, SAVEPOINT, RELEASE SAVEPOINT": (
         "Transactions have no options or savepoints: use plain BEGIN, COMMIT and ROLLBACK"
     ),

@@ -33,7 +33,7 @@ class Result:
         self,
         cursor: psycopg.Cursor[Any],
         direct: pa.Table | None = None,
-        evaluate: Callable[[pa.Table], psycopg.Cursor[Any]] | None = None,
+        evaluate: Callable[[], psycopg.Cursor[Any]] | None = None,
     ) -> None:
         self._cursor, self._direct, self._evaluate = cursor, direct, evaluate
         self.description = cursor.description
@@ -42,7 +42,7 @@ class Result:
     @property
     def cursor(self) -> psycopg.Cursor[Any]:
         if self._direct is not None and self._evaluate:
-            self._cursor, self._direct = self._evaluate(self._direct), None
+            self._cursor, self._direct = self._evaluate(), None
         return self._cursor
 
     def arrow(self) -> pa.Table:

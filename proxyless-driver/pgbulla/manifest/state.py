@@ -104,6 +104,10 @@ class Table:
         return Exclusions(self.exclusions)
 
     @cached_property
+    def has_paths(self) -> bool:
+        return any(device.paths for device in self.roster)
+
+    @cached_property
     def layout(self) -> Layout:
         return Layout(self.schema, self.key, self.filter_size, self.filter_height, self.signing)
 
@@ -142,6 +146,7 @@ class Manifest:
     next_table: int = 1
     generation: int = 0
     grants: Mapping[str, str] = field(default_factory=dict)
+    ordinary_tables: bool = True
     entries: tuple[bytes, ...] = field(default=(), repr=False)
 
     @cached_property
@@ -178,6 +183,11 @@ class Manifest:
 
 def _init(manifest: Manifest, change: Change) -> Manifest:
     return replace(manifest, database=change["database"], locale=change["locale"])
+
+
+def _set_ordinary_tables(manifest: Manifest, change: Change) -> Manifest:
+    """Whether readers may join the server's ordinary tables."""
+    return replace(manifest, ordinary_tables=change["allowed"] is True)
 
 
 def _create_table(manifest: Manifest, change: Change) -> Manifest:
@@ -322,6 +332,7 @@ _CHANGES: dict[str, Callable[[Manifest, Change], Manifest]] = {
     "drop_table": _drop_table,
     "exclude": _exclude,
     "enrol": _enrol,
+    "set_ordinary_tables": _set_ordinary_tables,
     "set_path": _set_path,
     "set_terms": _set_terms,
     "set_signer": _set_signer,

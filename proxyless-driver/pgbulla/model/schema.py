@@ -137,6 +137,14 @@ class Schema:
 
         return pa.schema([(column.name, column.type.arrow) for column in self.columns])
 
+    @cached_property
+    def row_bytes(self) -> int:
+        """The least that a record takes in memory, with its device, number and time."""
+        widths = [
+            c.type.arrow.bit_width for c in self.payload if c.type.name not in ("text", "bytea")
+        ]
+        return 24 + sum(widths) // 8
+
     def with_columns(self, types: Mapping[str, Type]) -> Self:
         first = max(column.id for column in self.columns) + 1
         added = (Column(id, *column) for id, column in enumerate(types.items(), first))

@@ -26,7 +26,7 @@ MAX_BUDGET = 10**15
 MAX_KEYS = 500_000
 MAX_DEVICES = 1 << 24
 _KEY_TYPES = ("text", "bytea", "uuid", "smallint", "integer", "bigint", "numeric")
-_RESERVED = ("bulla_rows", "bulla_dropped", "tableoid", "ctid", "xmin", "xmax", "cmin", "cmax")
+_RESERVED = ("tableoid", "ctid", "xmin", "xmax", "cmin", "cmax")
 _TRIES = 20
 _ONE_AT_A_TIME = "SHARE ROW EXCLUSIVE"
 
@@ -90,6 +90,13 @@ def init(session: Session, start_over: bool = False) -> bool:
     with pinning_committed():
         session.adopt(amendment.manifest, None)
     return True
+
+
+def allow_ordinary_tables(session: Session, allowed: bool) -> None:
+    """For every reader, from the time that it has seen this entry of the manifest."""
+    with amending(session) as amendment:
+        if amendment.manifest.ordinary_tables != allowed:
+            amendment.declare({"change": "set_ordinary_tables", "allowed": allowed})
 
 
 def _forget(session: Session) -> Seen:

@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import re
 import subprocess
 from functools import cache
 from pathlib import Path
@@ -27,6 +28,10 @@ def pg_config(option: str) -> str:
             f"{program} was not found: install PostgreSQL (on Debian, the packages postgresql and"
             " libpq-dev), or set PG_CONFIG"
         ) from None
+
+
+def major_version() -> str:
+    return str(re.findall(r"\d+", pg_config("version"))[0])
 
 
 def program(name: str) -> Path:

@@ -1,7 +1,6 @@
 """The extension's sources, and building them for the PostgreSQL that PG_CONFIG leads to."""
 
 import os
-import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -24,7 +23,7 @@ def check_system() -> None:
     if not shutil.which("make"):
         missing["make"] = "build-essential"
     try:
-        version = re.findall(r"\d+", cluster.pg_config("version"))[0]
+        version = cluster.major_version()
     except OperationalError:
         missing["pg_config"] = "postgresql postgresql-server-dev-all"
     else:

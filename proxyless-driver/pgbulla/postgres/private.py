@@ -16,8 +16,8 @@ from typing import Any
 import psycopg
 
 from pgbulla.errors import OperationalError
-from pgbulla.postgres import cluster
-from pgbulla.postgres.connection import GuardedConnection
+from pgbulla.postgres import cluster, module
+from pgbulla.postgres.channel import AnsweringConnection
 
 # The shell outlives this process however it ends, and then stops the server and removes its files.
 _WATCHDOG = """
@@ -30,14 +30,15 @@ _WATCHDOG = """
     [ -e "$directory/ended" ] || kill -QUIT "$(cat "$directory/pid")"
     wait; rm -rf "$directory"
 """
+_MODULE = "bulla_wrapper.so"
 _SETTINGS = {
+    "shared_preload_libraries": "bulla_wrapper",
+    "plan_cache_mode": "force_custom_plan",
     "listen_addresses": "",
     "port": "5432",
     "max_connections": "4",
     "shared_buffers": "32MB",
     "work_mem": "128MB",
-    "maintenance_work_mem": "128MB",
-    "default_statistics_target": "10",
     "fsync": "off",
     "full_page_writes": "off",
     "wal_level": "minimal",
@@ -53,8 +54,8 @@ _SETTINGS = {
 
 
 class PrivateServer:
-    def __init__(self, data: Path | None = None) -> None:
-        """Starts on a copy of the cluster `data`, or not yet."""
+    def __init__(self, template: Path | None = None) -> None:
+        """Starts on a copy of the template's cluster, or not yet."""
         scratch = os.environ.get("BULLA_SCRATCH") or "/dev/shm"
         self.directory = Path(tempfile.mkdtemp(prefix="bulla-", dir=scratch))
         self.close: weakref.finalize[..., Any] = weakref.finalize(
@@ -62,12 +63,22 @@ class PrivateServer:
         )
         cluster.hand_over(self.directory)
         self.data = self.directory / "data"
-        if data:
-            cluster.run(["cp", "-a", data, self.data])
-            self.start()
+        if template:
+            cluster.run(["cp", "-a", template / "data", self.data])
+            self.start(template / _MODULE)
 
-    def start(self) -> None:
-        settings = _SETTINGS | {"unix_socket_directories": str(self.directory)}
+    def start(self, wrapper: Path) -> None:
+        # The server's account may be unable to reach the file, and a copy in memory may be on a
+        # file system from which nothing can run. So it gets the file open.
+        with wrapper.open("rb") as file:
+            (self.directory / _MODULE).symlink_to(f"/proc/self/fd/{file.fileno()}")
+            self._launch(file.fileno())
+
+    def _launch(self, wrapper: int) -> None:
+        settings = _SETTINGS | {
+            "unix_socket_directories": str(self.directory),
+            "dynamic_library_path": f"$libdir:{self.directory}",
+        }
         options = [f"--{name}={value}" for name, value in settings.items()]
         postgres = [str(cluster.program("postgres")), "-D", str(self.data), *options]
         watchdog = subprocess.Popen(
@@ -78,12 +89,13 @@ class PrivateServer:
             cwd="/",
             env=cluster.environment(),
             start_new_session=True,
+            pass_fds=[wrapper],
             **cluster.account(),
         )
         self.close.detach()
         self.close = weakref.finalize(self, _dismiss, watchdog, os.getpid())
 
-    def connect(self, user: str) -> GuardedConnection:
+    def connect(self, user: str) -> AnsweringConnection:
         """Overrides each of libpq's variables that could lead elsewhere: plaintext goes here."""
         place = {"host": str(self.directory), "hostaddr": "", "port": "5432", "dbname": "postgres"}
         plain = {"sslmode": "disable", "gssencmode": "disable", "channel_binding": "disable"}
@@ -95,7 +107,7 @@ class PrivateServer:
                 log = (self.directory / "log").read_text().strip()
                 raise OperationalError(f"the private PostgreSQL did not start: {log}")
             time.sleep(0.003)
-        return GuardedConnection.connect(dsn, autocommit=True, prepare_threshold=None)
+        return AnsweringConnection.connect(dsn, autocommit=True, prepare_threshold=None)
 
 
 def _dismiss(watchdog: "subprocess.Popen[Any]", owner: int) -> None:
@@ -104,9 +116,10 @@ def _dismiss(watchdog: "subprocess.Popen[Any]", owner: int) -> None:
 
 
 def template(locale: Mapping[str, str]) -> Path:
-    """An empty cluster with setup.sql applied, made once for each PostgreSQL and locale."""
+    """The wrapper, and an empty cluster with setup.sql applied, for this PostgreSQL and locale."""
     setup = files(__package__).joinpath("setup.sql").read_text()
-    identity = repr([cluster.pg_config("version"), os.geteuid(), sorted(locale.items()), setup])
+    sources = setup, module.fingerprint(), module.flags()
+    identity = repr([cluster.pg_config("version"), os.geteuid(), sorted(locale.items()), sources])
     path = (
         cluster.local_directory() / f"template-{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
     )
@@ -130,15 +143,17 @@ def _make_template(path: Path, locale: Mapping[str, str], setup: str) -> None:
                 f"{error}\nTo order text as the database does, this machine needs its locale:"
                 f" {' '.join(options)}"
             ) from None
-        server.start()
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir()
+        module.build(draft / _MODULE)
+        server.start(draft / _MODULE)
         with server.connect(cluster.SUPERUSER) as connection:
             connection.execute(setup.encode())
             for name in (b"template0", b"template1"):
                 connection.execute(b"ALTER DATABASE %s IS_TEMPLATE false" % name)
                 connection.execute(b"DROP DATABASE %s" % name)
         cluster.run_as_server([cluster.program("pg_ctl"), "stop", "--pgdata", server.data])
-        shutil.rmtree(draft, ignore_errors=True)
-        cluster.run(["cp", "-a", server.data, draft])
+        cluster.run(["cp", "-a", server.data, draft / "data"])
         cluster.run(["sync", "--file-system", draft])
         draft.rename(path)
     finally:

@@ -2,15 +2,15 @@
 CREATE ROLE analyst LOGIN;
 ALTER SCHEMA public OWNER TO analyst;
 GRANT CREATE, TEMPORARY ON DATABASE postgres TO analyst;
-CREATE SCHEMA bulla_partial AUTHORIZATION analyst;
-CREATE SCHEMA bulla_roster AUTHORIZATION analyst;
+CREATE SCHEMA bulla_private;
+GRANT USAGE ON SCHEMA bulla_private TO analyst;
+CREATE SCHEMA bulla_sampled AUTHORIZATION analyst;
 
 DO $$
 DECLARE
     function regprocedure;
 BEGIN
-    -- These would read tables behind the plan's back, and so find them empty, or change settings
-    -- under a plan already made.
+    -- These would run a second query inside the first, or change settings under a plan already made.
     FOR function IN
         SELECT oid FROM pg_proc
         WHERE proname ~ '^((query|table|cursor|schema|database)_to_xml|ts_stat$|set_config$)'
@@ -20,7 +20,35 @@ BEGIN
     END LOOP;
 END $$;
 
-SET search_path = bulla_partial;
+SET search_path = bulla_private;
+
+CREATE FUNCTION wrapper() RETURNS fdw_handler LANGUAGE c AS 'bulla_wrapper', 'bulla_wrapper';
+CREATE FOREIGN DATA WRAPPER bulla HANDLER wrapper;
+CREATE SERVER driver FOREIGN DATA WRAPPER bulla;
+GRANT USAGE ON FOREIGN SERVER driver TO analyst;
+
+-- Until the transaction is rolled back, an empty stored table has the foreign table's name. The
+-- wrapper finds the foreign one by the other's number: see ReadSampledTables().
+CREATE FUNCTION allow_sampling(foreign_table regclass) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    place record;
+    stored oid;
+BEGIN
+    SELECT relnamespace::regnamespace AS schema, relname AS name INTO place
+    FROM pg_catalog.pg_class WHERE oid = foreign_table;
+    EXECUTE format('ALTER FOREIGN TABLE %s SET SCHEMA bulla_sampled', foreign_table);
+    EXECUTE format('CREATE TABLE %s.%I (LIKE %s)', place.schema, place.name, foreign_table);
+    stored := format('%s.%I', place.schema, place.name)::regclass;
+    EXECUTE format('ALTER FOREIGN TABLE %s RENAME TO %I', foreign_table, stored);
+END $$;
+
+-- What replaces count, sum and the rest when each row stands for a group of records.
+CREATE AGGREGATE tally(bigint) (SFUNC = int8pl, STYPE = bigint, INITCOND = 0);
+CREATE AGGREGATE total(bigint) (SFUNC = int8pl, STYPE = bigint);
+CREATE AGGREGATE exact_total(numeric) (SFUNC = numeric_add, STYPE = numeric);
+
+CREATE FUNCTION mean(n bigint, total numeric) RETURNS numeric
+LANGUAGE plpgsql IMMUTABLE STRICT AS 'BEGIN RETURN total / n; END';
 
 -- As numeric_stddev_internal() has it: the root is rounded once, to the scale of the variance.
 CREATE FUNCTION spread(n numeric, total numeric, squares numeric, sample boolean, root boolean)
@@ -39,43 +67,16 @@ BEGIN
                 ELSE result END;
 END $$;
 
--- A partial aggregate of no values is NULL. The aggregates have the types of the built-in ones.
 DO $do$
 DECLARE
-    base text;
-    part text;
-    final record;
+    name text;
 BEGIN
-    FOREACH base IN ARRAY '{smallint, integer, bigint, numeric, other}'::text[] LOOP
-        part := 'bulla_partial.of_' || base;
+    FOREACH name IN ARRAY '{variance, var_samp, var_pop, stddev, stddev_samp, stddev_pop}'::text[]
+    LOOP
         EXECUTE format($sql$
-            CREATE TYPE %1$s AS (n bigint, total numeric, squares numeric, low numeric, high numeric);
-            CREATE FUNCTION count_step(n bigint, p %1$s) RETURNS bigint
-                LANGUAGE plpgsql IMMUTABLE STRICT AS 'BEGIN RETURN n + p.n; END';
-            CREATE AGGREGATE count(%1$s) (SFUNC = count_step, STYPE = bigint, INITCOND = 0)
-        $sql$, part);
-        CONTINUE WHEN base = 'other';
-        EXECUTE format($sql$
-            CREATE FUNCTION merge(a %1$s, b %1$s) RETURNS %1$s LANGUAGE plpgsql IMMUTABLE STRICT AS
-            'BEGIN RETURN ROW(a.n + b.n, a.total + b.total, a.squares + b.squares,
-                              least(a.low, b.low), greatest(a.high, b.high))::%1$s; END'
-        $sql$, part);
-        FOR final IN
-            SELECT * FROM (VALUES
-                ('sum', 'p.total', CASE WHEN base IN ('smallint', 'integer') THEN 'bigint' END),
-                ('avg', 'p.total / p.n', NULL), ('min', 'p.low', base), ('max', 'p.high', base)
-            ) plain(name, body, type)
-            UNION ALL
-            SELECT name, format('bulla_partial.spread(p.n, p.total, p.squares, %L, %L)',
-                                name !~ 'pop', name ~ 'stddev'), NULL
-            FROM unnest('{variance, var_samp, var_pop, stddev, stddev_samp, stddev_pop}'::text[]) name
-        LOOP
-            EXECUTE format($sql$
-                CREATE FUNCTION %2$s_final(p %1$s) RETURNS %3$s LANGUAGE plpgsql IMMUTABLE STRICT
-                    AS %4$L;
-                CREATE AGGREGATE %2$s(%1$s) (SFUNC = merge, STYPE = %1$s, FINALFUNC = %2$s_final)
-            $sql$, part, final.name, coalesce(final.type, 'numeric'),
-                format('BEGIN RETURN %s; END', final.body));
-        END LOOP;
+            CREATE FUNCTION %I(n bigint, total numeric, squares numeric) RETURNS numeric
+            LANGUAGE plpgsql IMMUTABLE STRICT
+            AS $$ BEGIN RETURN bulla_private.spread(n, total, squares, %L, %L); END $$
+        $sql$, name, name !~ 'pop', name ~ 'stddev');
     END LOOP;
 END $do$;

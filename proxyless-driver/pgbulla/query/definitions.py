@@ -10,7 +10,7 @@ from pgbulla.manifest.state import Table
 from pgbulla.model.schema import DAY, MAX_TIME, MIN_TIME, SECOND, Column, Schema, Type
 from pgbulla.model.terms import declare as terms
 from pgbulla.owner import admin
-from pgbulla.query.evaluate.evaluator import Evaluator
+from pgbulla.query.evaluator import Evaluator
 from pgbulla.query.plan.statement import AddColumns, CreateTable
 from pgbulla.read.session import Session
 

@@ -20,7 +20,7 @@ from pgbulla.keyring.pins import Seen
 from pgbulla.manifest.state import Table
 from pgbulla.model.schema import MAX_TIME, MIN_TIME
 from pgbulla.read.session import Session, Snapshot
-from pgbulla.server.connection import READING, Server
+from pgbulla.server.connection import READING, Ahead, Server
 from pgbulla.server.proofs import Prover
 
 VERSION = 1
@@ -86,7 +86,9 @@ class ReplaySession(Session):
         self.keyring.close()
 
     @contextmanager
-    def snapshot(self, mode: str = READING, lock: str = "") -> Iterator[Snapshot]:
+    def snapshot(
+        self, mode: str = READING, lock: str = "", ahead: Sequence[Ahead] = ()
+    ) -> Iterator[Snapshot]:
         yield self.view(Seen())
 
     def entries(self, first: int) -> list[bytes]:
@@ -104,6 +106,9 @@ class _Stored(Prover):
     def __init__(self, server: Server, table: Table, items: dict[str, dict[int, bytes]]) -> None:
         super().__init__(server, table)
         self._items = items
+
+    def epoch_batches(self, batches: Sequence[Integers]) -> Iterator[list[Any]]:
+        return map(self.epochs, batches)
 
     def _of(self, kind: str) -> dict[int, bytes]:
         return self._items[f"{self._table.id}/{kind}"]

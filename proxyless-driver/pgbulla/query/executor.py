@@ -1,34 +1,33 @@
-"""Answering a query: plan it, fetch and check what it needs, and leave it ready to run."""
+"""Running a statement on the private PostgreSQL, which pulls checked rows from one snapshot."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from dataclasses import dataclass
 from datetime import timedelta
-from functools import partial
+from typing import Any, TypeVar
 
 import psycopg
 import pyarrow as pa
 
-from pgbulla.errors import NotSupportedError, ProgrammingError
+from pgbulla.errors import ProgrammingError, VerificationError
 from pgbulla.manifest.state import Manifest, Table
-from pgbulla.query.by_terms import ByTerms, TermPlanner
 from pgbulla.query.definitions import interval
-from pgbulla.query.evaluate.evaluator import Evaluator, default_time_zone
-from pgbulla.query.plan.lexer import quote
-from pgbulla.query.plan.scans import Node, find_scans, hides_scans, walk
-from pgbulla.query.plan.statement import Params, Statement
-from pgbulla.query.plans import DirectScan, Summaries, VerifiedScan, choose_plans
-from pgbulla.query.samples import Sampling
-from pgbulla.read.history import History
+from pgbulla.query.evaluator import Evaluator, default_time_zone
+from pgbulla.query.ordinary import OrdinaryTables, Redefined
+from pgbulla.query.plan.statement import Statement
+from pgbulla.query.query import Manner, Query
+from pgbulla.query.stopping import Stopper
+from pgbulla.read.cache import Cache
 from pgbulla.read.session import Session, Snapshot
-from pgbulla.server.ordinary import OrdinaryTable, copy_out, ordinary_tables
-from pgbulla.verify.verdict import LEVELS, TableVerdict, Verdict
+from pgbulla.server.connection import Ahead
+from pgbulla.verify.verdict import LEVELS, Verdict
 
 APPEND_ONLY = (
     "Bulla tables are append-only: a sealed record cannot change or go without breaking its"
     " device's signatures. Insert a newer version instead, or see bulla retract and bulla prune"
 )
-_WORTH_AN_INDEX = 2000
+_Result = TypeVar("_Result")
+Action = Callable[[psycopg.Connection[Any]], _Result]
 
 
 @dataclass(frozen=True)
@@ -37,31 +36,34 @@ class Demands:
 
     verify: str = "complete"
     max_staleness: timedelta | str | None = None
+    ordinary_tables: bool = True
 
     def __post_init__(self) -> None:
         if self.verify not in LEVELS:
             raise ProgrammingError(f"verify must be one of {', '.join(LEVELS)}")
+        if not isinstance(self.ordinary_tables, bool):
+            raise ProgrammingError("ordinary_tables must be True or False")
 
 
-@dataclass
-class Ready:
-    """A statement whose tables are loaded. If `direct` is set, that is the answer instead."""
-
-    statement: Statement
-    plan: Node
-    manifest: Manifest
-    verdict: Verdict = field(default_factory=lambda: Verdict("complete"))
-    steps: list[tuple[VerifiedScan, History]] = field(default_factory=list)
-    direct: pa.Table | None = None
+class _Outdated(Exception):
+    """The statement was planned by tables that may not be today's."""
 
 
 class Executor:
-    """`uncommitted` has the rows that this transaction has inserted, by table name."""
+    """`uncommitted` has the rows that this transaction has inserted, by table name.
 
-    def __init__(self, session: Session, time_zone: str | None = None) -> None:
+    `cache` is in bytes.
+    """
+
+    def __init__(self, session: Session, time_zone: str | None = None, cache: int = 0) -> None:
         self.session, self._time_zone = session, time_zone
         self.uncommitted: dict[str, tuple[Table, list[pa.RecordBatch]]] = {}
+        self.cache = Cache(cache) if cache else None
         self._evaluator: Evaluator | None = None
+        self._ordinary: OrdinaryTables | None = None
+        self._named: set[str] = set()
+        self._query: Query | None = None
+        self.stopper = Stopper(session.server)
 
     @property
     def evaluator(self) -> Evaluator:
@@ -79,148 +81,166 @@ class Executor:
             self._evaluator and self._evaluator.broken
         )
 
+    @property
+    def verdict(self) -> Verdict:
+        """Of what the running statement has read so far."""
+        assert self._query
+        return self._query.verdict
+
     def close(self) -> None:
         if self._evaluator:
             self._evaluator.close()
 
-    @contextmanager
-    def ready(
+    def run(
         self,
         statement: Statement,
-        params: Params,
         demands: Demands,
-        *,
-        direct: bool = False,
-        dry: bool = False,
-        after: Mapping[int, int] | None = None,
-    ) -> Iterator[Ready]:
-        """`direct` allows Ready.direct. `dry` reads no more than it takes to size the proof."""
-        with ExitStack() as stack:
-            attempt = partial(self._ready, statement, params, demands, direct, dry, after)
-            yield self.session.retrying(lambda: stack.enter_context(attempt()))
+        action: Action[_Result],
+        manner: Manner = Manner(),  # noqa: B008
+    ) -> tuple[_Result, Query]:
+        """`action` runs the statement on the connection that it is given. It may be repeated."""
+        with self.running(statement, demands, action, manner) as done:
+            return done
 
     @contextmanager
-    def _ready(
+    def running(
         self,
         statement: Statement,
-        params: Params,
         demands: Demands,
-        direct: bool,
-        dry: bool,
-        after: Mapping[int, int] | None,
-    ) -> Iterator[Ready]:
+        action: Action[_Result],
+        manner: Manner = Manner(),  # noqa: B008
+    ) -> Iterator[tuple[_Result, Query]]:
+        """For an `action` that only starts to read. The statement can go on inside the block."""
         with ExitStack() as stack:
-            with self.session.snapshot() as snapshot:
-                evaluator, manifest = self.evaluator, snapshot.manifest
-                evaluator.mirror(manifest)
-                stack.enter_context(evaluator.transaction())
-                plan, ordinary = self._explain(snapshot, statement, params)
-                scans = find_scans(plan, manifest.tables, statement)
-                fast = after is None and not any(s.table.name in self.uncommitted for s in scans)
-                sampling = Sampling(plan, scans, statement, self.uncommitted)
-                statement, scans = sampling.statement, sampling.scans
-                fast = fast and not sampling.asked
-                ready = Ready(statement, plan, manifest)
-                alone = not ordinary and statement.verb == "select"
-                steps = choose_plans(evaluator, scans, statement, params, fast, alone)
-                keyed = all(self.session.keyring.has_terms(scan.table) for scan in scans)
-                if fast and keyed and demands.verify != "complete":
-                    planner = TermPlanner(
-                        self.session, evaluator, statement, params, demands.verify
-                    )
-                    steps = planner.improve(steps, scans, alone)
-                for step in [sampling.adapt(step, after is not None) for step in steps]:
-                    step.after = after
-                    history = snapshot.history(step.table, step.scope.devices, self._limit(demands))
-                    history.admit(step.scope.window)
-                    history.dry = dry and step.name != "freshness proof"
-                    self._load(ready, step, history, direct)
-                for table in [] if dry else ordinary:
-                    relation = f"{quote(table.schema)}.{quote(table.name)}"
-                    data = copy_out(self.session.server, table)
-                    evaluator.copy_in(f"COPY {relation} FROM STDIN", data)
-                verdict = self._verdict(ready, ordinary)
-                ready.verdict = replace(verdict, sampled_locally=sampling.local)
-            yield ready
 
-    def _limit(self, demands: Demands) -> timedelta | None:
+            def attempt() -> tuple[_Result, Query]:
+                try:
+                    return stack.enter_context(self._hopeful(statement, demands, action, manner))
+                except (_Outdated, Redefined):
+                    self._ordinary_tables.forget()
+                return stack.enter_context(self._careful(statement, demands, action, manner))
+
+            stack.enter_context(self._interruptible())
+            yield self.session.retrying(attempt)
+
+    @property
+    def _ordinary_tables(self) -> OrdinaryTables:
+        self._ordinary = self._ordinary or OrdinaryTables(self.evaluator)
+        return self._ordinary
+
+    @contextmanager
+    def _hopeful(
+        self, statement: Statement, demands: Demands, action: Action[_Result], manner: Manner
+    ) -> Iterator[tuple[_Result, Query]]:
+        """Plans by the tables as they were last seen, so that one trip gets all that comes first.
+
+        If they turn out to have changed, no row has been read yet.
+        """
+        session, manifest = self.session, self._mirrored(self.session.manifest, demands)
+        with ExitStack() as snapshots, ExitStack() as stack:
+
+            def begin(ahead: Sequence[Ahead]) -> Snapshot:
+                snapshot = snapshots.enter_context(session.snapshot(ahead=ahead))
+                if snapshot.manifest is not manifest:
+                    raise _Outdated
+                return snapshot
+
+            query = self._new_query(begin, demands, manner)
+            try:
+                result = stack.enter_context(self._evaluating(query, statement, action))
+                query.begun()
+            except psycopg.Error as error:
+                final = isinstance(error, VerificationError | psycopg.errors.QueryCanceled)
+                if query.snapshot or final or self.broken:
+                    raise
+                raise _Outdated from None
+            yield result, query
+
+    @contextmanager
+    def _careful(
+        self, statement: Statement, demands: Demands, action: Action[_Result], manner: Manner
+    ) -> Iterator[tuple[_Result, Query]]:
+        with self.session.snapshot() as snapshot, ExitStack() as stack:
+            manifest = self._mirrored(snapshot.manifest, demands)
+
+            def evaluated() -> tuple[_Result, Query]:
+                query = self._new_query(lambda _: snapshot, demands, manner)
+                return stack.enter_context(self._evaluating(query, statement, action)), query
+
+            try:
+                done = evaluated()
+            except psycopg.errors.UndefinedTable as error:
+                if not self._allows_ordinary(manifest, demands):
+                    raise _forbidden(error, demands, self.session.pinned) from None
+                self._named |= statement.names()
+                self._named = self._ordinary_tables.learn(
+                    self.session.server, self._named - manifest.tables.keys()
+                )
+                done = evaluated()
+            yield done
+
+    def _mirrored(self, manifest: Manifest, demands: Demands) -> Manifest:
+        evaluator, ordinary = self.evaluator, self._ordinary_tables
+        manifest = manifest if manifest.hashes else self.session.manifest
+        allowed = self._allows_ordinary(manifest, demands)
+        if not (allowed and ordinary.names.isdisjoint(manifest.tables)):
+            ordinary.forget()
+        evaluator.mirror(manifest)
+        # It cannot be asked for these while it waits for an answer.
+        _ = evaluator.functions, evaluator.byte_orders
+        return manifest
+
+    def _allows_ordinary(self, manifest: Manifest, demands: Demands) -> bool:
+        return demands.ordinary_tables and manifest.ordinary_tables and self.session.pinned
+
+    def _new_query(
+        self, begin: Callable[[Sequence[Ahead]], Snapshot], demands: Demands, manner: Manner
+    ) -> Query:
         limit = demands.max_staleness
-        return interval(self.evaluator, limit) if isinstance(limit, str) else limit
+        return Query(
+            self.session,
+            begin,
+            self.evaluator,
+            self._ordinary_tables,
+            self.uncommitted,
+            self.cache or Cache.for_one_query(),
+            demands.verify,
+            interval(self.evaluator, limit) if isinstance(limit, str) else limit,
+            manner,
+        )
 
-    def _explain(
-        self, snapshot: Snapshot, statement: Statement, params: Params
-    ) -> tuple[Node, list[OrdinaryTable]]:
-        """Also returns the ordinary tables that it reads. The server is told no unknown name."""
-        ordinary = []
-        try:
-            plan = self.evaluator.explain(statement, params)
-        except psycopg.errors.UndefinedTable:
-            if not self.session.pinned:
-                raise
-            names = statement.names() - snapshot.manifest.tables.keys()
-            ordinary = [
-                table
-                for table in ordinary_tables(self.session.server)
-                if table.name in names and not table.schema.startswith(("bulla_", "pg_"))
-            ]
-            self.evaluator.create_ordinary(ordinary)
-            plan = self.evaluator.explain(statement, params)
-        for node, above in walk(plan):
-            if node["Node Type"] == "ModifyTable" and node["Operation"] != "Insert":
-                raise NotSupportedError(APPEND_ONLY)
-            if node["Node Type"] == "ModifyTable" and (above or statement.verb != "insert"):
-                raise NotSupportedError("INSERT must be a statement of its own")
-            if node.get("Schema", "").startswith("bulla_"):
-                raise psycopg.errors.UndefinedTable(f"there is no schema {node['Schema']}")
-        read = {(node.get("Schema"), node.get("Relation Name")) for node, _ in walk(plan)}
-        return plan, [
-            table for table in ordinary if (table.schema, table.name) in read or hides_scans(plan)
+    @contextmanager
+    def _evaluating(
+        self, query: Query, statement: Statement, action: Action[_Result]
+    ) -> Iterator[_Result]:
+        evaluator, script = self.evaluator, ["BEGIN", *self._allowing_samples(statement)]
+        script += ["SET TRANSACTION READ ONLY"] * (statement.verb != "insert")
+        with (
+            evaluator.transaction("; ".join(script)),
+            evaluator.answering(query.answer),
+            closing(query),
+        ):
+            self._query = query
+            try:
+                yield action(evaluator.connection)
+            finally:
+                self._query = None
+
+    def _interruptible(self) -> AbstractContextManager[None]:
+        return nullcontext() if self.session.saved else self.stopper.watching(self.evaluator)
+
+    def _allowing_samples(self, statement: Statement) -> list[str]:
+        if not any(token.means("tablesample") for token in statement.tokens):
+            return []
+        sampled = statement.names()
+        names = {oid: table.name for oid, table in self.evaluator.tables.items()}
+        names |= {oid: each.table.name for oid, each in self._ordinary_tables.by_oid.items()}
+        return [
+            f"SELECT bulla_private.allow_sampling({oid})" for oid in names if names[oid] in sampled
         ]
 
-    def _load(self, ready: Ready, step: VerifiedScan, history: History, direct: bool) -> None:
-        ready.steps.append((step, history))
-        evaluator, schema = self.evaluator, step.table.schema
-        if direct and isinstance(step, DirectScan):
-            rows = pa.Table.from_batches(step.batches(history))
-            ready.direct = rows.select([column.name for column in step.outputs])
-            return
-        count, relation = step.load(evaluator, history), f"public.{quote(step.table.name)}"
-        if step.after is None:
-            count += evaluator.load(relation, self._own_rows(step.table))
-        if isinstance(step, Summaries | ByTerms) and step.statement:
-            ready.statement = step.statement
-        nodes = [node for node, _ in walk(ready.plan)]
-        if count > _WORTH_AN_INDEX and sum("Relation Name" in node for node in nodes) > 1:
-            kinds = {
-                node.get(what) for node in nodes for what in ("Node Type", "Parent Relationship")
-            }
-            if kinds & {"Nested Loop", "SubPlan"}:
-                columns = f"{quote(schema.device.name)}, {quote(schema.time.name)}"
-                evaluator.run(f"CREATE INDEX ON {relation} ({columns})")
-            evaluator.run(f"ANALYZE {relation}")
 
-    def _own_rows(self, table: Table) -> Sequence[pa.RecordBatch]:
-        target, batches = self.uncommitted.get(table.name, (table, []))
-        return batches if target.uuid == table.uuid else []
-
-    def _verdict(self, ready: Ready, ordinary: Sequence[OrdinaryTable]) -> Verdict:
-        tables = [
-            TableVerdict(
-                step.table.name,
-                step.name,
-                history.heads,
-                history.records_read,
-                sum(batch.num_rows for batch in self._own_rows(step.table)),
-                sample=history.sampled,
-                endorsements=history.paths.result(),
-                steerable=history.steerable,
-                exclusions=step.table.excluded.touching(
-                    (device.number for device in step.scope.devices), *step.scope.window
-                ),
-            )
-            for step, history in ready.steps
-        ]
-        size = sum(history.prover.proof_bytes for _, history in ready.steps)
-        bare = "none" if ordinary else "complete"
-        level = max((step.level for step, _ in ready.steps), key=LEVELS.index, default=bare)
-        return Verdict(level, tables, [table.name for table in ordinary], size)
+def _forbidden(error: psycopg.Error, demands: Demands, live: bool) -> psycopg.Error:
+    who = "the database's owner" if demands.ordinary_tables else "this connection"
+    problem = f"{error.diag.message_primary} among Bulla's, and {who} forbids ordinary tables"
+    return psycopg.errors.UndefinedTable(problem) if live else error

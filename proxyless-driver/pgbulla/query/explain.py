@@ -1,24 +1,38 @@
-"""EXPLAIN: the plan, what it proves, and what the server learns."""
+"""EXPLAIN: each scan's plan, what it proves, what the server learns, and why none was faster."""
 
 from collections.abc import Iterator
 
 from pgbulla.model.schema import MAX_TIME, MIN_TIME
-from pgbulla.query.by_terms import ByTerms
-from pgbulla.query.executor import Ready
-from pgbulla.query.plans import FreshnessProof, Summaries, VerifiedScan
-from pgbulla.read.history import ALL_TIME, History, Window
-from pgbulla.verify.verdict import counted, to_datetime
+from pgbulla.query.executor import Demands, Executor
+from pgbulla.query.feeds import TableFeed
+from pgbulla.query.plan.statement import Params, Statement
+from pgbulla.query.query import Manner, Query
+from pgbulla.read.history import ALL_TIME, Window
+from pgbulla.verify.verdict import to_datetime
 
 _NAMED = 8
 
 
-def explain(ready: Ready) -> Iterator[str]:
-    for (step, history), verdict in zip(ready.steps, ready.verdict.tables, strict=True):
-        yield f"{step.name.capitalize()} on {step.table.name}"
-        yield from (f"  {line}" for line in _details(step, history))
-        if verdict.exclusions:
+def explain(
+    executor: Executor, statement: Statement, params: Params, demands: Demands, analyze: bool
+) -> list[str]:
+    """Without `analyze`, it reads no more than it takes to size the proof."""
+
+    text = f"EXPLAIN (ANALYZE {analyze}, TIMING false) {statement.text}".encode()
+    _, query = executor.run(
+        statement, demands, lambda private: private.execute(text, params), Manner(dry=not analyze)
+    )
+    return list(_lines(query, analyze))
+
+
+def _lines(query: Query, analyze: bool) -> Iterator[str]:
+    verdicts = {table.name: table for table in query.verdict.tables}
+    for feed in query.table_feeds:
+        yield f"{feed.scan.name.capitalize()} on {feed.scan.table.name}"
+        yield from (f"  {line}" for line in _details(feed, analyze))
+        if (verdict := verdicts[feed.scan.table.name]).exclusions:
             yield f"  Leaves out: {verdict.named_exclusions}"
-    for name in ready.verdict.unverified:
+    for name in query.verdict.unverified:
         yield f"Unverified copy of {name}"
         yield "  Proves: nothing, since it is an ordinary table"
         yield "  Server learns: that the whole table was read"
@@ -28,32 +42,20 @@ def explain(ready: Ready) -> Iterator[str]:
     )
 
 
-def _details(step: VerifiedScan, history: History) -> Iterator[str]:
-    scope, table = step.scope, step.table
-    names = [device.name for device in scope.devices]
+def _details(feed: TableFeed, analyze: bool) -> Iterator[str]:
+    if not (scope := feed.scope):
+        yield "Never ran"
+        return
+    table, names = feed.scan.table, [device.name for device in feed.reading.devices(scope)]
     shown = ", ".join(names[:_NAMED]) + (", ..." if len(names) > _NAMED else "")
     yield f"Devices: {len(names):,} of {len(table.roster):,}" + (f" ({shown})" if names else "")
     yield f"Window: {_window(scope.window)}"
-    if isinstance(step, ByTerms) and step.level != "complete":
-        yield from step.claims(history)
-        return
-    yield f"Records read: {history.records_read:,}"
-    more = ", and the hashes of what is left out" if history.sampled and history.dry else ""
-    yield f"Proof size: {counted(history.prover.proof_bytes, 'byte')}{more}"
-    proves, learns = "every sealed record in the window is there, unaltered and once", ""
-    if history.sampled:
-        yield f"Sample: {history.sampled}"
-        proves = "the records are exactly the sample that the rate and any seed choose"
-        learns = ", with the rate and any seed"
-    elif isinstance(step, Summaries):
-        proves = "signed summaries and edge epochs cover the window's sealed records, each once"
-        learns = ", so the edges of any buckets" if step.classifier and step.classifier.span else ""
-    elif isinstance(step, FreshnessProof):
-        proves = "the records are genuine, and no newer one that matches is sealed"
-    if scope.keys is not None and not history.sampled:
-        learns = ", so which epochs may hold the key"
-    yield f"Proves: complete; {proves}"
-    yield f"Server learns: these devices, this window, and which nodes and epochs are read{learns}"
+    if feed.secret:
+        yield "Not narrowed by other rows: that would show the server what their payloads hold"
+    elif not analyze and any(each.parameters for each in feed.chosen.narrowing.watched):
+        yield "Narrowed further as it runs, by devices or times from other rows"
+    yield from feed.scan.claims(feed.reading.tally, scope, dry=not analyze)
+    yield from feed.chosen.notes
 
 
 def _window(window: Window) -> str:

@@ -1,14 +1,15 @@
 """Running a query again and again, on the epochs that have been sealed since."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from typing import TypeVar
 
 from pgbulla.errors import NotSupportedError
-from pgbulla.query.executor import Demands, Executor, Ready
-from pgbulla.query.plan.scans import walk
+from pgbulla.query.executor import Action, Demands, Executor
 from pgbulla.query.plan.statement import Params, Statement
+from pgbulla.query.query import Manner, Query
+from pgbulla.verify.verdict import Verdict
 
-_ROW_BY_ROW = ("Seq Scan", "Sort", "Result", "ProjectSet", "Subquery Scan")
+_ROW_BY_ROW = {"scan", "sort", "projection", "row by row"}
+_Result = TypeVar("_Result")
 
 
 class Follower:
@@ -17,38 +18,53 @@ class Follower:
     def __init__(
         self, executor: Executor, statement: Statement, params: Params, demands: Demands
     ) -> None:
-        self._executor, self._query = executor, (statement, params, demands)
+        self._executor, self._demands = executor, demands
+        self.statement, self._params = statement, params
         self._seen: dict[int, int] = {}
         self._table: object = None
         self._width: int | None = None
 
     def start(self, new_only: bool) -> None:
         """Refuses a query that cannot be followed before any record is read."""
-        with self._executor.ready(*self._query, dry=True, after={}) as ready:
-            self._advance(ready)
+
+        text = f"EXPLAIN {self.statement.text}".encode()
+        _, query = self._executor.run(
+            self.statement,
+            self._demands,
+            lambda private: private.execute(text, self._params),
+            Manner(after={}, dry=True, planned=self._check),
+        )
+        self._advance(query)
         if not new_only:
             self._seen.clear()
 
-    @contextmanager
-    def news(self) -> Iterator[Ready]:
-        with self._executor.ready(*self._query, after=dict(self._seen)) as ready:
-            self._advance(ready)
-            yield ready
+    def news(self, action: Action[_Result]) -> tuple[_Result, Verdict]:
+        """`action` runs the statement, and takes all its rows."""
+        manner = Manner(after=dict(self._seen), planned=self._check)
+        result, query = self._executor.run(self.statement, self._demands, action, manner)
+        return result, self._advance(query)
 
-    def _advance(self, ready: Ready) -> None:
-        kinds = [node["Node Type"] for node, _ in walk(ready.plan)]
-        if kinds.count("Seq Scan") != 1 or not ready.steps or set(kinds) - set(_ROW_BY_ROW):
+    def _check(self, query: Query) -> None:
+        steps = query.plan.steps if query.plan else []
+        if len(query.feeds) != 1 or not query.table_feeds or {s.kind for s in steps} - _ROW_BY_ROW:
             raise NotSupportedError(
                 "only a query that takes one Bulla table row by row can be followed: no join,"
                 " aggregate, window function, DISTINCT or LIMIT"
             )
-        [(step, history)] = ready.steps
-        if self._table not in (None, step.table.uuid):
-            raise NotSupportedError(f'table "{step.table.name}" was dropped')
-        width = len(ready.plan.get("Output", ()))
-        if self._width not in (None, width):
+        assert query.plan
+        table, root = query.table_feeds[0].scan.table, query.plan.root
+        if query.table_feeds[0].scan.source.step not in root.below:
+            raise NotSupportedError("a query that reads its table in a subquery cannot be followed")
+        if self._table not in (None, table.uuid):
+            raise NotSupportedError(f'table "{table.name}" was dropped')
+        if self._width not in (None, len(root.outputs)):
             raise NotSupportedError(
-                f'table "{step.table.name}" has a new column, which * takes in: follow it again'
+                f'table "{table.name}" has a new column, which * takes in: follow it again'
             )
-        self._table, self._width = step.table.uuid, width
-        self._seen |= {head.device.number: head.pin.epochs for head in history.heads}
+        self._table, self._width = table.uuid, len(root.outputs)
+
+    def _advance(self, query: Query) -> Verdict:
+        self._check(query)
+        [table] = (verdict := query.verdict).tables
+        self._seen |= {head.device.number: head.pin.epochs for head in table.heads}
+        return verdict

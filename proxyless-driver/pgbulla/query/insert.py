@@ -1,8 +1,10 @@
 """INSERT: the private PostgreSQL makes the rows, which wait here until the commit seals them."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
+import psycopg
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -10,7 +12,7 @@ from pgbulla.errors import DataError, NotSupportedError, ProgrammingError
 from pgbulla.manifest.state import Table, device_name
 from pgbulla.owner import admin, write
 from pgbulla.query.executor import Demands, Executor
-from pgbulla.query.plan.lexer import outermost, quote
+from pgbulla.query.plan.lexer import outermost
 from pgbulla.query.plan.statement import Params, Statement
 from pgbulla.verify.verdict import Verdict
 
@@ -27,22 +29,11 @@ def insert(
     count, reads = 0, any(token.means("from", "table") for token in statement.tokens)
     # A statement that reads tables needs other records for other parameters.
     for some in [[params] for params in each] if reads else [each]:
-        with executor.ready(statement, some[0], demands) as ready:
-            name = ready.plan["Relation Name"]
-            if ready.plan["Schema"] != "public" or name not in ready.manifest.tables:
-                raise NotSupportedError(f'"{name}" is not a Bulla table: insert into it with psql')
-            table, rows = ready.manifest.tables[name], []
-            if all(step.table is not table for step, _ in ready.steps):
-                executor.evaluator.run(f"TRUNCATE public.{quote(name)}")
-            with executor.evaluator.connection.cursor(binary=True) as cursor:
-                query = f"{ready.statement.text}\nRETURNING *".encode()
-                if len(some) == 1:
-                    cursor.execute(query, some[0])
-                else:
-                    cursor.executemany(query, [params or () for params in some], returning=True)
-                rows += cursor.fetchall()
-                while cursor.nextset():
-                    rows += cursor.fetchall()
+        (oid, rows), query = executor.run(statement, demands, partial(_rows, statement, some))
+        if not (table := executor.evaluator.tables.get(oid)):
+            name = query.ordinary.by_oid[oid].table.name if oid in query.ordinary.by_oid else "that"
+            raise NotSupportedError(f'"{name}" is not a Bulla table: insert into it with psql')
+        name = table.name
         if rows:
             batch = _as_arrow(table, rows)
             write.check_not_null(table, batch)
@@ -52,7 +43,24 @@ def insert(
             executor.uncommitted[name] = table, batches
             batches.append(batch)
             count += len(rows)
-    return count, ready.verdict
+    return count, query.verdict
+
+
+def _rows(
+    statement: Statement, each: Sequence[Params], private: psycopg.Connection[Any]
+) -> tuple[int, list[Any]]:
+    """The OID of the table that it inserts into, and the rows. The wrapper stores none."""
+    with private.cursor(binary=True) as cursor:
+        query = f"{statement.text}\nRETURNING *".encode()
+        if len(each) == 1:
+            cursor.execute(query, each[0])
+        else:
+            cursor.executemany(query, [params or () for params in each], returning=True)
+        assert cursor.pgresult
+        oid, rows = cursor.pgresult.ftable(0), cursor.fetchall()
+        while cursor.nextset():
+            rows += cursor.fetchall()
+    return oid, rows
 
 
 def _as_arrow(table: Table, rows: list[Any]) -> pa.RecordBatch:

@@ -3,53 +3,46 @@
 This is all that saved proofs ask of the query engine.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import psycopg
 
 from pgbulla.errors import DataError, NotSupportedError, OperationalError
-from pgbulla.postgres.limits import Limits
+from pgbulla.postgres.limits import Limits, growing_at_most
 from pgbulla.query import clock
 from pgbulla.query.evidence import Evidence
 from pgbulla.query.executor import Demands, Executor
 from pgbulla.query.plan.statement import split
+from pgbulla.query.query import Manner, Query
 from pgbulla.verify.verdict import Verdict
 
 MAX_QUERY = 1 << 20
 # Timed out, out of memory, and past temp_file_limit.
 _EXHAUSTED = ("57014", "53200", "53400")
+# Runs a query, and gives its answer as it is to be printed.
+Render = Callable[[psycopg.Connection[Any], str], Iterable[bytes]]
 
 
 class Proved(NamedTuple):
-    """Running `query` on `connection` gives the answer."""
-
-    connection: psycopg.Connection[Any]
-    query: str
+    answer: list[bytes]
     verdict: Verdict
     unrepeatable: list[str]
 
 
-@contextmanager
-def recording(executor: Executor, evidence: Evidence, demands: Demands) -> Iterator[Proved]:
+def record(executor: Executor, evidence: Evidence, demands: Demands, render: Render) -> Proved:
     """The executor's session is a RecordingSession of this evidence."""
     [(zone, now)] = executor.evaluator.rows("SELECT current_setting('TimeZone'), now()")
     evidence.time_zone, evidence.now = zone, now.isoformat()
-    with _running(executor, evidence, demands) as proved:
-        if names := ", ".join(proved.verdict.unverified):
-            raise NotSupportedError(f"nothing can be proved of an ordinary table: {names}")
-        yield proved
+    return _run(executor, evidence, demands, render)
 
 
-@contextmanager
-def replaying(executor: Executor, evidence: Evidence, limits: Limits) -> Iterator[Proved]:
+def replay(executor: Executor, evidence: Evidence, limits: Limits, render: Render) -> Proved:
     """The executor's session is a ReplaySession of this evidence."""
     executor.evaluator.confine(limits)
     try:
-        with _running(executor, evidence, Demands()) as proved:
-            proved.connection.execute("SET TRANSACTION READ ONLY")
-            yield proved
+        with growing_at_most(limits.megabytes):
+            return _run(executor, evidence, Demands(), render)
     except (psycopg.Error, MemoryError) as error:
         ours = isinstance(error, MemoryError) or "out of memory" in str(error)
         if ours or executor.evaluator.broken or getattr(error, "sqlstate", None) in _EXHAUSTED:
@@ -60,8 +53,7 @@ def replaying(executor: Executor, evidence: Evidence, limits: Limits) -> Iterato
         raise
 
 
-@contextmanager
-def _running(executor: Executor, evidence: Evidence, demands: Demands) -> Iterator[Proved]:
+def _run(executor: Executor, evidence: Evidence, demands: Demands, render: Render) -> Proved:
     if len(evidence.query) > MAX_QUERY:
         raise NotSupportedError(f"a proof's query has at most {MAX_QUERY:,} characters")
     statements = split(evidence.query)
@@ -71,5 +63,15 @@ def _running(executor: Executor, evidence: Evidence, demands: Demands) -> Iterat
     evaluator.mirror(executor.session.manifest)
     statement = clock.at_moment(statements[0], evidence.now, evaluator.connection)
     unrepeatable = clock.unrepeatable(statement, evaluator.connection)
-    with executor.ready(statement, None, demands) as ready:
-        yield Proved(evaluator.connection, ready.statement.text, ready.verdict, unrepeatable)
+    answer, query = executor.run(
+        statement,
+        demands,
+        lambda private: list(render(private, statement.text)),
+        Manner(planned=_refuse_ordinary_tables),
+    )
+    return Proved(answer, query.verdict, unrepeatable)
+
+
+def _refuse_ordinary_tables(query: Query) -> None:
+    if names := ", ".join(query.verdict.unverified):
+        raise NotSupportedError(f"nothing can be proved of an ordinary table: {names}")

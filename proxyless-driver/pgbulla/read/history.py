@@ -1,7 +1,10 @@
 """Reading what a table's checked heads commit to."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,24 +14,23 @@ from numpy.typing import NDArray
 from pgbulla.core.history import SEAL_SIZE, Mask, Nodes, may_hold, pick
 from pgbulla.core.rows import Rows
 from pgbulla.core.sample import Sample
-from pgbulla.errors import NotGrantedError
+from pgbulla.errors import DataError, NotGrantedError
 from pgbulla.keyring.keyring import Keyring
 from pgbulla.manifest.paths import PROOF
 from pgbulla.manifest.state import Table
 from pgbulla.model.schema import MAX_TIME, MIN_TIME, Column
+from pgbulla.read.cache import Cache, joined
+from pgbulla.read.packs import Sent, in_batches
 from pgbulla.read.paths import PathTally
 from pgbulla.read.rounds import Rounds
-from pgbulla.server.background import Background
 from pgbulla.server.proofs import PATH_ROW, Prover
 from pgbulla.server.replies import ROW_OVERHEAD, expecting
 from pgbulla.verify.contents import check_entries, check_parts, check_rows
 from pgbulla.verify.heads import Head, peaks_of, roots_of
-from pgbulla.verify.tree import NO_NODES, Walk
-from pgbulla.verify.verdict import Sampled
+from pgbulla.verify.tree import NO_NODES, Memory, Walk
 
-_BATCH_BYTES = 3 << 20
 _LARGE_BATCH = 64 << 20
-_FIRST_BATCH_ROWS = 2048
+_CACHED_ROWS = 32_768
 _PARTS_BYTES = 32 << 20
 
 
@@ -53,27 +55,37 @@ class Window(NamedTuple):
 ALL_TIME = Window()
 
 
+@dataclass
+class Tally:
+    """What the reads of one table in one query share. `heads` are by device number."""
+
+    prover: Prover
+    paths: PathTally
+    cache: Cache | None = None
+    heads: dict[int, Head] = field(default_factory=dict)
+    records: int = 0
+
+
 class History:
     """Each node, row and part that this returns is checked. If `dry`, rows are only counted."""
 
-    def __init__(
-        self, table: Table, heads: list[Head], prover: Prover, keyring: Keyring, paths: bool = True
-    ) -> None:
-        self.table, self.heads, self.prover = table, heads, prover
+    def __init__(self, table: Table, heads: list[Head], tally: Tally, keyring: Keyring) -> None:
+        self.table, self.heads, self.tally = table, heads, tally
+        self.prover, self.paths = tally.prover, tally.paths
         self.keys_of = partial(keyring.range_keys, table)
         self._access = keyring.access(table)
-        self.paths = PathTally(table, prover, paths and any(head.device.paths for head in heads))
-        self.records_read = 0
+        self._memory = None
+        if cache := tally.cache:
+            name = table.uuid.bytes
+            self._memory = Memory(partial(cache.recall, name), partial(cache.remember, name))
         self.dry = False
         self.rounds: Rounds | None = None
-        self.sampled: Sampled | None = None
-        self.steerable = 0
 
     @property
     def peaks(self) -> Nodes:
         return peaks_of(self.heads)
 
-    @property
+    @cached_property
     def roots(self) -> Nodes:
         """Like the peaks, without the excluded epochs."""
         return roots_of(self.heads)
@@ -102,32 +114,38 @@ class History:
 
     def walk(self, window: Window = ALL_TIME, span: int | None = None) -> Walk:
         """The server sends ahead the children of nodes that the window cuts or that last `span`."""
-        return Walk(self.table, partial(self.prover.nodes, window=window, span=span))
+        return Walk(self.table, partial(self.prover.nodes, window=window, span=span), self._memory)
+
+    def knows_children(self, nodes: Nodes) -> bool:
+        hashes = [*nodes["left"].tolist(), *nodes["right"].tolist()]
+        return self._memory is not None and None not in self._memory.recall(hashes)
 
     def leaves(
         self,
         window: Window,
-        keys: Sequence[bytes] | None = None,
         wanted: Callable[[Nodes], Mask] | None = None,
         roots: Nodes | None = None,
     ) -> Nodes:
-        """The epochs that may have records in the window, with one of `keys` if those are given.
+        """The epochs that may have records in the window, but for subtrees that are not wanted."""
+        return self.leaves_and_rest(window, wanted, self.roots if roots is None else roots)[0]
 
-        Subtrees for which `wanted` is false are left out.
-        """
+    def leaves_and_rest(
+        self, window: Window, wanted: Callable[[Nodes], Mask] | None, roots: Nodes
+    ) -> tuple[Nodes, Nodes]:
+        """The rest are the subtrees that lie outside the window."""
 
         def matches(nodes: Nodes) -> Mask:
-            mask = window.touches(nodes) & (wanted(nodes) if wanted else True)
-            if keys is not None:
-                mask[mask] = self.may_hold(pick(nodes, mask), keys)
-            if mask.any():
+            mask = window.touches(nodes)
+            if wanted and mask.any():
+                mask[mask] = wanted(pick(nodes, mask))
                 found.append(nodes["id"][mask])
             return mask
 
         found = [np.empty(0, np.int64)]
-        walk = self.walk(window, 0 if keys is None and not wanted else None)
-        nodes = walk.refine(self.roots if roots is None else roots, matches)
-        return pick(nodes, np.isin(nodes["id"], np.concatenate(found)))
+        nodes = self.walk(window, None if wanted else 0).refine(roots, matches)
+        inside = window.touches(nodes)
+        leaves = np.isin(nodes["id"], np.concatenate(found)) if wanted else inside
+        return pick(nodes, leaves), pick(nodes, ~inside)
 
     def rows(
         self,
@@ -136,26 +154,81 @@ class History:
         window: Window = ALL_TIME,
         sample: Sample | None = None,
     ) -> Iterator[Rows]:
-        """At least one batch. `leaves` are sorted by id."""
+        """At least one batch, in the order of `leaves`."""
+        return (rows for _, rows in self.epochs(leaves, columns, window, sample))
+
+    def epochs(
+        self,
+        leaves: Nodes,
+        columns: Collection[Column],
+        window: Window = ALL_TIME,
+        sample: Sample | None = None,
+    ) -> Iterator[tuple[Nodes, Rows]]:
+        """Like rows(), with the leaves that each batch is of."""
         if self._access:
             self._access.check_leaves(leaves)
         if self.rounds and not sample:
             self.rounds.check_whole(leaves)
         if self.dry:
-            self.records_read += sample.size(leaves) if sample else int(leaves["rows"].sum())
+            self.tally.records += sample.size(leaves) if sample else int(leaves["rows"].sum())
             self.prover.proof_bytes += len(leaves) * SEAL_SIZE
             self.prover.proof_bytes += len(self.paths.needed(leaves)) * PROOF.size
             leaves = NO_NODES
+        columns = [column for column in self.table.schema.payload if column in columns]
+        if (cache := self.tally.cache) and cache.room and len(leaves) and not sample:
+            batches = self._through(cache, leaves, columns, window)
+        else:
+            batches = self._checked(leaves, columns, window, sample)
+        for batch, rows in batches:
+            self.tally.records += sample.size(batch) if sample else int(batch["rows"].sum())
+            yield batch, rows
+
+    def _through(
+        self, cache: Cache, leaves: Nodes, columns: Sequence[Column], window: Window
+    ) -> Iterator[tuple[Nodes, Rows]]:
+        """What is fetched is kept with all its columns, unless it would push itself out again."""
+        name, schema = self.table.uuid.bytes, self.table.schema
+        blocks = cache.find(name, leaves, columns)
+        lacking = np.array([block is None for block in blocks])
+        self.paths.checked_before(pick(leaves, ~lacking))
+        keeps = int(leaves["rows"].sum()) * schema.row_bytes <= cache.room
+        fetched = self._checked(pick(leaves, lacking), columns, ALL_TIME, None, whole=keeps)
+        with closing(fetched):
+            done, ends = 0, np.cumsum(leaves["rows"])
+            gaps = iter(np.flatnonzero(lacking).tolist())
+            while done < len(leaves):
+                if blocks[done] is None:
+                    batch, rows = next(fetched)
+                    for block in cache.blocks(name, batch, rows, keep=keeps):
+                        blocks[next(gaps)] = block
+                end = int(np.searchsorted(ends, ends[done] + _CACHED_ROWS)) + 1
+                run = list(filter(None, takewhile(bool, blocks[done:end])))
+                batch, rows = leaves[done : done + len(run)], joined(run, columns)
+                blocks[done : done + len(run)] = [None] * len(run)
+                done += len(run)
+                if not window.holds(batch).all():
+                    rows = rows.where((rows.times >= window.first) & (rows.times <= window.last))
+                yield batch, rows
+
+    def _checked(
+        self,
+        leaves: Nodes,
+        columns: Collection[Column],
+        window: Window,
+        sample: Sample | None,
+        whole: bool = False,
+    ) -> Generator[tuple[Nodes, Rows], None, None]:
+        """If `whole`, with the other columns too, unless one has a value that it cannot hold."""
+        check = partial(check_rows, self.table, self.keys_of)
         for batch, sent in self.packs(leaves, sample):
-            self.records_read += sample.size(batch) if sample else int(batch["rows"].sum())
             self.paths.check(batch, sent)
             # A batch is sized before its records are seen, and they may be far larger.
             step = len(batch) if sum(len(e[2] or b"") for e in sent) < _LARGE_BATCH else 1
             for start in range(0, len(batch), step) if step else [0]:
-                part = slice(start, start + step)
-                yield check_rows(
-                    self.table, self.keys_of, batch[part], sent[part], columns, window, sample
-                )
+                part, rows = batch[start : start + step], None
+                with suppress(DataError):
+                    rows = check(part, sent, self.table.schema.payload, window) if whole else None
+                yield part, check(part, sent, columns, window, sample) if rows is None else rows
 
     def as_written(self, head: Head, window: Window) -> Iterator[pa.RecordBatch]:
         """A device's rows, each batch with the columns that its writer knew."""
@@ -168,29 +241,24 @@ class History:
     def packs(
         self, leaves: Nodes, sample: Sample | None = None
     ) -> Iterator[tuple[Nodes, list[Any]]]:
-        """Not checked. The server makes each batch while the caller checks the one before."""
-        ends = np.cumsum(leaves["rows"] + 8)
+        """Not checked."""
+        return in_batches(self.table.layout, leaves, partial(self._fetch_all, sample=sample))
 
-        def batch_from(start: int, rows: int) -> Nodes:
-            end = np.searchsorted(ends, (ends[start - 1] if start else 0) + rows)
-            return leaves[start : end + 1]
+    def _fetch_all(self, batches: Sequence[Nodes], sample: Sample | None) -> Iterator[Sent]:
+        if len(batches) == 1 or sample or self.paths.active:
+            yield from (self.fetch(batch, sample) for batch in batches)
+            return
+        with expecting(2 * max(map(self._largest, batches))):
+            yield from self.prover.epoch_batches([batch["id"] for batch in batches])
 
-        batch, done = batch_from(0, _FIRST_BATCH_ROWS), 0
-        sent = self.fetch(batch, sample) if len(batch) else []
-        with Background() as background:
-            while (done := done + len(batch)) < len(leaves):
-                rows, size = int((batch["rows"] + 8).sum()), sum(len(e[2] or b"") for e in sent)
-                ahead = batch_from(done, min(4 * rows, rows * _BATCH_BYTES // (size + 1)))
-                background.submit(partial(self.fetch, ahead, sample))
-                yield batch, sent
-                batch, sent = ahead, background.result()
-        yield batch, sent
+    def _largest(self, leaves: Nodes) -> int:
+        most = self.table.layout.largest_epochs(len(leaves), int(leaves["rows"].sum()))
+        return most + len(leaves) * ROW_OVERHEAD
 
     def fetch(self, leaves: Nodes, sample: Sample | None = None) -> list[Any]:
         """Each leaf's id, seal and pack, not checked."""
-        most = self.table.layout.largest_epochs(len(leaves), int(leaves["rows"].sum()))
         self.prover.bring_paths(endorsed := self.paths.needed(leaves))
-        with expecting(most + len(leaves) * ROW_OVERHEAD + len(endorsed) * PATH_ROW):
+        with expecting(self._largest(leaves) + len(endorsed) * PATH_ROW):
             ids = leaves["id"]
             return self.prover.sample(ids, sample) if sample else self.prover.epochs(ids)
 
@@ -201,13 +269,22 @@ class History:
         """The plain "summary" or "filter" of each node. Each must have one."""
         if part == "summary":
             self.paths.summarised(nodes)
-        order, layout = np.argsort(nodes["id"]), self.table.layout
+        layout, cache = self.table.layout, self.tally.cache
         size = layout.summary_size if part == "summary" else layout.filter_size
         plain, step = np.empty((len(nodes), size), np.uint8), _PARTS_BYTES // (size + 1)
-        for start in range(0, len(nodes), step):
+        # An added column makes summaries longer.
+        name, order = self.table.uuid.bytes + f"{part} {size}".encode(), np.argsort(nodes["id"])
+        if cache:
+            found = cache.recall(name, nodes["hash"].tolist())
+            known = np.array([each is not None for each in found], np.bool_)
+            plain[known] = np.frombuffer(b"".join(filter(None, found)), np.uint8).reshape(-1, size)
+            order = order[~known[order]]
+        for start in range(0, len(order), step):
             some = nodes.take(at := order[start : start + step])
             sent = self.prover.parts(some["id"], part)
-            plain[at] = check_parts(self.table, self.keys_of, some, part, sent)
+            plain[at] = opened = check_parts(self.table, self.keys_of, some, part, sent)
+            if cache:
+                cache.remember(name, some["hash"].tolist(), opened.tobytes())
         return plain
 
     def entries(self, nodes: Nodes) -> list[bytes]:

@@ -14,7 +14,7 @@ class PathTally:
     """Unless `active`, it asks the server for nothing, checks nothing and counts nothing."""
 
     def __init__(self, table: Table, prover: Prover, active: bool) -> None:
-        self._table, self._prover, self._active = table, prover, active
+        self._table, self._prover, self.active = table, prover, active
         self._read: dict[tuple[int, int], Path | None] = {}
         self._summarised: set[tuple[int, int, int]] = set()
         self._by_terms = False
@@ -25,7 +25,7 @@ class PathTally:
 
     def check(self, leaves: Nodes, sent: Sequence[tuple[int, bytes | None, bytes | None]]) -> None:
         """`sent` has each leaf's id, seal and pack."""
-        if not self._active:
+        if not self.active:
             return
         if self._prover.has_epoch_paths:
             seals = {id: seal for id, seal, _ in sent if seal}
@@ -33,16 +33,20 @@ class PathTally:
                 raise failures[0]
         self._read.update(self._paths(leaves))
 
+    def checked_before(self, leaves: Nodes) -> None:
+        """Notes epochs that come from the cache. The manifest never changes a sealed one's path."""
+        self._read.update(self._paths(leaves))
+
     def summarised(self, nodes: Nodes) -> None:
         """Notes that the answer rests on these nodes' counts or summaries, and on no seal."""
-        if self._active:
+        if self.active:
             some = nodes[nodes["rows"] > 0]
             spans = some["device"], first_epoch_of(some["id"]), epoch_of(some["id"]) + 1
             self._summarised.update(zip(*(each.tolist() for each in spans), strict=True))
 
     def by_terms(self, used: bool = True) -> None:
         """Notes whether the answer rests on records or sums that came without their seals."""
-        self._by_terms = used and self._active
+        self._by_terms = used and self.active
 
     def result(self) -> Endorsements:
         read = Counter(path for path in self._read.values() if path)
@@ -56,5 +60,5 @@ class PathTally:
         )
 
     def _paths(self, leaves: Nodes) -> Iterator[tuple[tuple[int, int], Path | None]]:
-        for number, epoch in leaves[["device", "epoch"]].tolist() if self._active else ():
+        for number, epoch in leaves[["device", "epoch"]].tolist() if self.active else ():
             yield (number, epoch), self._table.roster[number].path(epoch)

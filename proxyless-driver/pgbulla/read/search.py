@@ -271,7 +271,7 @@ class TermReader:
         if len(rows) >= MOST_ROWS:
             raise TooMany
         doubted = rows.seqs < self._doubted_before[rows.devices]
-        self._history.records_read += len(rows) - int(doubted.sum())
+        self._history.tally.records += len(rows) - int(doubted.sum())
         return as_sealed(self._history, rows, doubted) if doubted.any() else rows
 
     def _rechecked(self, rows: Rows, filter: Filter) -> Rows:

@@ -15,10 +15,12 @@ from pgbulla.errors import MissingError, StaleError, VerificationError
 from pgbulla.keyring.keyring import Keyring, Location
 from pgbulla.keyring.pins import Seen
 from pgbulla.manifest.state import Device, Manifest, Pin, Table
-from pgbulla.read.history import History, Window
+from pgbulla.read.cache import Cache
+from pgbulla.read.history import History, Tally, Window
+from pgbulla.read.paths import PathTally
 from pgbulla.read.rounds import Rounds
-from pgbulla.server.connection import READING, NotSetUp, Server
-from pgbulla.server.proofs import PAGE_BYTES, Prover, has_shards, manifest_entries
+from pgbulla.server.connection import READING, Ahead, NotSetUp, Server
+from pgbulla.server.proofs import PAGE_BYTES, Prover, entries_ahead, has_shards, manifest_entries
 from pgbulla.text import make_printable
 from pgbulla.verify import heads as verify_heads
 from pgbulla.verify.heads import Head
@@ -65,12 +67,16 @@ class Session:
         self.close()
 
     @contextmanager
-    def snapshot(self, mode: str = READING, lock: str = "ACCESS SHARE") -> Iterator["Snapshot"]:
+    def snapshot(
+        self, mode: str = READING, lock: str = "ACCESS SHARE", ahead: Sequence[Ahead] = ()
+    ) -> Iterator["Snapshot"]:
         if mode != READING:
             self.keyring.require_owner()
+        elif self.manifest.hashes:
+            ahead = [entries_ahead(len(self.manifest.hashes)), *ahead]
         seen = self.seen()
         try:
-            with self.server.transaction(mode, lock):
+            with self.server.transaction(mode, lock, ahead):
                 yield self.view(seen)
         except NotSetUp:
             self._check_pins(Manifest(self.manifest.owner), seen)
@@ -212,30 +218,38 @@ class Snapshot:
             raise psycopg.errors.UndefinedTable(f'there is no Bulla table "{name}"')
         return self.manifest.tables[name]
 
+    def tally(self, table: Table, cache: Cache | None = None, paths: bool = True) -> Tally:
+        prover = self.session.prover(table)
+        if self.session.seeds is not None:
+            prover.seeds = self.session.seeds
+        return Tally(prover, PathTally(table, prover, paths and table.has_paths), cache)
+
     def history(
         self,
         table: Table,
         devices: Sequence[Device] | None = None,
         max_staleness: timedelta | None = None,
         paths: bool = True,
+        tally: Tally | None = None,
     ) -> History:
-        """Checks the heads of these devices, or of all, and pins them."""
-        prover, keyring = self.session.prover(table), self.session.keyring
-        if self.session.seeds is not None:
-            prover.seeds = self.session.seeds
-        devices = table.roster if devices is None else devices
+        """Checks the heads of these devices, or of all, and pins them, unless `tally` has them."""
+        tally, keyring = tally or self.tally(table, paths=paths), self.session.keyring
+        devices, known = table.roster if devices is None else devices, tally.heads
         # A round follows from the counts of every device, not only of those that are read.
-        checked = self._heads(table, table.roster if table.budget else devices, prover, paths)
-        heads = [checked[device.number] for device in devices] if table.budget else checked
+        needed = table.roster if table.budget else devices
+        if new := [device for device in needed if device.number not in known]:
+            known |= {h.device.number: h for h in self._heads(table, new, tally.prover, paths)}
+        heads = [known[device.number] for device in devices]
 
         def check_fresh(heads: list[Head]) -> None:
             if max_staleness is not None:
                 verify_heads.check_fresh(table, heads, time.time_ns() // 1000, max_staleness)
 
         check_fresh(heads)
-        history = History(table, heads, prover, keyring, paths)
+        history = History(table, heads, tally, keyring)
         if table.budget:
-            fleet = History(table, checked, prover, keyring)
+            checked = [known[device.number] for device in needed]
+            fleet = History(table, checked, tally, keyring)
 
             def leaves(first: int, last: int) -> Nodes:
                 # Withholding any device's seals would lower the round, and change the sample.

@@ -1,17 +1,18 @@
 """The connection to the server, and its transactions."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import psycopg
 from psycopg.pq import TransactionStatus
+from psycopg.pq.abc import PGresult
 
 from pgbulla.errors import OperationalError
 from pgbulla.postgres.connection import GuardedConnection, patience_after
 from pgbulla.server.background import Background
-from pgbulla.server.replies import BoundedConnection
+from pgbulla.server.replies import BoundedConnection, expecting
 from pgbulla.text import make_printable
 
 VERSION = "0.2.0"
@@ -22,10 +23,22 @@ DURABLY = (
 )
 
 
+class Ahead(NamedTuple):
+    """Statements to send along with BEGIN. answered() gives the last one's rows, as text."""
+
+    name: Hashable
+    statements: Sequence[str]
+    most_bytes: int
+
+
 class Server:
+    """While `cancelled` holds a reason, it sends no request."""
+
     def __init__(self, connection: GuardedConnection) -> None:
         self.connection = connection
         self._sender: Background | None = None
+        self._answers: dict[Hashable, PGresult] = {}
+        self.cancelled = ""
 
     @classmethod
     def connect(cls, dsn: str | None = None, **options: Any) -> Self:
@@ -50,11 +63,40 @@ class Server:
         self.connection.close()
 
     def rows(self, query: str, params: Sequence[Any] = ()) -> list[Any]:
+        self.check_cancelled()
         cursor = self.connection.execute(query.encode(), params or None, binary=True)
         return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
 
+    def stream(self, query: str, params: Sequence[Any]) -> Iterator[Any]:
+        """Each row as it comes. The reply's limit holds for each of them."""
+        self.check_cancelled()
+        return self.connection.cursor().stream(query.encode(), params, binary=True)
+
+    def script(self, statements: Sequence[str]) -> list[PGresult]:
+        """In one trip. Each one's rows, as text."""
+        self.check_cancelled()
+        cursor = self.connection.execute("; ".join(statements).encode())
+        results: list[PGresult] = []
+        while cursor.pgresult is not None and len(results) < len(statements):
+            results.append(cursor.pgresult)
+            if not cursor.nextset():
+                break
+        if len(results) < len(statements):
+            raise OperationalError("the server left a statement unanswered")
+        return results
+
+    def answered(self, name: Hashable) -> PGresult | None:
+        """What this transaction asked for ahead."""
+        return self._answers.get(name)
+
+    def check_cancelled(self) -> None:
+        if self.cancelled:
+            raise psycopg.errors.QueryCanceled(self.cancelled)
+
     @contextmanager
-    def transaction(self, mode: str, lock: str = "ACCESS SHARE") -> Iterator[None]:
+    def transaction(
+        self, mode: str, lock: str = "ACCESS SHARE", ahead: Sequence[Ahead] = ()
+    ) -> Iterator[None]:
         """Whatever drops or rewrites a table locks the manifest, so this one lock covers all.
 
         Transactions do not nest: one that is open already breaks the connection.
@@ -63,7 +105,7 @@ class Server:
         self.connection.settle()
         self._sender = sender = Background()
         try:
-            self._begin(mode, lock)
+            self._begin(mode, lock, ahead)
             yield
             sender.stop()
             if mode == READING:
@@ -77,6 +119,8 @@ class Server:
             else:
                 self.connection.hang_up()
             raise
+        finally:
+            self._answers = {}
 
     @property
     def sender(self) -> Background:
@@ -102,16 +146,21 @@ class Server:
                 f" look before you repeat it ({error})"
             ) from None
 
-    def _begin(self, mode: str, lock: str) -> None:
+    def _begin(self, mode: str, lock: str, ahead: Sequence[Ahead]) -> None:
         statements = [
             f"BEGIN {mode}",
             f"LOCK bulla_data.manifest IN {lock} MODE",
             f"SELECT bulla.check_database('driver', '{VERSION}')",
             *([] if mode == READING else [DURABLY]),
         ]
-        errors = psycopg.errors
+        errors, places = psycopg.errors, {}
+        for name, more, _ in ahead:
+            statements += more
+            places[name] = len(statements) - 1
         try:
-            self.connection.execute("; ".join(statements).encode())
+            with expecting(sum(each.most_bytes for each in ahead)):
+                results = self.script(statements)
+            self._answers = {name: results[at] for name, at in places.items()}
         except errors.ObjectNotInPrerequisiteState as error:
             raise OperationalError(str(error.diag.message_primary)) from None
         except (errors.UndefinedTable, errors.InvalidSchemaName, errors.UndefinedFunction):

@@ -1,12 +1,20 @@
 """Reading the server's ordinary tables, whole, so that it learns nothing of the query."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import pyarrow as pa
 from psycopg import sql
-from psycopg.abc import Buffer
 
-from pgbulla.server.connection import Server
+from pgbulla.errors import AlteredError
+from pgbulla.server.connection import Ahead, Server
+from pgbulla.server.replies import expecting
+
+MOST_BYTES = 1 << 30
+# These styles read the same whatever the private PostgreSQL's settings are.
+_STYLES = [
+    f"SET LOCAL {setting}"
+    for setting in ("DateStyle = ISO", "IntervalStyle = iso_8601", "extra_float_digits = 3")
+]
 
 
 class OrdinaryTable(NamedTuple):
@@ -36,16 +44,28 @@ def ordinary_tables(server: Server) -> list[OrdinaryTable]:
           AND n.nspname !~ '^(pg_|information_schema$|bulla_data$)'
         GROUP BY c.oid, 1, 2
     """
-    return [OrdinaryTable(*row) for row in server.rows(query)]
+    tables = [OrdinaryTable(*row) for row in server.rows(query) if len(row) == 5]
+    for table in tables:
+        lists = isinstance(table.columns, list) and isinstance(table.types, list)
+        texts = [table.schema, table.name, *table.columns, *table.types] if lists else [None]
+        if not all(type(t) is str for t in texts) or not 0 < len(table.types) == len(table.columns):
+            raise AlteredError("the server's list of its tables is malformed")
+    return tables
 
 
-def copy_out(server: Server, table: OrdinaryTable) -> Iterator[Buffer]:
-    server.rows("SET LOCAL DateStyle = ISO")
-    server.rows("SET LOCAL IntervalStyle = iso_8601")
-    server.rows("SET LOCAL extra_float_digits = 3")
-    statement = sql.SQL("COPY (SELECT {} FROM {}) TO STDOUT").format(
-        sql.SQL(", ").join(map(sql.Identifier, table.columns)),
-        sql.Identifier(table.schema, table.name),
-    )
-    with server.connection.cursor() as cursor, cursor.copy(statement) as copy:
-        yield from copy
+def whole_ahead(table: OrdinaryTable) -> Ahead:
+    query = sql.SQL("SELECT * FROM {}").format(sql.Identifier(table.schema, table.name))
+    return Ahead((table.schema, table.name), [*_STYLES, query.as_string()], MOST_BYTES)
+
+
+def read_whole(server: Server, table: OrdinaryTable) -> tuple[list[Any], list[pa.Array]]:
+    """Each column's name, type and modifier, and the text of its values."""
+    name, statements, most = whole_ahead(table)
+    if (result := server.answered(name)) is None:
+        with expecting(most):
+            result = server.script(statements)[-1]
+    fields, rows = range(result.nfields), range(result.ntuples)
+    shape = [
+        ((result.fname(at) or b"").decode(), result.ftype(at), result.fmod(at)) for at in fields
+    ]
+    return shape, [pa.array([result.get_value(n, at) for n in rows], pa.binary()) for at in fields]

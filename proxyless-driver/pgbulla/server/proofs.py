@@ -1,12 +1,14 @@
 """Asking the provers."""
 
 import secrets
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from binascii import a2b_base64
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
 from typing import Any
 
 import psycopg
+from psycopg import sql
 
 from pgbulla.core.history import NODE_SIZE, SEAL_SIZE, Integers, Mask
 from pgbulla.core.sample import Sample
@@ -14,17 +16,20 @@ from pgbulla.errors import AlteredError, MissingError
 from pgbulla.manifest.paths import PROOF
 from pgbulla.manifest.state import MAX_ENTRY, Table
 from pgbulla.model.schema import MAX_DEVICE_BYTES, MAX_TIME, MIN_TIME
-from pgbulla.server.connection import Server
+from pgbulla.server.connection import Ahead, Server
 from pgbulla.server.replies import ROW_OVERHEAD, expecting
 from pgbulla.verify.verdict import to_datetime
 
 PAGE_BYTES = 8 << 20
 PATH_ROW = PROOF.size + ROW_OVERHEAD
 _BYTES = (bytes, type(None))
+_MISSHAPEN = "the server's answer is not of the shape that its prover has"
 
 
 def manifest_entries(server: Server, first: int) -> list[bytes]:
     """A page of them. If it has PAGE_BYTES or more, there may be another."""
+    if (newer := server.answered(first)) is not None and not newer.ntuples:
+        return []
     query = (
         "SELECT entry FROM (SELECT *, sum(length(entry)) OVER (ORDER BY serial) AS bytes"
         " FROM bulla_data.manifest WHERE serial >= %s) AS entries"
@@ -32,6 +37,17 @@ def manifest_entries(server: Server, first: int) -> list[bytes]:
     )
     with expecting(PAGE_BYTES + MAX_ENTRY):
         return [entry for (entry,) in _shaped(server.rows(query, [first, PAGE_BYTES]), (bytes,))]
+
+
+def entries_ahead(first: int) -> Ahead:
+    """Whether there are any from this one on. Mostly there are none."""
+    return Ahead(first, [f"SELECT FROM bulla_data.manifest WHERE serial >= {first:d} LIMIT 1"], 0)
+
+
+def heads_ahead(table: Table, names: Sequence[str] | None) -> Ahead:
+    query = sql.SQL("SELECT device, encode(seal, 'base64') FROM bulla.prove_heads({}, {}::text[])")
+    most = len(table.roster) * (2 * SEAL_SIZE + ROW_OVERHEAD)
+    return Ahead(table.uuid, [query.format(table.name, names).as_string()], most)
 
 
 def has_shards(server: Server) -> bool:
@@ -64,11 +80,24 @@ class Prover:
         return True
 
     def heads(self, names: Sequence[str] | None) -> dict[int, bytes | None]:
-        query = "SELECT device, seal FROM bulla.prove_heads(%s, %s::text[])"
-        with expecting(len(names or self._table.roster) * (SEAL_SIZE + ROW_OVERHEAD)):
-            seals = dict(self._ask(query, [names], (int, _BYTES)))
+        if (seals := self._heads_ahead(names)) is None:
+            query = "SELECT device, seal FROM bulla.prove_heads(%s, %s::text[])"
+            with expecting(len(names or self._table.roster) * (SEAL_SIZE + ROW_OVERHEAD)):
+                seals = dict(self._ask(query, [names], (int, _BYTES)))
         self.proof_bytes += sum(len(seal) for seal in seals.values() if seal)
         return seals
+
+    def _heads_ahead(self, names: Sequence[str] | None) -> dict[int, bytes | None] | None:
+        """None unless the server has sent them all already."""
+        if (result := self._server.answered(self._table.uuid)) is None or result.nfields != 2:
+            return None
+        sent = {result.get_value(at, 0): result.get_value(at, 1) for at in range(result.ntuples)}
+        devices = self._table.roster if names is None else map(self._table.devices.get, names)
+        try:
+            seals = {device.number: sent[b"%d" % device.number] for device in devices if device}
+            return {number: seal and a2b_base64(seal) for number, seal in seals.items()}
+        except (KeyError, ValueError):
+            return None
 
     def nodes(
         self, ids: Integers, window: tuple[int, int] = (MIN_TIME, MAX_TIME), span: int | None = None
@@ -119,6 +148,29 @@ class Prover:
         epochs = self._ask_epochs(query, [_array(leaves)])
         self.proof_bytes += sum(len(seal) for _, seal, _ in epochs if seal)
         return epochs
+
+    def epoch_batches(self, batches: Sequence[Integers]) -> Iterator[list[Any]]:
+        """Like epochs() for each, in one request. The connection is busy until the last is here."""
+        query = """
+            SELECT e.* FROM unnest(%s::text[]) batch, LATERAL (
+                SELECT array_agg(id), array_agg(seal), array_agg(pack)
+                FROM (SELECT * FROM bulla.prove_epochs(%s, batch::bigint[])
+                      LIMIT cardinality(batch::bigint[])) epochs) e
+        """
+        params, left = [list(map(_array, batches)), self._table.name], len(batches)
+        with self._named_errors():
+            for row in self._server.stream(query, params):
+                [columns] = _shaped([row], ((list, type(None)),) * 3)
+                if not left or len({len(column or ()) for column in columns}) > 1:
+                    self._server.connection.hang_up()
+                    raise AlteredError(_MISSHAPEN)
+                epochs = _shaped(
+                    [*zip(*(c or () for c in columns), strict=True)], (int, _BYTES, _BYTES)
+                )
+                self.proof_bytes += sum(len(seal) for _, seal, _ in epochs if seal)
+                left -= 1
+                yield epochs
+        yield from [[]] * left
 
     def seals(self, leaves: Sequence[int]) -> dict[int, bytes]:
         query = "SELECT id, seal FROM bulla.prove_seals(%s, %b::bigint[])"
@@ -200,8 +252,13 @@ class Prover:
         return data
 
     def _ask(self, query: str, params: Sequence[Any], types: tuple[Any, ...]) -> list[Any]:
-        try:
+        with self._named_errors():
             return _shaped(self._server.rows(query, [self._table.name, *params]), types)
+
+    @contextmanager
+    def _named_errors(self) -> Iterator[None]:
+        try:
+            yield
         except (psycopg.errors.UndefinedTable, psycopg.errors.UndefinedColumn) as error:
             problem = f"the server says: {error.diag.message_primary}"
             raise MissingError(problem, self._table.name) from None
@@ -214,5 +271,5 @@ def _array(ids: Integers) -> str:
 def _shaped(rows: list[Any], types: tuple[Any, ...]) -> list[Any]:
     for row in rows:
         if len(row) != len(types) or not all(map(isinstance, row, types)):
-            raise AlteredError("the server's answer is not of the shape that its prover has")
+            raise AlteredError(_MISSHAPEN)
     return rows

@@ -1,7 +1,7 @@
 """Walking down history trees, from trusted nodes to their children."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,18 +21,29 @@ from pgbulla.errors import AlteredError, MissingError, VerificationError
 from pgbulla.manifest.state import Table
 
 NO_NODES: Nodes = np.empty(0, NODE)
+# Gives the ids of nodes below some, which will probably be needed next.
+Likely = Callable[[Nodes], Integers]
+
+
+class Memory(NamedTuple):
+    """Nodes that were checked before: to find by their hashes, and to add to."""
+
+    recall: Callable[[list[bytes]], list[bytes | None]]
+    remember: Callable[[list[bytes], bytes], None]
 
 
 class Walk:
     """`fetch` asks the server for nodes by id. It may bring more, which are kept for later."""
 
-    def __init__(self, table: Table, fetch: Callable[[Integers], bytes]) -> None:
-        self._table, self._fetch = table, fetch
+    def __init__(
+        self, table: Table, fetch: Callable[[Integers], bytes], memory: Memory | None = None
+    ) -> None:
+        self._table, self._fetch, self._memory = table, fetch, memory
         self._offered, self._ids = NO_NODES, np.empty(0, np.int64)
 
-    def offered(self, ids: Integers) -> Nodes:
-        """The server's word on these nodes. Not checked."""
-        at = self._fetched(ids)
+    def offered(self, ids: Integers, likely: Callable[[], Integers] | None = None) -> Nodes:
+        """The server's word on these nodes. Not checked. A trip asks for `likely` ones too."""
+        at = self._fetched(ids, likely)
         if (at < 0).any():
             raise self._error(MissingError, "is not there", ids[at < 0][0])
         return self._offered.take(at)
@@ -41,15 +52,31 @@ class Walk:
         """Those that offered() can give."""
         return ids[self._fetched(ids) >= 0]
 
-    def children(self, parents: Nodes) -> Nodes:
+    def children(self, parents: Nodes, likely: Likely | None = None) -> Nodes:
         """Trusted, if the parents are."""
-        children = self.offered(children_of(parents["id"]))
-        wrong = children["hash"] != np.concatenate([parents["left"], parents["right"]])
-        if wrong.any():
-            raise self._error(AlteredError, "is not what was signed", children["id"][wrong][0])
+        ids = children_of(parents["id"])
+        hashes = np.concatenate([parents["left"], parents["right"]])
+        found = self._memory.recall(hashes.tolist()) if self._memory else [None] * len(ids)
+        if None in found:
+            new = np.array([node is None for node in found])
+            children = self.offered(ids[new], likely and (lambda: likely(parents)))
+            if (wrong := children["hash"] != hashes[new]).any():
+                raise self._error(AlteredError, "is not what was signed", ids[new][wrong][0])
+            if self._memory:
+                self._memory.remember(children["hash"].tolist(), children.tobytes())
+            if new.all():
+                return children
+            fetched = iter(children.view(f"V{NODE.itemsize}").tolist())
+            found = [node or next(fetched) for node in found]
+        children = np.frombuffer(b"".join(filter(None, found)), NODE)
+        # A device could sign the hash of a node that belongs elsewhere.
+        if (wrong := children["id"] != ids).any():
+            raise self._error(AlteredError, "is not what was signed", ids[wrong][0])
         return children
 
-    def refine(self, nodes: Nodes, must_open: Callable[[Nodes], Mask]) -> Nodes:
+    def refine(
+        self, nodes: Nodes, must_open: Callable[[Nodes], Mask], likely: Likely | None = None
+    ) -> Nodes:
         """Replaces nodes by their children until `must_open` wants none but leaves.
 
         The result covers the same epochs, each once, and is sorted by device and epoch.
@@ -58,12 +85,15 @@ class Walk:
         while len(nodes):
             opening = must_open(nodes) & (nodes["height"] > 0)
             closed.append(pick(nodes, ~opening))
-            nodes = self.children(pick(nodes, opening)) if opening.any() else NO_NODES
+            nodes = self.children(pick(nodes, opening), likely) if opening.any() else NO_NODES
         nodes = join(closed)
         return nodes.take(np.argsort(nodes["id"]))
 
-    def _fetched(self, ids: Integers) -> Integers:
+    def _fetched(self, ids: Integers, likely: Callable[[], Integers] | None = None) -> Integers:
+        """Each one's place among the offered nodes, or -1."""
         if len(lacking := ids[self._find(ids) < 0]):
+            if likely:
+                lacking = np.union1d(lacking, (more := likely())[self._find(more) < 0])
             nodes = join([self._offered, parse_nodes(self._fetch(lacking))])
             self._offered = nodes.take(np.argsort(nodes["id"], kind="stable"))
             self._ids = self._offered["id"].copy()

@@ -18,6 +18,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="forget what the keyring has seen of this database, after a reset or a restore",
     )
+    parser.add_argument(
+        "--ordinary-tables",
+        choices=["allow", "forbid"],
+        help="whether any reader's queries may use the server's other tables, which are unverified",
+    )
 
 
 def run(args: argparse.Namespace) -> None:
@@ -30,6 +35,9 @@ def run(args: argparse.Namespace) -> None:
             say(f"updated the extension from {old} to {VERSION}")
         fresh = admin.init(session, args.start_over)
         say("the database is ready" if fresh else "the database was set up already")
+        if args.ordinary_tables:
+            admin.allow_ordinary_tables(session, allowed := args.ordinary_tables == "allow")
+            say(f"ordinary tables are {'allowed' if allowed else 'forbidden'} in queries")
         if args.start_over and not fresh and session.keyring.is_owner:
             granted = {grant.name for grant in sharing.grants(session.keyring, session.manifest)}
             say(

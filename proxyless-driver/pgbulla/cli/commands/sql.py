@@ -14,7 +14,8 @@ from pgbulla.dbapi.export import export
 from pgbulla.query.evidence import Evidence, RecordingSession
 from pgbulla.query.executor import Demands, Executor
 from pgbulla.query.plan.statement import Statement, split
-from pgbulla.query.proofs import recording
+from pgbulla.query.proofs import record
+from pgbulla.read.cache import DEFAULT_BYTES
 from pgbulla.read.proofs import held, witness
 from pgbulla.read.session import Session
 from pgbulla.verify.verdict import LEVELS, counted
@@ -31,6 +32,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--max-staleness", metavar="INTERVAL", help="fail if a device's newest seal is older"
     )
+    parser.add_argument(
+        "--no-ordinary-tables",
+        dest="ordinary_tables",
+        action="store_false",
+        help="refuse the server's other tables, which are unverified",
+    )
     add_output_options(parser)
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--proof", type=Path, metavar="FILE", help="save the answer's evidence")
@@ -46,6 +53,7 @@ def run(args: argparse.Namespace) -> int | None:
     single = follow or args.proof or args.into
     _check_into(args)
     demands = {"verify": args.verify, "max_staleness": args.max_staleness}
+    demands["ordinary_tables"] = args.ordinary_tables
     open_connection = partial(connect, args.dsn, keys=args.keys, **demands)
     if args.query is None and sys.stdin.isatty() and not single:
         # Loading readline may write to the terminal.
@@ -63,7 +71,8 @@ def run(args: argparse.Namespace) -> int | None:
     if args.proof:
         _prove(args, statements[0], printer)
         return None
-    with open_connection() as connection:
+    # A single statement has no later one to keep records for.
+    with open_connection(cache=DEFAULT_BYTES * (len(statements) > 1)) as connection:
         if args.into:
             count, verdict = export(connection, statements[0], args.into, args.table, args.schema)
             say(f'wrote {counted(count, "row")} to "{args.table}"')
@@ -93,10 +102,11 @@ def _check_into(args: argparse.Namespace) -> None:
 def _follow(connection: Connection, statement: Statement, printer: Printer, new_only: bool) -> None:
     follower, shown = connection.follower(statement.text, None, new_only), None
     while True:
-        with follower.news() as ready:
-            printer.query(connection.executor.evaluator.connection, statement.text)
-        if (sealed := ready.verdict.tables[0].devices) != shown:
-            printer.verdict(ready.verdict)
+        with connection.using():
+            answer, verdict = follower.news(lambda at: list(printer.render(at, statement.text)))
+        printer.write(answer)
+        if (sealed := verdict.tables[0].devices) != shown:
+            printer.verdict(verdict)
             shown = sealed
         time.sleep(_POLL_SECONDS)
 
@@ -106,8 +116,8 @@ def _prove(args: argparse.Namespace, statement: Statement, printer: Printer) -> 
     with Session.connect(args.dsn, args.keys) as session:
         executor = Executor(RecordingSession(session.server, session.keyring, evidence))
         with Connection(executor, Demands(max_staleness=args.max_staleness)) as connection:
-            with recording(executor, evidence, connection.demands()) as proved:
-                printer.query(proved.connection, proved.query)
+            proved = record(executor, evidence, connection.demands(), printer.render)
+            printer.write(proved.answer)
             evidence.save(args.proof)
             witness(executor.session)
             printer.proof(*held(executor.session, proved.verdict), proved.unrepeatable)

@@ -8,10 +8,10 @@ from uuid import UUID
 from pgbulla.cli import add_connection_options, say
 from pgbulla.cli.output import Printer, add_output_options
 from pgbulla.keyring.keyring import Keyring
-from pgbulla.postgres.limits import Limits, growing_at_most
+from pgbulla.postgres.limits import Limits
 from pgbulla.query.evidence import Evidence, ReplaySession
 from pgbulla.query.executor import Executor
-from pgbulla.query.proofs import replaying
+from pgbulla.query.proofs import replay
 from pgbulla.read.proofs import confirm, held
 from pgbulla.read.session import Session
 from pgbulla.server.connection import Server
@@ -57,8 +57,8 @@ def run(args: argparse.Namespace) -> None:
     with (
         ReplaySession(Keyring(args.keys), evidence) as session,
         closing(Executor(session, evidence.time_zone)) as executor,
-        replaying(executor, evidence, limits) as proved,
     ):
+        proved = replay(executor, evidence, limits, printer.render)
         if args.database:
             check_database(session.manifest, str(args.database))
         if args.online:
@@ -66,6 +66,5 @@ def run(args: argparse.Namespace) -> None:
                 confirm(session, Session(server, session.keyring))
         verdict, basis = held(session, proved.verdict)
         say(f"query: {evidence.query}", f"asked at {evidence.now}, in zone {evidence.time_zone}")
-        with growing_at_most(limits.megabytes):
-            printer.query(proved.connection, proved.query)
+        printer.write(proved.answer)
     printer.proof(verdict, basis, proved.unrepeatable)

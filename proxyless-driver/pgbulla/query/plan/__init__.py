@@ -1,4 +1,5 @@
-"""Recognising fast plans and narrowing scans, from the plan that the private PostgreSQL shows.
+"""Reading the private PostgreSQL's plans, to learn how little of each table a query needs.
 
-Nothing here evaluates SQL or does I/O. Whatever is not recognised is left to a wider scan.
+Everything here works by allow-lists, and PostgreSQL tests every condition again on the rows that
+it gets. So what is not recognised costs time only.
 """

@@ -1,92 +1,95 @@
-"""Expressions of the time column that are constant over stretches of time."""
+"""Recognising the aggregations that summaries can serve, and sorting times into their buckets.
 
-from typing import NamedTuple
+A node of a history tree holds one device's records between two times. Its summary can stand in for
+them if the query looks only at the device, and at rising expressions of the time that have the
+same value at both ends.
+"""
 
-from pgbulla.query.plan.expression import Catalog, Expression
-from pgbulla.query.plan.scans import Scan
+from collections.abc import Sequence
 
-_SPANS = {
-    "second": "1 second",
-    "minute": "1 minute",
-    "hour": "1 hour",
-    "day": "1 day",
-    "week": "7 days",
-    "month": "31 days",
-    "quarter": "92 days",
-    "year": "366 days",
-    "decade": "3653 days",
-}
-_FIELDS = {"dow": "day", "isodow": "day", "doy": "day", "isoyear": "week"} | {
-    unit: unit for unit in _SPANS if unit != "second"
-}
-SESSION_ZONE = "current_setting('TimeZone')"
+import numpy as np
+
+from pgbulla.core.history import Integers, Mask
+from pgbulla.query.plan.grouping import Aggregation, StandIns, is_blind, replacement
+from pgbulla.query.plan.rising import Rising, at_times, changes_of, compared, rising
+from pgbulla.query.plan.source import Source
+from pgbulla.query.plan.tree import BOOLEAN, Expression
+
+_PROBES = 64
 
 
-class Bucket(NamedTuple):
-    """All three are SQL. `key` is one or more values that tell stretches of about `span` apart.
+class Buckets:
+    """Stretches of time within which the query cannot tell one time from another."""
 
-    While the offset of `zone` stays the same, `key` never comes back to an earlier value. If
-    `is_start`, it is the start of the stretch.
-    """
+    def __init__(self, source: Source, keys: Sequence[Rising]) -> None:
+        self._source, self.keys = source, keys
 
-    key: str
-    span: str
-    zone: str | None
-    is_start: bool = True
+    def classes(self, times: Integers, keys: Sequence[Rising] | None = None) -> Integers:
+        """Numbers that are equal for times in one stretch. They hold for this call only."""
+        keys = self.keys if keys is None else keys
+        if not keys or not len(times):
+            return np.zeros(len(times), np.int64)
+        ends = int(times.min()), int(times.max())
+        points = np.unique(
+            np.concatenate([times, *(changes_of(k.zone, *ends) for k in keys if k.zone)])
+        )
+        changes = np.zeros(len(points), np.bool_)
+        for key in keys:
+            results = at_times(self._source, key.expression, points)
+            changes[1:] |= True if results is None else results[1:] != results[:-1]
+            if key.cycle:
+                changes[1:] |= np.diff(points) >= key.cycle
+        return np.cumsum(changes, dtype=np.int64)[np.searchsorted(points, times)]
 
+    def in_one(self, first: Integers, last: Integers) -> Mask:
+        ends = self.classes(np.concatenate([first, last])).reshape(2, -1)
+        return np.asarray(ends[0] == ends[1])
 
-def bucket_at(
-    scan: Scan, level: Expression, at: int, catalog: Catalog
-) -> tuple[Bucket, int] | None:
-    """The bucket expression that starts at this item, and how many items it takes."""
-    item = level.items[at]
-    if isinstance(item, Expression) and level.token(at + 1).means("::"):
-        if level.token(at + 2).means("date") and (found := _time(scan, item.part(0), catalog)):
-            return Bucket(level.part(at, at + 3).text, "interval '1 day'", found[0]), 3
-        return None
-    if not (call := level.call_at(at)):
-        return None
-    name, text = call[0], level.part(at, at + 2).text
-    arguments = call[1].split("from" if name == "extract" else ",")
-    time = arguments[min(1, len(arguments) - 1)]
-    others = [argument for argument in arguments if argument is not time]
-    if not (found := _time(scan, time, catalog)) or not all(
-        _fixed(scan, o, catalog) for o in others
-    ):
-        return None
-    (zone,), unit = found, arguments[0].token(0).value.lower().removesuffix("s")
-    if name == "date":
-        return Bucket(text, "interval '1 day'", zone), 2
-    if name == "date_bin":
-        return Bucket(text, arguments[0].text, None if zone == SESSION_ZONE else zone), 2
-    if name == "date_trunc" and unit in _SPANS:
-        zone = arguments[2].text if len(arguments) == 3 else zone
-        return Bucket(text, f"interval '{_SPANS[unit]}'", zone), 2
-    if name in ("extract", "date_part") and (unit := _FIELDS.get(unit, "")):
-        key = f"date_trunc('{unit}', ({time.text})), {text}"
-        return Bucket(key, f"interval '{_SPANS[unit]}'", zone, is_start=False), 2
-    return None
+    def span(self, first: int, last: int, least: int) -> int | None:
+        """About how long a stretch lasts between two times, or 0 if under `least`.
+
+        None if there are only comparisons, which cut the time at a few places.
+        """
+        if not (keys := [key for key in self.keys if key.expression.type != BOOLEAN]):
+            return None
+        step = max((last - first) // _PROBES, least // 4)
+        while True:
+            times = np.minimum(last - step * np.arange(_PROBES), last).clip(first)
+            edges = len(np.unique(self.classes(times, keys))) - 1
+            if edges < _PROBES // 2 or step <= least // 4:
+                found = int(times[0] - times[-1]) // edges if edges else None
+                return found if found is None or 5 * found >= 4 * least else 0
+            step = max(step // 16, least // 4)
 
 
-def _fixed(scan: Scan, expression: Expression, catalog: Catalog) -> bool:
-    """A literal, or a field's name. Outside filters, a column need not be qualified."""
-    first = expression.token(0)
-    literal = first.kind == "string" and expression.token(1).means("::")
-    return expression.is_constant(catalog) and (literal or first.means(*_FIELDS))
+def by_summaries(source: Source, aggregation: Aggregation) -> tuple[StandIns, Buckets] | str:
+    """If summaries cannot serve, the reason."""
+    replacements, tested = {}, [*source.step.conditions, *aggregation.expressions]
+    for call in aggregation.calls:
+        tested += call.filter
+        if found := replacement(source, call):
+            replacements[call.id] = found
+        elif is_blind(call):
+            tested += [*call.args, *call.direct]
+        else:
+            return f"they do not hold this {call.name or 'aggregate'}()"
+    keys: dict[int, Rising] = {}
+    if not all(_add_keys(source, expression, keys) for expression in tested):
+        return "the query tells records apart by more than their device and a bucket of time"
+    return StandIns(aggregation, replacements), Buckets(source, list(keys.values()))
 
 
-def _time(scan: Scan, expression: Expression, catalog: Catalog) -> tuple[str | None] | None:
-    """The zone in which this reads the time column, if that is all that it does."""
-    time = scan.table.schema.time
-    zoned = time.type.name == "timestamptz"
-    if scan.column(expression) == time:
-        return (SESSION_ZONE if zoned else None,)
-    if (call := expression.call_at(0)) and call[0] == "timezone" and len(expression.items) == 2:
-        zone, value = call[1].split(",")[0], call[1].split(",")[-1]
-    elif (cuts := expression.find("at")) and expression.token(cuts[-1] + 2).means("zone"):
-        zone, value = expression.part(cuts[-1] + 3), expression.part(0, cuts[-1])
-    else:
-        return None
-    if zoned and scan.column(value) == time and _fixed(scan, zone, catalog):
-        return (zone.text,)
-    return None
+def _add_keys(source: Source, expression: Expression, keys: dict[int, Rising]) -> bool:
+    """Adds those with which the expression is the same for a device's records in a stretch."""
+    if not source.reads(expression) or source.column(expression) is source.table.schema.device:
+        return True
+    if expression.kind == "column":
+        return False
+    found = rising(source, expression)
+    for side, operator, constant in expression.sides() if expression.kind == "call" else ():
+        if operator not in ("=", "<>") and (below := compared(source, side, constant)):
+            found = below._replace(expression=expression)
+    if found and not found.shifted:
+        keys[expression.id] = found
+        return True
+    return all(_add_keys(source, arg, keys) for arg in expression.args)

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from pgbulla.errors import ProgrammingError
+from pgbulla.errors import NotSupportedError, ProgrammingError
+from pgbulla.model.terms.declare import OPTIONS
 from pgbulla.query.plan.lexer import Token, outermost, starts, tokenize
 
 Params: TypeAlias = Sequence[Any] | Mapping[str, Any] | None
@@ -143,3 +144,19 @@ def drop_tables(statement: Statement) -> tuple[list[str], bool]:
     if rest and not (len(rest) == 1 and rest[0].means("cascade", "restrict")):
         raise ProgrammingError(f'syntax error at or near "{rest[0].value}"')
     return names, if_exists
+
+
+def alter_table(statement: Statement) -> tuple[str, dict[str, str]]:
+    """The table and the options that it sets. Those that it resets are empty."""
+    name, rest = table_name(statement.tokens[2:])
+    changes = {}
+    marks = [token.value for token in rest[3::2]]
+    if starts(rest, "set", "("):
+        changes = options(rest[1:])
+    elif starts(rest, "reset", "(") and marks == [","] * (len(rest) // 2 - 2) + [")"]:
+        changes = {token.value: "" for token in rest[2::2]}
+    if not changes or not changes.keys() <= set(OPTIONS):
+        raise NotSupportedError(
+            f"ALTER TABLE can only ADD COLUMN, and SET or RESET the options {', '.join(OPTIONS)}"
+        )
+    return name, changes

@@ -1,20 +1,44 @@
 """Covering a window with summaries, and reading as rows only the epochs that an edge cuts."""
 
 from collections.abc import Collection, Iterator
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pgbulla.core.history import Integers, Mask, Nodes, pick
-from pgbulla.core.rows import fold_rows, fold_summaries
+from pgbulla.core.layout import Layout
+from pgbulla.core.rows import Rows, fold_rows, fold_summaries
 from pgbulla.model.schema import Column
-from pgbulla.query.evaluate.partials import Classifier, Groups
 from pgbulla.read.history import History, Window
 
 
+class Groups(NamedTuple):
+    """Each group is of one device, and lies in one bucket."""
+
+    devices: Integers
+    rows: Integers
+    first_times: Integers
+    last_times: Integers
+    summaries: NDArray[np.uint8]
+
+
+class Classifier(Protocol):
+    def classes(self, times: Integers) -> Integers:
+        """Numbers that are equal for times in one bucket. They hold for this call only."""
+
+    def in_one(self, first: Integers, last: Integers) -> Mask:
+        """Whether all times from first to last are in one bucket."""
+
+
 def partial_aggregates(
-    history: History, window: Window, columns: Collection[Column], classifier: Classifier
+    history: History,
+    window: Window,
+    columns: Collection[Column],
+    buckets: Classifier,
+    span: int | None = None,
 ) -> Iterator[Groups]:
+    """The server sends ahead the children of the nodes that last `span`."""
     layout, usable = history.table.layout, [np.empty(0, np.int64)]
 
     def must_open(nodes: Nodes) -> Mask:
@@ -22,29 +46,35 @@ def partial_aggregates(
         whole = touched & window.holds(nodes)
         if columns:
             whole &= (nodes["summary_size"] > 0) & history.opens(nodes)
-        whole[whole] = classifier.in_one_bucket(nodes["min_time"][whole], nodes["max_time"][whole])
+        whole[whole] = buckets.in_one(nodes["min_time"][whole], nodes["max_time"][whole])
         usable.append(nodes["id"][whole])
         return touched & ~whole
 
-    nodes = history.walk(window, classifier.span).refine(history.roots, must_open)
+    nodes = history.walk(window, span).refine(history.roots, must_open)
     nodes = pick(nodes, window.touches(nodes))
     whole = np.isin(nodes["id"], np.concatenate(usable))
     inside, size = pick(nodes, whole), layout.summary_size
     first, last = inside["min_time"], inside["max_time"]
     groups, places = _group(
-        inside["device"], classifier.classes(first), inside["rows"], first, last, size
+        inside["device"], buckets.classes(first), inside["rows"], first, last, size
     )
     history.paths.summarised(inside)
     if columns:
         fold_summaries(groups.summaries, places, layout, history.parts(inside, "summary"))
     yield groups
-    if whole.all():
-        return
-    for rows in history.rows(pick(nodes, ~whole), columns, window):
-        ones, classes = np.ones(len(rows), np.int64), classifier.classes(rows.times)
-        groups, places = _group(rows.devices, classes, ones, rows.times, rows.times, size)
-        fold_rows(groups.summaries, places, layout, rows)
-        yield groups
+    if not whole.all():
+        for rows in history.rows(pick(nodes, ~whole), columns, window):
+            yield folded(layout, rows, buckets)
+
+
+def folded(layout: Layout, rows: Rows, buckets: Classifier) -> Groups:
+    """In the order of the rows."""
+    ones, classes = np.ones(len(rows), np.int64), buckets.classes(rows.times)
+    groups, places = _group(
+        rows.devices, classes, ones, rows.times, rows.times, layout.summary_size
+    )
+    fold_rows(groups.summaries, places, layout, rows)
+    return groups
 
 
 def _group(
@@ -55,7 +85,7 @@ def _group(
     changes[1:] = (devices[1:] != devices[:-1]) | (classes[1:] != classes[:-1])
     starts = np.flatnonzero(changes)
     groups = Groups(
-        devices[starts],
+        devices[starts].astype(np.int64),
         np.add.reduceat(rows, starts),
         np.minimum.reduceat(first, starts),
         np.maximum.reduceat(last, starts),

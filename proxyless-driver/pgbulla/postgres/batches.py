@@ -1,0 +1,84 @@
+"""Arrow arrays as the wrapper reads them. wrapper/columns.c is the other end."""
+
+import struct
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+from psycopg.abc import Buffer
+from psycopg.postgres import types
+
+from pgbulla.model.schema import Type
+from pgbulla.postgres.channel import Parts, sized
+
+_BATCH, _COLUMN = struct.Struct("3q"), struct.Struct("4q")
+_AS_TEXT = -1
+_NOTHING = bytes(8)
+END: Parts = [_BATCH.pack(True, 0, 0)]
+
+
+@cache
+def type_oid(type: Type) -> int:
+    return types[type.name].oid
+
+
+class EncodedColumn:
+    """`index` is its place in a row. Strings are read as text of the type, if `parsed`."""
+
+    def __init__(self, index: int, oid: int, array: pa.Array, parsed: bool = False) -> None:
+        scale = _AS_TEXT if parsed else 0
+        self._validity = _view(array.buffers()[0]) if array.null_count else None
+        self._first = array.offset
+        if pa.types.is_decimal(array.type):
+            scale, array = _numbers(array)
+        elif pa.types.is_boolean(array.type):
+            array = array.cast(pa.uint8())
+        _, *offsets, data = array.buffers()
+        self._data, self._start, self._head = _view(data), array.offset, (index, oid, scale)
+        self._offsets = _view(offsets[0]).cast("i") if offsets else None
+        self._width = 0 if offsets else array.type.byte_width
+
+    def between(self, start: int, stop: int) -> list[Buffer]:
+        bit = self._first + start
+        parts: list[Buffer] = [_COLUMN.pack(*self._head, bit % 8)]
+        if self._validity:
+            parts += sized(self._validity[bit // 8 : (bit + stop - start + 7) // 8])
+        else:
+            parts.append(_NOTHING)
+        start, stop = start + self._start, stop + self._start
+        if self._offsets:
+            parts += sized(self._offsets[start : stop + 1].cast("B"))
+            parts += sized(self._data[self._offsets[start] : self._offsets[stop]])
+        else:
+            parts += _NOTHING, *sized(self._data[start * self._width : stop * self._width])
+        return parts
+
+
+class Batch:
+    """Any range of its rows is cheap to send."""
+
+    def __init__(self, count: int, columns: Sequence[EncodedColumn]) -> None:
+        self.count, self._columns = count, columns
+
+    def whole(self) -> Parts:
+        return self.between(0, self.count)
+
+    def between(self, start: int, stop: int, last: bool = False) -> Parts:
+        """`last` spares the wrapper from asking for more."""
+        parts: list[Buffer] = [_BATCH.pack(last, stop - start, len(self._columns))]
+        for column in self._columns:
+            parts += column.between(start, stop)
+        return parts
+
+
+def _view(buffer: pa.Buffer | None) -> memoryview:
+    return memoryview(buffer or b"").cast("B")
+
+
+def _numbers(array: pa.Array) -> tuple[int, pa.Array]:
+    """Units of the last digit if all fit in 64 bits, and else text."""
+    halves = np.frombuffer(array.buffers()[1], np.int64, 2 * len(array), 16 * array.offset)
+    if (halves[::2] >> 63 == halves[1::2]).all():
+        return array.type.scale, pa.array(halves[::2])
+    return _AS_TEXT, array.cast(pa.string())

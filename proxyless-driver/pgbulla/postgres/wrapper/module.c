@@ -1,0 +1,98 @@
+/* The wrapper's entry points. The private PostgreSQL loads no other module, so no hook is chained.
+ */
+#include "wrapper.h"
+
+#include "access/xact.h"
+#include "executor/executor.h"
+#include "optimizer/planner.h"
+
+PG_MODULE_MAGIC;
+
+void _PG_init(void); /* NOLINT: PostgreSQL calls it by this name */
+
+PG_FUNCTION_INFO_V1(bulla_wrapper);
+Datum bulla_wrapper(PG_FUNCTION_ARGS)
+{
+    FdwRoutine *routine = makeNode(FdwRoutine);
+
+    (void)fcinfo;
+    SetPlanningRoutines(routine);
+    SetScanRoutines(routine);
+    PG_RETURN_POINTER(routine);
+}
+
+/* Whether the statement reads a foreign table. One that it only writes to is never scanned. */
+static bool ReadsTables(const PlannedStmt *statement)
+{
+    for (int i = 0; i < list_length(statement->rtable); i++) {
+        const RangeTblEntry *entry = list_nth(statement->rtable, i);
+
+        if (entry->rtekind == RTE_RELATION && entry->relkind == RELKIND_FOREIGN_TABLE &&
+            !list_member_int(statement->resultRelations, i + 1))
+            return true;
+    }
+    return false;
+}
+
+static bool ChangesRows(const Query *query)
+{
+    return query->commandType != CMD_SELECT && query->commandType != CMD_INSERT;
+}
+
+static void CheckChanges(const Query *query)
+{
+    bool changes = ChangesRows(query);
+
+    for (int i = 0; i < list_length(query->cteList); i++)
+        changes |=
+            ChangesRows((Query *)list_nth_node(CommonTableExpr, query->cteList, i)->ctequery);
+    if (changes)
+        ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+                errmsg("Bulla tables are append-only"),
+                errhint("Insert a newer version instead, or see bulla retract and bulla prune."));
+    if (query->hasModifyingCTE)
+        ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+                errmsg("INSERT must be a statement of its own"));
+}
+
+static PlannedStmt *PlanQuery(Query *query, const char *text, int options, ParamListInfo bound)
+{
+    CheckChanges(query);
+    ReadSampledTables(query);
+    PlannedStmt *statement = standard_planner(query, text, options, bound);
+
+    if (ReadsTables(statement)) {
+        Questions questions = {NIL, CreateStandaloneExprContext()};
+        StringInfo request = makeStringInfo();
+
+        questions.context->ecxt_param_list_info = bound;
+        appendStringInfoChar(request, '{');
+        DescribeZone(request);
+        DescribeStatement(request, statement, &questions.expressions);
+        appendStringInfoString(request, "\"ask\":\"plan\"}");
+        Message orders = AskDriver(request, &questions);
+
+        Reshape(statement, questions.expressions, &orders);
+        FreeExprContext(questions.context, true);
+    }
+    return statement;
+}
+
+static void StartExecutor(QueryDesc *query, int flags)
+{
+    standard_ExecutorStart(query, flags);
+    PrepareLookingAhead(query->planstate);
+}
+
+static void EndTransaction(XactEvent event, void *unused)
+{
+    (void)event, (void)unused;
+    HangUp();
+}
+
+void _PG_init(void) /* NOLINT */
+{
+    RegisterXactCallback(EndTransaction, NULL);
+    planner_hook = PlanQuery;
+    ExecutorStart_hook = StartExecutor;
+}

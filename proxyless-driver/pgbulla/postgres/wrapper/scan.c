@@ -1,0 +1,206 @@
+/* Scanning: asking the driver for batches of rows, and giving them to the executor one by one. */
+#include "wrapper.h"
+
+#include "executor/executor.h"
+#include "utils/memutils.h"
+
+#define MOST_ROWS_AHEAD 10000
+
+typedef struct Pull {
+    MemoryContext memory;
+    bool started, ended;
+    int rows, next, count;
+    Column *columns;
+} Pull;
+
+static ExecProcNodeMtd nested_loop;
+
+static List *Member(const PlanState *scan, int member)
+{
+    return list_nth(((ForeignScan *)scan->plan)->fdw_private, member);
+}
+
+/* The present values of the expressions that the driver watches. */
+static void DescribeWatched(StringInfo out, PlanState *scan)
+{
+    const List *watched = Member(scan, SCAN_WATCHED);
+
+    appendStringInfoChar(out, '[');
+    for (int i = 0; i < list_length(watched); i++) {
+        Expr *expression = list_nth(Member(scan, SCAN_EXPRESSIONS), list_nth_int(watched, i));
+
+        SettleParameters((Node *)expression, scan->ps_ExprContext);
+        appendStringInfoString(out, i ? "," : "");
+        DescribeResult(out, expression, scan->ps_ExprContext);
+    }
+    appendStringInfoChar(out, ']');
+}
+
+static Message Ask(StringInfo request, PlanState *scan)
+{
+    appendStringInfo(request, ",\"scan\":%d}", scan->plan->plan_node_id);
+    return AskDriver(request, &(Questions){Member(scan, SCAN_EXPRESSIONS), scan->ps_ExprContext});
+}
+
+static void NextBatch(Pull *pull, PlanState *scan)
+{
+    MemoryContextReset(pull->memory);
+    MemoryContext caller = MemoryContextSwitchTo(pull->memory);
+    StringInfo request = makeStringInfo();
+
+    if (pull->started) {
+        appendStringInfoString(request, "{\"ask\":\"more\"");
+    } else {
+        appendStringInfoString(request, "{\"ask\":\"rows\",\"values\":");
+        DescribeWatched(request, scan);
+    }
+    Message batch = Ask(request, scan);
+
+    pull->started = true;
+    pull->next = 0;
+    pull->ended = TakeWord(&batch);
+    pull->rows = (int)TakeWord(&batch);
+    pull->count = (int)TakeWord(&batch);
+    pull->columns = palloc(pull->count * sizeof(Column));
+    for (int i = 0; i < pull->count; i++)
+        pull->columns[i] = TakeColumn(&batch);
+    MemoryContextSwitchTo(caller);
+}
+
+static void BeginScan(ForeignScanState *scan, int flags)
+{
+    Pull *pull = scan->fdw_state = palloc0(sizeof *pull);
+
+    (void)flags;
+    pull->memory = AllocSetContextCreate(CurrentMemoryContext, "batch", ALLOCSET_DEFAULT_SIZES);
+}
+
+/* The columns that the driver leaves out are those that the query does not read. */
+static TupleTableSlot *NextRow(ForeignScanState *scan)
+{
+    TupleTableSlot *row = ExecClearTuple(scan->ss.ss_ScanTupleSlot);
+    const TupleDesc shape = row->tts_tupleDescriptor;
+    Pull *pull = scan->fdw_state;
+
+    while (pull->next == pull->rows) {
+        if (pull->ended)
+            return row;
+        NextBatch(pull, &scan->ss.ps);
+    }
+    memset(row->tts_isnull, true, shape->natts);
+    for (const Column *column = pull->columns; column < pull->columns + pull->count; column++) {
+        if (column->index >= shape->natts ||
+            TupleDescAttr(shape, column->index)->atttypid != column->type)
+            elog(ERROR, "the driver sent a column that the table does not have");
+        row->tts_values[column->index] =
+            ColumnValue(column, pull->next, &row->tts_isnull[column->index]);
+    }
+    pull->next++;
+    return ExecStoreVirtualTuple(row);
+}
+
+static void Rescan(ForeignScanState *scan)
+{
+    Pull *pull = scan->fdw_state;
+
+    *pull = (Pull){.memory = pull->memory};
+}
+
+static void EndScan(ForeignScanState *scan)
+{
+    (void)scan;
+}
+
+/* The driver takes the rows of an INSERT from RETURNING. */
+static TupleTableSlot *Insert(EState *state, ResultRelInfo *table, TupleTableSlot *row,
+                              TupleTableSlot *unused)
+{
+    (void)state, (void)table, (void)unused;
+    return row;
+}
+
+void SetScanRoutines(FdwRoutine *routine)
+{
+    routine->BeginForeignScan = BeginScan;
+    routine->IterateForeignScan = NextRow;
+    routine->ReScanForeignScan = Rescan;
+    routine->EndForeignScan = EndScan;
+    routine->ExecForeignInsert = Insert;
+}
+
+typedef struct Finding {
+    int loop;
+    List *scans;
+} Finding;
+
+static bool FindScans(PlanState *step, void *context)
+{
+    Finding *finding = context;
+
+    if (IsA(step, ForeignScanState) && list_member_int(Member(step, SCAN_LOOPS), finding->loop))
+        finding->scans = list_append_unique_ptr(finding->scans, step);
+    return planstate_tree_walker(step, FindScans, finding);
+}
+
+static List *ScansFedBy(PlanState *loop)
+{
+    Finding finding = {loop->plan->plan_node_id, NIL};
+
+    FindScans(innerPlanState(loop), &finding);
+    return finding.scans;
+}
+
+static void PassParameters(PlanState *loop, TupleTableSlot *outer)
+{
+    const List *parameters = ((NestLoop *)loop->plan)->nestParams;
+
+    for (int i = 0; i < list_length(parameters); i++) {
+        const NestLoopParam *parameter = list_nth(parameters, i);
+        ParamExecData *value = &loop->ps_ExprContext->ecxt_param_exec_vals[parameter->paramno];
+
+        value->value = slot_getattr(outer, parameter->paramval->varattno, &value->isnull);
+    }
+}
+
+/*
+ * Before a nested loop starts, its outer side runs once to tell the driver what the inner scans
+ * will ask for, which it can then fetch in one trip. The loop's rows do not depend on this.
+ */
+static TupleTableSlot *LookAhead(PlanState *loop)
+{
+    const List *scans = ScansFedBy(loop);
+
+    for (int i = 0; i < list_length(scans); i++) {
+        StringInfo request = makeStringInfo();
+
+        appendStringInfoString(request, "{\"ask\":\"ahead\",\"values\":[");
+        for (int count = 0; count < MOST_ROWS_AHEAD; count++) {
+            TupleTableSlot *outer = ExecProcNode(outerPlanState(loop));
+
+            if (TupIsNull(outer))
+                break;
+            PassParameters(loop, outer);
+            appendStringInfoString(request, count ? "," : "");
+            DescribeWatched(request, list_nth(scans, i));
+        }
+        appendStringInfoChar(request, ']');
+        ExecReScan(outerPlanState(loop));
+        Ask(request, list_nth(scans, i));
+    }
+    ExecSetExecProcNode(loop, nested_loop);
+    return ExecProcNode(loop);
+}
+
+static bool Prepare(PlanState *step, void *unused)
+{
+    if (IsA(step, NestLoopState) && step->ExecProcNodeReal != LookAhead && ScansFedBy(step)) {
+        nested_loop = step->ExecProcNodeReal;
+        ExecSetExecProcNode(step, LookAhead);
+    }
+    return planstate_tree_walker(step, Prepare, unused);
+}
+
+void PrepareLookingAhead(PlanState *root)
+{
+    Prepare(root, NULL);
+}

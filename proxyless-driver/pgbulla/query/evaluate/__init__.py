@@ -1,1 +1,0 @@
-"""Evaluating parts of a query on the private PostgreSQL."""

@@ -1,0 +1,74 @@
+"""All that one statement reads of one table, through however many scans."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from pgbulla.manifest.state import Device, Table
+from pgbulla.query.plan.scope import Scope, hull
+from pgbulla.query.scans.records import VerifiedScan
+from pgbulla.read.cache import Cache
+from pgbulla.read.history import History
+from pgbulla.read.session import Snapshot
+from pgbulla.verify.verdict import TableVerdict
+
+# A verdict names one plan for a table: of its scans' plans, the first in this order.
+_PLANS = (
+    *("verified sample", "groups by terms", "top rows by terms", "rows by terms"),
+    *("verified scan", "skipping scan", "freshness proof", "summaries"),
+)
+
+
+class Reading:
+    """Each device's head is checked once, so every scan sees the same history of it."""
+
+    def __init__(
+        self, snapshot: Snapshot, table: Table, max_staleness: timedelta | None, cache: Cache
+    ) -> None:
+        self._snapshot, self.table, self._max_staleness = snapshot, table, max_staleness
+        self.tally = snapshot.tally(table, cache)
+        self.scans: list[VerifiedScan] = []
+        self.is_limited = bool(snapshot.session.keyring.access(table))
+        self._covered: set[int] = set()
+        self._scopes: set[Scope] = set()
+
+    def history(self, scope: Scope) -> History:
+        """For a scope that the answer rests on, which must be fresh and within any grant."""
+        devices = self.devices(scope)
+        history = self._snapshot.history(self.table, devices, self._max_staleness, tally=self.tally)
+        if scope not in self._scopes:
+            history.admit(scope.window)
+            self._covered.update(device.number for device in devices)
+            self._scopes.add(scope)
+        return history
+
+    def ahead(self, scope: Scope) -> History:
+        """For a scope that the answer may come to rest on. cover() says when it does."""
+        return self._snapshot.history(self.table, self.devices(scope), tally=self.tally)
+
+    def cover(self, scope: Scope) -> None:
+        if self.is_limited or self._max_staleness is not None or scope.devices is None:
+            if scope not in self._scopes:
+                self.history(scope)
+        else:
+            self._covered |= scope.devices
+            self._scopes.add(scope)
+
+    def devices(self, scope: Scope) -> Sequence[Device]:
+        roster = self.table.roster
+        return roster if scope.devices is None else [roster[n] for n in sorted(scope.devices)]
+
+    def verdict(self, uncommitted: int) -> TableVerdict:
+        covered = sorted(self._covered)
+        window = hull(list(self._scopes)).window if self._scopes else (1, 0)
+        samples = [scan.sampled for scan in self.scans if scan.sampled]
+        return TableVerdict(
+            self.table.name,
+            min((scan.name for scan in self.scans), key=_PLANS.index),
+            [self.tally.heads[number] for number in covered],
+            self.tally.records,
+            uncommitted,
+            sample=min(samples, key=lambda sample: sample.rate, default=None),
+            steerable=max(scan.steerable for scan in self.scans),
+            endorsements=self.tally.paths.result(),
+            exclusions=self.table.excluded.touching(covered, *window),
+        )

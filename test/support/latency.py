@@ -1,0 +1,68 @@
+"""A relay in front of a server's socket, which delays each reply and counts the round trips."""
+
+import socket
+import tempfile
+import threading
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from queue import SimpleQueue
+
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+
+class Relay:
+    """A round trip is a request that the client sends after it has heard from the server."""
+
+    def __init__(self, dsn, delay):
+        self.dsn, self.delay, self.trips, self._heard = dsn, delay, 0, True
+
+    def carry(self, client, target):
+        with client, socket.socket(socket.AF_UNIX) as server:
+            server.connect(target)
+            replies = SimpleQueue()
+            for job in (
+                lambda: self._collect(server, replies),
+                lambda: self._deliver(replies, client),
+            ):
+                threading.Thread(target=job, daemon=True).start()
+            with suppress(OSError):
+                while data := client.recv(1 << 16):
+                    self.trips, self._heard = self.trips + self._heard, False
+                    server.sendall(data)
+                server.shutdown(socket.SHUT_RDWR)
+
+    def _collect(self, server, replies):
+        with suppress(OSError):
+            while data := server.recv(1 << 20):
+                replies.put((time.monotonic() + self.delay, data))
+        replies.put(None)
+
+    def _deliver(self, replies, client):
+        with suppress(OSError):
+            for due, data in iter(replies.get, None):
+                time.sleep(max(due - time.monotonic(), 0))
+                self._heard = True
+                client.sendall(data)
+            client.shutdown(socket.SHUT_RDWR)
+
+
+@contextmanager
+def relayed(dsn, delay=0.0):
+    """Connect to the relay's `dsn`. `delay` is the time of a round trip, in seconds."""
+    place = conninfo_to_dict(dsn)
+    name = f".s.PGSQL.{place['port']}"
+    with tempfile.TemporaryDirectory() as directory, socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(Path(directory, name)))
+        listener.listen()
+        relay = Relay(make_conninfo(dsn, host=directory), delay)
+
+        def accept():
+            with suppress(OSError):
+                while True:
+                    arguments = listener.accept()[0], str(Path(place["host"], name))
+                    threading.Thread(target=relay.carry, args=arguments, daemon=True).start()
+
+        threading.Thread(target=accept, daemon=True).start()
+        yield relay
+        listener.shutdown(socket.SHUT_RDWR)
