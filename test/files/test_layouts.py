@@ -5,6 +5,7 @@ import io
 from datetime import date, datetime, time
 from decimal import Decimal
 
+import openpyxl
 import pyarrow as pa
 import pytest
 
@@ -142,8 +143,6 @@ def test_columns_and_encodings(write):
 
 
 def workbook(**sheets):
-    import openpyxl
-
     book, sink = openpyxl.Workbook(), io.BytesIO()
     for title, rows in sheets.items():
         sheet = book.create_sheet(title)

@@ -11,9 +11,9 @@ from contextlib import closing, contextmanager
 from datetime import datetime, timedelta
 from typing import IO, Any
 
-import openpyxl  # type: ignore[import-untyped, unused-ignore]
+import openpyxl
 import pyarrow.compute as pc
-from openpyxl.cell.read_only import EMPTY_CELL  # type: ignore[import-untyped, unused-ignore]
+from openpyxl.cell.read_only import EMPTY_CELL
 
 from pgbulla.errors import DataError
 from pgbulla.files.chunk import MAX_FIELDS, Chunk, listed, too_wide
