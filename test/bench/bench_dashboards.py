@@ -6,6 +6,7 @@ The data and the kinds of query follow the cpu-only case of the Time Series Benc
 import tempfile
 from contextlib import ExitStack
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -152,6 +153,26 @@ def run(world):
         report(name, cold / (plain + ALLOWANCE), detail=detail)
 
 
+def tiny_epochs(world):
+    """Six records to an epoch. `v + 0` asks the same, in a way that summaries cannot serve."""
+    world.conn.execute(
+        "CREATE TABLE tiny (d int, ts timestamptz, v numeric(6,1))"
+        " WITH (device = 'd', time = 'ts', epoch = '1 minute')"
+    )
+    world.conn.execute(
+        "INSERT INTO tiny SELECT d, timestamptz '2025-06-01Z' + i * interval '10 s', i % 977"
+        " FROM generate_series(1, 10) d, generate_series(0, 4319) i"
+    )
+    world.raw.execute("VACUUM ANALYZE")
+    for unit in ("minute", "hour"):
+        query = f"SELECT date_trunc('{unit}', ts), d, avg({{}}) FROM tiny GROUP BY 1, 2"
+        jobs = [partial(world.conn.execute, query.format(value)) for value in ("v", "v + 0")]
+        chosen, scan = interleaved(*jobs)
+        detail = f"{chosen * 1000:,.0f} ms by {jobs[0]().verdict.tables[0].plan}"
+        detail += f" against {scan * 1000:,.0f} ms"
+        report(f"one-minute epochs, by {unit}, beside a scan", chosen / scan, detail=detail)
+
+
 def main():
     with (
         temporary_server() as server,
@@ -160,3 +181,4 @@ def main():
     ):
         fill(world)
         run(world)
+        tiny_epochs(world)

@@ -2,8 +2,6 @@
 
 import csv
 import itertools
-import subprocess
-import sys
 import tempfile
 import time
 from contextlib import contextmanager
@@ -22,7 +20,7 @@ from pgbulla.core.writer import Writer
 from pgbulla.files import Options, read_files
 from pgbulla.postgres.cluster import program
 from support import REAL_DATA
-from support.measure import report
+from support.measure import metered, report
 from support.servers import temporary_server
 from support.world import BULLA, temporary_world
 
@@ -31,11 +29,6 @@ FLEET = """device text, ts timestamptz, temp numeric(5,2), humidity numeric(4,1)
 AIR = """device text, ts timestamptz, pm25 numeric(6,1), pm10 numeric(6,1), so2 numeric(6,1),
          no2 numeric(6,1), co integer, o3 numeric(6,1), temp numeric(4,1), pres numeric(5,1),
          dewp numeric(4,1), rain numeric(4,1), wd text, wspm numeric(4,1)"""
-# A child's peak memory starts at its parent's, so a small process does the measuring.
-METER = """import resource, subprocess, sys, time
-start = time.perf_counter()
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
 def write_fleet(path, records):
@@ -72,16 +65,6 @@ def write_tidy_beijing(path, files):
             for row in list(csv.reader(file.read_text().splitlines()))[1:]:
                 values = ("" if cell == "NA" else cell for cell in row[5:17])
                 print(row[17], "{}-{}-{} {}:00".format(*row[1:5]), *values, sep=",", file=out)
-
-
-def metered(world, *command):
-    """Seconds and peak megabytes, from a checkpoint on."""
-    world.raw.execute("CHECKPOINT")
-    words = [sys.executable, "-c", METER, *map(str, command)]
-    done = subprocess.run(words, env=world.environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    seconds, kilobytes = map(float, done.stdout.split())
-    return seconds, kilobytes * 1024 / 1e6
 
 
 def timed(job, *arguments):

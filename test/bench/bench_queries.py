@@ -1,7 +1,9 @@
 """Verified scans, aggregates from summaries and latest values, beside the plaintext twin."""
 
 import random
+import subprocess
 import tempfile
+from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from statistics import mean
@@ -15,9 +17,9 @@ from pgbulla.manifest.state import FILTER_ERROR_RATE
 from pgbulla.owner import admin
 from pgbulla.owner.write import appending
 from support import REAL_DATA
-from support.measure import interleaved, report
+from support.measure import interleaved, metered, report
 from support.servers import temporary_server
-from support.world import temporary_world
+from support.world import BULLA, temporary_world
 
 START = datetime(2024, 1, 1, tzinfo=UTC)
 DEVICES = [f"dev-{number:03}" for number in range(100)]
@@ -81,6 +83,21 @@ def scan(world, name, query):
     ours, plain = interleaved(verified, runs(world.twin, query), rounds=3)
     detail = f"{rows / ours:,.0f} rows/s against {rows / plain:,.0f}"
     report(f"verified scan into Arrow, {name}", plain / ours, at_least=2, detail=detail)
+
+
+def whole_scan(world):
+    """All 10M rows to CSV, in the order of time, while the scratch space is watched."""
+    command = BULLA, "sql", "--format", "csv", "SELECT * FROM fleet ORDER BY ts"
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as scratch, ThreadPoolExecutor(1) as pool:
+        Path(scratch).chmod(0o711)
+        running, most = pool.submit(metered, world, "env", f"BULLA_SCRATCH={scratch}", *command), 0
+        while not wait([running], 0.5).done:
+            used = subprocess.run(["du", "-sb", scratch], capture_output=True).stdout
+            most = max(most, int(used.split()[0]))
+    seconds, memory = running.result()
+    detail = f"{seconds:.0f} s"
+    report("10M rows to CSV, peak memory", memory, at_most=500, unit=" MB", detail=detail)
+    report("10M rows to CSV, scratch space", most / 1e6, at_most=64, unit=" MB")
 
 
 def aggregate(world, name, first, last, target):
@@ -178,3 +195,4 @@ def main():
         growth(world, "same windows", 1)
         growth(world, "windows ten times as long", 10)
         latest(world)
+        whole_scan(world)

@@ -1,7 +1,25 @@
 """Timing for the benchmarks."""
 
 import statistics
+import subprocess
+import sys
 import time
+
+# A child's peak memory starts at its parent's, so a small process does the measuring.
+METER = """import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+
+
+def metered(world, *command):
+    """Seconds and peak megabytes, from a checkpoint on."""
+    world.raw.execute("CHECKPOINT")
+    words = [sys.executable, "-c", METER, *map(str, command)]
+    done = subprocess.run(words, env=world.environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    seconds, kilobytes = map(float, done.stdout.split())
+    return seconds, kilobytes * 1024 / 1e6
 
 
 def interleaved(*jobs, rounds=5, before=None, clock=time.perf_counter):

@@ -13,6 +13,8 @@ from pgbulla.model.schema import Type
 from pgbulla.postgres.channel import Parts, sized
 
 _BATCH, _COLUMN = struct.Struct("3q"), struct.Struct("4q")
+# A column with no NULL and no offsets, up to the size of its data.
+_PLAIN = struct.Struct("7q")
 _AS_TEXT = -1
 _NOTHING = bytes(8)
 END: Parts = [_BATCH.pack(True, 0, 0)]
@@ -40,6 +42,13 @@ class EncodedColumn:
         self._width = 0 if offsets else array.type.byte_width
 
     def between(self, start: int, stop: int) -> list[Buffer]:
+        if not (self._validity or self._offsets):
+            size, at = (stop - start) * self._width, (start + self._start) * self._width
+            return [
+                _PLAIN.pack(*self._head, 0, 0, 0, size),
+                self._data[at : at + size],
+                bytes(-size % 8),
+            ]
         bit = self._first + start
         parts: list[Buffer] = [_COLUMN.pack(*self._head, bit % 8)]
         if self._validity:

@@ -55,7 +55,7 @@ class Parameters:
             for subquery in step.first:
                 if self._any_secret([subquery]):
                     yield from subquery.sets
-            for expression in step.expressions:
+            for expression in step.expressions if step.subqueries else ():
                 for subquery in _subqueries([expression]):
                     # Another subquery may decide whether this one runs, or give its argument.
                     others = _subqueries([expression, *step.conditions, *step.more])

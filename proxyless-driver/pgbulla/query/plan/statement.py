@@ -51,7 +51,8 @@ def split(script: str) -> list[Statement]:
     found, tokens, first = [], tokenize(script), 0
     for at in [*(at for at, token in enumerate(tokens) if token.means(";")), len(tokens)]:
         if at > first:
-            found.append(parse(script[tokens[first].start : tokens[at - 1].end]))
+            text = script[tokens[first].start : tokens[at - 1].end]
+            found.append(parse(text) if tokens[first].start else Statement(text, tokens[first:at]))
         first = at + 1
     return found
 

@@ -42,7 +42,10 @@ class Expression:
     @cached_property
     def parts(self) -> list["Expression"]:
         """Itself, and all that is inside it."""
-        return [self, *inside([*self.args, *self.filter, *self.direct])]
+        found = [self]
+        for part in found:
+            found += (*part.args, *part.filter, *part.direct)
+        return found
 
     @cached_property
     def columns(self) -> set[tuple["Step | None", int]]:
@@ -168,7 +171,8 @@ class Step:
     @cached_property
     def subqueries(self) -> list[Expression]:
         """Those that its expressions run. One that a lower step runs is among them too."""
-        return [part for part in inside(self.expressions) if part.kind == "subquery"]
+        parts = inside(each for each in self.expressions if each.kind != "column")
+        return [part for part in parts if part.kind == "subquery"]
 
     @property
     def repeatable(self) -> bool:
