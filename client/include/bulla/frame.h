@@ -102,9 +102,9 @@ BULLA_CHECKED bulla_status bulla_frame_read_record(bulla_frame_record *out,
 BULLA_CHECKED bool bulla_frame_next(bulla_frame *frame, bulla_pack *batch);
 
 /*
- * Takes a run off a batch's body: well-formed records with consecutive sequence numbers, whose terms
- * have the same numbers, schemes and sizes. Only its first may end past `limit` bytes. Returns how
- * many it has, which is 0 if the batch starts with anything else.
+ * Takes a run off a batch's body: well-formed records with consecutive sequence numbers, whose
+ * terms have the same numbers, schemes and sizes. Only its first may end past `limit` bytes.
+ * Returns how many it has, which is 0 if the batch starts with anything else.
  */
 size_t bulla_frame_next_run(bulla_pack *batch, size_t limit);
 
