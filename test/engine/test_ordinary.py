@@ -46,6 +46,29 @@ def test_no_table_is_fetched_for_being_named_like_a_word(fleet):
     assert verdict.unverified == ["odd"]
 
 
+def test_no_table_is_even_declared_for_being_named_like_a_word(fleet, monkeypatch):
+    """A refusal, or the time that a wide table takes, would tell the server of the word."""
+    honest, bait = ordinary.ordinary_tables, server.OrdinaryTable("b", "zone", True, ["a"], ["?"])
+    monkeypatch.setattr(ordinary, "ordinary_tables", lambda at: [*honest(at), bait])
+    with fleet.connect() as conn:
+        with pytest.raises(pgbulla.NotSupportedError, match="unknown type"):
+            conn.execute("TABLE zone")
+        assert conn.execute(QUERY).fetchall() == fleet.twin.execute(QUERY).fetchall()
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT sum(v / 2) FROM (SELECT v FROM m UNION ALL SELECT id FROM sites WHERE false) x",
+        "SELECT sum(CASE WHEN false THEN (SELECT id FROM sites) ELSE v END / 2) FROM m",
+        "SELECT sum((SELECT v FROM (SELECT) one LEFT JOIN sites ON false)) FROM m",
+        "SELECT CASE WHEN false THEN (SELECT id FROM sites) ELSE 1 END / 2",
+    ],
+)
+def test_a_table_that_is_never_scanned_still_lends_its_names_and_types(fleet, query):
+    assert fleet.same(query).verdict.unverified == ["sites"]
+
+
 def test_a_changed_table_is_read_as_it_is_now(fleet):
     fleet.raw.execute("CREATE TABLE notes AS SELECT 1 AS n, '\\x00ff'::bytea AS b")
     for change in ("ADD t char(3) DEFAULT 'x'", "ALTER n TYPE numeric(4,1)", "DROP b"):

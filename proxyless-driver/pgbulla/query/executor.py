@@ -13,7 +13,7 @@ from pgbulla.errors import ProgrammingError, VerificationError
 from pgbulla.manifest.state import Manifest, Table
 from pgbulla.query.definitions import interval
 from pgbulla.query.evaluator import Evaluator, default_time_zone
-from pgbulla.query.ordinary import OrdinaryTables, Redefined
+from pgbulla.query.ordinary import OrdinaryTables, Redefined, missing_tables
 from pgbulla.query.plan.statement import Statement
 from pgbulla.query.query import Manner, Query
 from pgbulla.query.stopping import Stopper
@@ -77,9 +77,8 @@ class Executor:
 
     @property
     def broken(self) -> bool:
-        return self.session.server.connection.broken or bool(
-            self._evaluator and self._evaluator.broken
-        )
+        lost = not self.session.saved and self.session.server.connection.broken
+        return lost or bool(self._evaluator and self._evaluator.broken)
 
     @property
     def verdict(self) -> Verdict:
@@ -167,16 +166,19 @@ class Executor:
                 query = self._new_query(lambda _: snapshot, demands, manner)
                 return stack.enter_context(self._evaluating(query, statement, action)), query
 
-            try:
-                done = evaluated()
-            except psycopg.errors.UndefinedTable as error:
-                if not self._allows_ordinary(manifest, demands):
-                    raise _forbidden(error, demands, self.session.pinned) from None
-                self._named |= statement.names()
-                self._named = self._ordinary_tables.learn(
-                    self.session.server, self._named - manifest.tables.keys()
-                )
-                done = evaluated()
+            untried, done = statement.names() - manifest.tables.keys(), None
+            while not done:
+                try:
+                    done = evaluated()
+                except psycopg.errors.UndefinedTable as error:
+                    if not self._allows_ordinary(manifest, demands):
+                        raise _forbidden(error, demands, self.session.pinned) from None
+                    if not (missing := missing_tables(error, untried)):
+                        raise
+                    untried -= missing
+                    self._named = self._ordinary_tables.learn(
+                        self.session.server, missing | self._named - manifest.tables.keys()
+                    )
             yield done
 
     def _mirrored(self, manifest: Manifest, demands: Demands) -> Manifest:

@@ -26,6 +26,16 @@ class Redefined(Exception):
     """The server's table is no longer as it was when its foreign table was made."""
 
 
+def missing_tables(error: psycopg.errors.UndefinedTable, names: Collection[str]) -> set[str]:
+    """Those of a query's names that PostgreSQL has just missed as a table.
+
+    No other may be declared: the server chooses definitions, so it could tell by a refusal, or by
+    a delay, which of its tables are named like a word of the query.
+    """
+    message = error.diag.message_primary or ""
+    return {name for name in names if f'"{name}"' in message or f'.{name}"' in message}
+
+
 @dataclass
 class Ordinary:
     """`types` are OIDs. `shape` and `count` are as it was last read."""

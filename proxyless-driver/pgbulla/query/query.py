@@ -95,7 +95,7 @@ class Query:
             case "facts":
                 return [words(self._facts(request))]
             case _:
-                return [words(self._orders(Plan(request["steps"])))]
+                return [words(self._orders(Plan(request["steps"]), request["tables"]))]
 
     def close(self) -> None:
         """Ends the reads of scans that the plan has left unfinished."""
@@ -143,15 +143,16 @@ class Query:
         numbers = [schema.columns.index(column) + 1 for column in (schema.device, schema.time)]
         return [devices * _ROWS_A_DEVICE, devices, *numbers, ordered]
 
-    def _orders(self, plan: Plan) -> Iterator[int]:
+    def _orders(self, plan: Plan, named: Sequence[int]) -> Iterator[int]:
+        """A table that is `named` and never scanned still lends its columns' names and types."""
         self.close()
         tables, self.plan, self.feeds = self.evaluator.tables, plan, {}
         sources = {
             s: Source(tables[s.table], s, self.values) for s in plan.scans if s.table in tables
         }
-        for step in plan.scans:
-            if step not in sources:
-                self._unverified[step.table] = self.ordinary.by_oid[step.table].table.name
+        for oid in [*(step.table for step in plan.scans), *named]:
+            if oid not in tables:
+                self._unverified[oid] = self.ordinary.by_oid[oid].table.name
         parameters = Parameters(plan, lambda step: step in sources and sources[step].reads_payload)
         planner = Planner(
             *(plan, list(sources.values()), parameters, self.session, self.level),

@@ -4,6 +4,7 @@
 
 #include "access/xact.h"
 #include "executor/executor.h"
+#include "nodes/nodeFuncs.h"
 #include "optimizer/planner.h"
 
 PG_MODULE_MAGIC;
@@ -21,17 +22,23 @@ Datum bulla_wrapper(PG_FUNCTION_ARGS)
     PG_RETURN_POINTER(routine);
 }
 
-/* Whether the statement reads a foreign table. One that it only writes to is never scanned. */
-static bool ReadsTables(const PlannedStmt *statement)
+/* The foreign tables in a query, before the planner drops any. An INSERT's target is not read. */
+static bool FindTables(Node *node, List **found)
 {
-    for (int i = 0; i < list_length(statement->rtable); i++) {
-        const RangeTblEntry *entry = list_nth(statement->rtable, i);
+    if (!node)
+        return false;
+    if (!IsA(node, Query))
+        return expression_tree_walker(node, FindTables, found);
+    Query *query = (Query *)node;
+
+    for (int i = 0; i < list_length(query->rtable); i++) {
+        const RangeTblEntry *entry = list_nth(query->rtable, i);
 
         if (entry->rtekind == RTE_RELATION && entry->relkind == RELKIND_FOREIGN_TABLE &&
-            !list_member_int(statement->resultRelations, i + 1))
-            return true;
+            query->resultRelation != i + 1)
+            *found = list_append_unique_oid(*found, entry->relid);
     }
-    return false;
+    return query_tree_walker(query, FindTables, found, 0);
 }
 
 static bool ChangesRows(const Query *query)
@@ -57,11 +64,14 @@ static void CheckChanges(const Query *query)
 
 static PlannedStmt *PlanQuery(Query *query, const char *text, int options, ParamListInfo bound)
 {
+    List *tables = NIL;
+
     CheckChanges(query);
     ReadSampledTables(query);
+    FindTables((Node *)query, &tables);
     PlannedStmt *statement = standard_planner(query, text, options, bound);
 
-    if (ReadsTables(statement)) {
+    if (tables) {
         Questions questions = {NIL, CreateStandaloneExprContext()};
         StringInfo request = makeStringInfo();
 
@@ -69,7 +79,10 @@ static PlannedStmt *PlanQuery(Query *query, const char *text, int options, Param
         appendStringInfoChar(request, '{');
         DescribeZone(request);
         DescribeStatement(request, statement, &questions.expressions);
-        appendStringInfoString(request, "\"ask\":\"plan\"}");
+        appendStringInfoString(request, "\"tables\":[");
+        for (int i = 0; i < list_length(tables); i++)
+            appendStringInfo(request, i ? ",%u" : "%u", list_nth_oid(tables, i));
+        appendStringInfoString(request, "],\"ask\":\"plan\"}");
         Message orders = AskDriver(request, &questions);
 
         Reshape(statement, questions.expressions, &orders);
