@@ -258,3 +258,14 @@ def test_a_strangers_query_is_bounded(asked, query, options):
 )
 def test_a_strangers_query_writes_nothing_and_is_short(asked, query):
     assert asked(query)[:2] == (1, "")
+
+
+@pytest.mark.parametrize("query", ["SELECT (", "TABLE other", "SELECT 1 / 0"])
+def test_a_strangers_mistake_is_an_error_like_any_other(asked, query):
+    ran = asked(query)
+    assert ran[:2] == (1, "") and "--time-limit" not in ran.err
+
+
+def test_stopping_the_clocks_takes_no_time_beyond_the_limit(asked):
+    """This would take hours if each call were searched to its end."""
+    assert asked("SELECT " + "age(" * 40_000)[:2] == (1, "")

@@ -70,6 +70,7 @@ def unrepeatable(statement: Statement, connection: psycopg.Connection[Any]) -> l
 
 def _calls(tokens: Sequence[Token], times: dict[str, str]) -> Iterator[_Edit]:
     moment = f"CAST('{times['now']}' AS timestamptz)"
+    lone = _lone_arguments(tokens)
     for at, token in enumerate(tokens):
         before, after = tokens[max(at - 2, 0) : at], tokens[at + 1 : at + 4]
         if token.means(*_KEYWORDS) and not (before and before[-1].means("as", ".")):
@@ -82,22 +83,28 @@ def _calls(tokens: Sequence[Token], times: dict[str, str]) -> Iterator[_Edit]:
             value = _FUNCTIONS[token.value].format(moment)
             start = before[0].start if qualified else token.start
             yield start, after[1].end, f'pg_temp."{token.value}"({value})'
-        elif token.is_name and token.value == "age" and _has_one_argument(tokens, at, before):
-            yield after[0].start, after[0].end, f"('{times['today']}', "
+        elif token.is_name and token.value == "age" and at + 1 in lone:
+            # `AS age (x)` names a column.
+            if not (before and before[-1].means("as", "with", ")")):
+                yield after[0].start, after[0].end, f"('{times['today']}', "
 
 
-def _has_one_argument(tokens: Sequence[Token], at: int, before: Sequence[Token]) -> bool:
-    """Whether the name at `at` is called so. `AS age (x)` and `age (x) AS` name a column."""
-    if not starts(tokens[at + 1 : at + 2], "(") or (before and before[-1].means("as", "with", ")")):
-        return False
-    depth = 0
-    for place in range(at + 2, len(tokens)):
-        depth += tokens[place].means("(", "[") - tokens[place].means(")", "]")
-        if depth < 0:
-            return not starts(tokens[place + 1 : place + 3], "as", "(")
-        if not depth and tokens[place].means(","):
-            break
-    return False
+def _lone_arguments(tokens: Sequence[Token]) -> set[int]:
+    """Where brackets open that hold no list. In `age (x) AS (` they name a column.
+
+    In one pass, since no time limit covers this.
+    """
+    found, opened = set(), []
+    for at, token in enumerate(tokens):
+        if token.means("(", "["):
+            opened.append(at if token.means("(") else -1)
+        elif opened and token.means(","):
+            opened[-1] = -1
+        elif opened and token.means(")", "]"):
+            start = opened.pop()
+            if not starts(tokens[at + 1 : at + 3], "as", "("):
+                found.add(start)
+    return found
 
 
 def _strings(
