@@ -8,9 +8,9 @@ import pytest
 from pgbulla import AlteredError, MissingError, VerificationError
 from pgbulla.query.evidence import Evidence, RecordingSession, ReplaySession
 from pgbulla.query.plan.buckets import Buckets
-from pgbulla.read.ends import ByTime, first_rows
-from pgbulla.read.history import Window
-from pgbulla.read.summaries import partial_aggregates
+from pgbulla.verify.ends import ByTime, first_rows
+from pgbulla.verify.summaries import partial_aggregates
+from pgbulla.verify.window import Window
 
 START = datetime(2024, 1, 1, tzinfo=UTC)
 HOUR = 3_600_000_000

@@ -1,5 +1,6 @@
 import json
 import random
+from functools import partial
 
 import numpy as np
 import pytest
@@ -7,8 +8,8 @@ import pytest
 import pgbulla
 from pgbulla.core import ranges
 from pgbulla.keyring.keyring import Keyring
-from pgbulla.read.history import ALL_TIME
 from pgbulla.verify.contents import check_parts, check_rows
+from pgbulla.verify.window import ALL_TIME
 
 PART = "--table", "air", "--device", "a", "--from", "2024-01-04", "--until", "2024-02-25"
 INSIDE = "station = 'a' AND ts >= '2024-01-04' AND ts < '2024-02-25'"
@@ -88,12 +89,12 @@ def test_the_keys_open_no_record_or_summary_outside_the_grant(owner, person):
         history, seen = snapshot.history(table), []
         history.walk().refine(history.peaks, lambda n: seen.append(n) or n["height"] > 0)
         [share] = session.keyring.grants[0].shares
-        opened = 0
+        opened, prover = 0, session.prover(table)
         for node in (nodes[at : at + 1] for nodes in seen for at in range(len(nodes))):
-            ids, keys = node["id"], history.keys_of
-            attempts = [(check_parts, "summary", history.prover.parts(ids, "summary"))]
+            ids, keys = node["id"], partial(session.keyring.range_keys, table)
+            attempts = [(check_parts, "summary", prover.parts(ids, "summary"))]
             if not node["height"][0]:
-                attempts.append((check_rows, history.prover.epochs(ids), [], ALL_TIME))
+                attempts.append((check_rows, prover.epochs(ids), [], ALL_TIME))
             for check, *arguments in attempts:
                 if history.opens(node)[0]:
                     check(table, keys, node, *arguments)

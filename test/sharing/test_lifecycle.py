@@ -1,6 +1,7 @@
 import json
 import time
 from base64 import b64decode
+from functools import partial
 
 import pytest
 from cryptography.hazmat.primitives.kdf.argon2 import Argon2id
@@ -10,9 +11,9 @@ from pgbulla.core import boxes
 from pgbulla.keyring.keyring import Keyring
 from pgbulla.manifest.state import Manifest
 from pgbulla.owner import admin, sharing
-from pgbulla.read.history import ALL_TIME
 from pgbulla.verify.contents import check_rows
 from pgbulla.verify.manifest import extend
+from pgbulla.verify.window import ALL_TIME
 
 TERMS = ", equality = 'wd', ordered = 'pm', summable = 'pm'"
 BY_TERMS = "SELECT sum(pm) FROM air WHERE wd = 'N'"
@@ -42,9 +43,10 @@ def test_revocation_closes_the_new_generation_to_one_grantee(world, fill, person
     with gone.session() as session, session.snapshot() as snapshot:
         history = snapshot.history(snapshot.table("air"))
         leaf = history.leaves(ALL_TIME)[-1:]
-        sent = history.prover.epochs(leaf["id"])
+        sent = session.prover(history.table).epochs(leaf["id"])
         with pytest.raises(pgbulla.WrongKeyError):
-            check_rows(history.table, history.keys_of, leaf, sent, [], ALL_TIME)
+            keys = partial(session.keyring.range_keys, history.table)
+            check_rows(history.table, keys, leaf, sent, [], ALL_TIME)
     assert [each.audit().findings for each in (world, stays, gone)] == [[], [], []]
 
 
@@ -239,7 +241,7 @@ def test_keys_sent_in_a_failed_rotation_are_never_used(world, fill, person, monk
     with gone.session() as session, session.snapshot() as snapshot:
         history = snapshot.history(snapshot.table("air"))
         leaf = history.leaves(ALL_TIME)[-1:]
-        sent, keys = history.prover.epochs(leaf["id"]), session.keyring.range_keys
+        sent, keys = session.prover(history.table).epochs(leaf["id"]), session.keyring.range_keys
         assert leaf["generation"][0] in session.keyring.access(seen[0]).table_keys
         with pytest.raises(pgbulla.WrongKeyError):
             check_rows(

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from pgbulla.core.binding import check, ffi, lib
 from pgbulla.core.crypto import RangeKeys
+from pgbulla.core.ids import epoch_of
 from pgbulla.core.layout import Layout
 
 NODE_SIZE: int = lib.BULLA_NODE_SIZE
@@ -46,24 +47,6 @@ def join(parts: Sequence[Nodes]) -> Nodes:
 
 def pick(nodes: Nodes, mask: Mask) -> Nodes:
     return nodes.take(np.flatnonzero(mask))
-
-
-def epoch_of(ids: Any) -> Any:
-    return ids >> 6 & 0xFFFFFFFF
-
-
-def first_epoch_of(ids: Any) -> Any:
-    return epoch_of(ids) + 1 - (1 << (ids & 63))
-
-
-def children_of(ids: Integers) -> Integers:
-    """All the left children, then all the right ones."""
-    return np.concatenate([ids - 1 - (32 << (ids & 63)), ids - 1])
-
-
-def peak_ids(device: int, epochs: int) -> list[int]:
-    heights = [height for height in range(epochs.bit_length()) if epochs >> height & 1]
-    return [device << 38 | (epochs >> h << h) - 1 << 6 | h for h in reversed(heights)]
 
 
 def history_root(epochs: int, peaks: Nodes) -> bytes:

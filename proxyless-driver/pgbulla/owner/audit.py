@@ -22,12 +22,12 @@ from pgbulla.core.writer import Rewriter
 from pgbulla.errors import AlteredError, MissingError, RolledBackError, VerificationError
 from pgbulla.manifest.state import Device, Manifest, Table
 from pgbulla.owner.maintain import TermAuditor
-from pgbulla.read.history import History
 from pgbulla.read.session import Session, Snapshot
 from pgbulla.server.exclusions import count_lingering
 from pgbulla.server.proofs import open_shards
 from pgbulla.verify.failures import failure
 from pgbulla.verify.heads import Head, fetch_cuts, peaks_at
+from pgbulla.verify.history import History
 from pgbulla.verify.paths import path_failures
 
 _BUNDLE_BYTES = 8 << 20
@@ -139,7 +139,7 @@ class _Auditor:
         """Each stretch of epochs between gaps is a chain that the tree ties to the newest seal."""
         table, device, walk = self._table, head.device, history.walk()
         keyed = self._snapshot.session.keyring.opens_all(table, device.number)
-        rewriter = Rewriter(table.layout, history.keys_of(device.number)) if keyed else None
+        rewriter = history.rewriter(device.number) if keyed else None
         self._report.unopened += 0 if keyed else head.kept_rows
         fetch_cuts([head], walk)
         edges = [0, *(end for gap in device.gaps for end in (gap.first, gap.end)), head.pin.epochs]
@@ -171,7 +171,7 @@ class _Auditor:
         step, last = max(_BUNDLE_BYTES // (SEAL_SIZE + 2 * entry), 1), b""
         for first in span[::step]:
             epochs = range(first, min(first + step, span.stop))
-            bundles = history.prover.bundles(device.number, first, epochs[-1])
+            bundles = history._prover.bundles(device.number, first, epochs[-1])
             for epoch in epochs:
                 if not (last := bundles.get(epoch, b"")):
                     raise MissingError("the seal is not there", table.name, device.name, epoch)
@@ -187,7 +187,7 @@ class _Auditor:
                     problem = "the seal was made under a manifest that the server does not show"
                     raise RolledBackError(problem, table.name, device.name, epoch)
             if endorsed := [(device, bundles[e]) for e in epochs if device.path(e)]:
-                self._report.findings += path_failures(table, endorsed, history.prover.paths)
+                self._report.findings += path_failures(table, endorsed, history._prover.paths)
                 self._report.path_proofs += len(endorsed)
             self._check_epochs(history, rewriter, [bundles[epoch] for epoch in epochs])
         return last[:SEAL_SIZE]
@@ -196,7 +196,7 @@ class _Auditor:
         self, history: History, rewriter: Rewriter | None, bundles: list[bytes]
     ) -> None:
         leaves = parse_nodes(b"".join(b[SEAL_SIZE : SEAL_SIZE + NODE_SIZE] for b in bundles))
-        rounds = history.rounds.of(leaves) if history.rounds else np.zeros(len(leaves), np.int64)
+        rounds = history.rounds_of(leaves)
         starts = np.flatnonzero(np.diff(rounds, prepend=-1)).tolist()
         for start, end in pairwise([*starts, len(leaves)]):
             if rounds[start]:

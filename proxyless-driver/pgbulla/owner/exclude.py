@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from pgbulla.core.history import Mask, Nodes, epoch_of, first_epoch_of, pick
+from pgbulla.core.history import Mask, Nodes, pick
+from pgbulla.core.ids import device_of, epoch_of, first_epoch_of
 from pgbulla.errors import ProgrammingError
 from pgbulla.manifest.exclusions import MAX_REASON_BYTES, Exclusion
 from pgbulla.manifest.state import Device, Table
 from pgbulla.owner.admin import Amendment, amending
 from pgbulla.owner.provenance import ID_BYTES, hosts_history, load_id, nodes_by_load
-from pgbulla.read.history import ALL_TIME, History, Window
 from pgbulla.read.session import Session
 from pgbulla.server import changes
 from pgbulla.server import exclusions as server
@@ -26,7 +26,9 @@ from pgbulla.server.connection import WRITING
 from pgbulla.server.status import sizes
 from pgbulla.verify.exclusions import EpochRanges
 from pgbulla.verify.heads import check_pins
+from pgbulla.verify.history import History
 from pgbulla.verify.rounds import periods_of
+from pgbulla.verify.window import ALL_TIME, Window
 
 _DEVICES_AT_ONCE = 256
 
@@ -200,7 +202,7 @@ def _ranges(nodes: Nodes) -> dict[int, list[list[int]]]:
     ranges: dict[int, list[list[int]]] = {}
     fields: list[Any] = nodes[["id", "first_seq", "rows", "min_time", "max_time"]].tolist()
     for id, seq, rows, least, greatest in fields:
-        runs, first = ranges.setdefault(id >> 38, []), first_epoch_of(id)
+        runs, first = ranges.setdefault(device_of(id), []), first_epoch_of(id)
         if not runs or runs[-1][1] != first:
             runs.append([first, first, seq, seq, 0, 0])
         run = runs[-1]
@@ -217,14 +219,14 @@ def _least_rounds(fleet: History, nodes: Nodes) -> dict[str, list[tuple[int, ...
 
     So does a device that keeps any epoch of the period.
     """
-    if not fleet.rounds:
+    if not fleet.table.budget:
         return {"rounds": []}
     table, going = fleet.table, fleet.leaves(ALL_TIME, roots=nodes)
 
     def places(leaves: Nodes) -> set[tuple[int, int]]:
         return set(zip(periods_of(table, leaves).tolist(), leaves["device"].tolist(), strict=True))
 
-    rounds = fleet.rounds.of_periods(periods_of(table, going).tolist())
+    rounds = fleet.rounds_in(periods_of(table, going).tolist())
     if not (thinned := sorted(at for at in places(going) if rounds[at[0]].of(at[1]))):
         return {"rounds": []}
     length = table.schema.epoch

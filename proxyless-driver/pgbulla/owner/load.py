@@ -23,8 +23,8 @@ from pgbulla.model.schema import Column, Schema
 from pgbulla.owner import admin
 from pgbulla.owner.provenance import load_id, note_files
 from pgbulla.owner.write import appending, check_signer
-from pgbulla.read.history import Window
 from pgbulla.read.session import Session
+from pgbulla.verify.window import Window
 
 _Existing = Callable[[str, Window], Iterator[pa.RecordBatch]]
 _Append = Callable[[pa.RecordBatch], None]

@@ -17,13 +17,13 @@ from pgbulla.model.terms.ranges import key_of
 from pgbulla.owner.admin import amend_terms, amending
 from pgbulla.owner.indexing import make_terms, place_pending
 from pgbulla.owner.unsealed import clear_unsealed
-from pgbulla.read.history import ALL_TIME, History
 from pgbulla.read.session import Session, Snapshot
 from pgbulla.server.connection import WRITING
 from pgbulla.server.replies import ROW_OVERHEAD, expecting
 from pgbulla.server.upkeep import Dictionary, TermStore
-from pgbulla.verify.contents import check_rows
 from pgbulla.verify.heads import Head, roots_of
+from pgbulla.verify.history import History
+from pgbulla.verify.window import ALL_TIME
 
 _STEP_ROWS = 32_768
 
@@ -180,15 +180,14 @@ def _steps(
     leaves: Nodes,
     terms: Sequence[Term],
 ) -> Iterator[_Step]:
-    table, keys = history.table, TermKeys(session.keyring, history.table)
+    keys = TermKeys(session.keyring, history.table)
     columns = {column for term in terms for column in term.columns}
     if not len(leaves):
         return
     starts, ends = leaves["first_seq"], leaves["first_seq"] + leaves["rows"]
     cuts = (starts[1:] != ends[:-1]) | (np.diff(starts // _STEP_ROWS) > 0)
     for some in np.split(leaves, np.flatnonzero(cuts) + 1):
-        sent = history.fetch(some)
-        rows = check_rows(table, history.keys_of, some, sent, columns, ALL_TIME)
+        rows, sent = history.with_packs(some, columns)
         seals = {id: seal for id, seal, _ in sent}
         writers = [bytes(parse_seal(seals[id] or b"").incarnation) for id in some["id"].tolist()]
         changes = [i for i, writer in enumerate(writers) if not i or writer != writers[i - 1]]

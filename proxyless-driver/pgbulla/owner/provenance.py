@@ -13,9 +13,9 @@ from pgbulla.core.records import epoch_hash
 from pgbulla.errors import AlteredError, MissingError, NotSupportedError
 from pgbulla.manifest.exclusions import Exclusion
 from pgbulla.manifest.state import Table
-from pgbulla.read.history import History
 from pgbulla.read.session import Session, Snapshot
 from pgbulla.server import exclusions as server
+from pgbulla.verify.history import History
 
 NOTE_VERSION = 1
 ID_BYTES = 6

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pgbulla.core.history import Mask, Nodes, epoch_of, first_epoch_of, pick
+from pgbulla.core.history import Mask, Nodes, pick
+from pgbulla.core.ids import epoch_of, first_epoch_of
 from pgbulla.errors import ProgrammingError, VerificationError
 from pgbulla.manifest.endorsements import check_path
 from pgbulla.manifest.paths import Path, Relay, alike
@@ -13,7 +14,6 @@ from pgbulla.manifest.state import Manifest
 from pgbulla.owner.admin import amending
 from pgbulla.read.session import Session, Snapshot
 from pgbulla.server import changes
-from pgbulla.verify.paths import epoch_failures
 
 _BATCH = 4096
 
@@ -68,9 +68,7 @@ def unendorsed(
     nodes, failures = history.walk().refine(history.roots, pinned), []
     leaves = pick(nodes, pinned(nodes))
     for start in range(0, len(leaves), _BATCH):
-        some = leaves[start : start + _BATCH]
-        seals = history.prover.seals(some["id"].tolist())
-        failures += epoch_failures(table, some, seals, history.prover.paths)
+        failures += history.path_failures(leaves[start : start + _BATCH])
     return failures
 
 

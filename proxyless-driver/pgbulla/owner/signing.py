@@ -14,8 +14,8 @@ from pgbulla.errors import Error, ForkWarning, RolledBackError
 from pgbulla.keyring.keyring import Keyring
 from pgbulla.keyring.signed import Signature, Signed
 from pgbulla.manifest.state import Manifest, Pin
-from pgbulla.read.history import History
 from pgbulla.verify.heads import check_pins
+from pgbulla.verify.history import History
 from pgbulla.verify.verdict import counted
 
 

@@ -3,10 +3,10 @@
 No answer includes them, but they fail the audit, and hold the place of the device's next records.
 """
 
-from pgbulla.read.history import History
 from pgbulla.read.session import Session, Snapshot
 from pgbulla.server import changes, unsealed
 from pgbulla.server.connection import WRITING
+from pgbulla.verify.history import History
 
 
 def clear_unsealed(session: Session, table_name: str) -> int:

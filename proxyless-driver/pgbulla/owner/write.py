@@ -17,12 +17,13 @@ from pgbulla.manifest.state import Device, Pin, Table, device_name
 from pgbulla.owner.indexing import make_terms, place_written
 from pgbulla.owner.signing import SealNotes, pinning_committed
 from pgbulla.owner.thinning import Coordinator
-from pgbulla.read.history import History, Window
 from pgbulla.read.session import Session, Snapshot
 from pgbulla.server import changes
 from pgbulla.server.connection import WRITING
 from pgbulla.verify.failures import failure
 from pgbulla.verify.heads import Head, peaks_of, roots_of
+from pgbulla.verify.history import History
+from pgbulla.verify.window import Window
 
 _BUNDLES_AT_ONCE = 512
 _ROWS_AT_ONCE = 50_000
@@ -67,7 +68,7 @@ class Appender:
         self._server, self.incarnation = snapshot.session.server, new_incarnation()
         self._history = history
         self._heads = {head.device.name: head for head in self._history.heads}
-        self._parts = self._history.prover.entry_parts(self._history.peaks["id"])
+        self._parts = history.offered_parts(history.peaks)
         self._copy = changes.record_sender(self._server, table)
         self._coordinator = Coordinator(table.budget, table.device_budget) if table.budget else None
         self._sender = self._server.sender
@@ -225,8 +226,7 @@ def _reading_again(session: Session) -> Iterator[None]:
         error, table, device, window = doubt.args
 
         def check(snapshot: Snapshot) -> None:
-            if (history := _history(snapshot, table, [device])).rounds:
-                history.rounds.check_whole(history.leaves(window))
+            _history(snapshot, table, [device]).check_whole(window)
 
         session.read(check)
         raise error from None

@@ -7,8 +7,8 @@ from pgbulla.query.executor import Demands, Executor
 from pgbulla.query.feeds import TableFeed
 from pgbulla.query.plan.statement import Params, Statement
 from pgbulla.query.query import Manner, Query
-from pgbulla.read.history import ALL_TIME, Window
 from pgbulla.verify.verdict import to_datetime
+from pgbulla.verify.window import ALL_TIME, Window
 
 _NAMED = 8
 

@@ -7,8 +7,8 @@ from pgbulla.manifest.state import Device, Table
 from pgbulla.query.plan.scope import Scope, hull
 from pgbulla.query.scans.records import VerifiedScan
 from pgbulla.read.cache import Cache
-from pgbulla.read.history import History
 from pgbulla.read.session import Snapshot
+from pgbulla.verify.history import History
 from pgbulla.verify.verdict import TableVerdict
 
 # A verdict names one plan for a table: of its scans' plans, the first in this order.

@@ -21,8 +21,9 @@ from pgbulla.postgres.channel import Parts
 from pgbulla.query.plan.scope import Scope, hull
 from pgbulla.query.reading import Reading
 from pgbulla.query.scans.records import VerifiedScan
-from pgbulla.read.history import ALL_TIME, History
-from pgbulla.read.streams import time_sorted
+from pgbulla.verify.history import History
+from pgbulla.verify.streams import time_sorted
+from pgbulla.verify.window import ALL_TIME
 
 # Rows that are held unless they must be. Past this, each run streams its own.
 _MOST_HELD = 1_000_000

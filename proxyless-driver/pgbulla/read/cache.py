@@ -5,21 +5,26 @@ so a query reaches an entry only through heads that it has just checked, and non
 """
 
 from collections import OrderedDict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
 
-from pgbulla.core.history import Nodes
+from pgbulla.core.history import Nodes, pick
 from pgbulla.core.rows import Rows
+from pgbulla.manifest.state import Table
 from pgbulla.model.schema import Column
+from pgbulla.verify.prover import Batch
 
 DEFAULT_BYTES = 160 << 20
 # What Python adds to each entry.
 _OVERHEAD = 200
 # Nodes and their parts have this share of the room, and records the rest.
 _SMALL_SHARE = 8
+_BATCH_ROWS = 32_768
 
 
 @dataclass(eq=False)
@@ -73,6 +78,35 @@ class Cache:
         each = len(data) // len(hashes)
         for at, hash in enumerate(hashes):
             self._small[prefix + hash] = data[at * each : (at + 1) * each]
+
+    def through(
+        self,
+        table: Table,
+        leaves: Nodes,
+        columns: Sequence[Column],
+        check: Callable[[Nodes, bool], Generator[Batch, None, None]],
+        found: Callable[[Nodes], None],
+    ) -> Iterator[Batch]:
+        """What is fetched is kept with all its columns, unless it would push itself out again."""
+        name = table.uuid.bytes
+        blocks = self.find(name, leaves, columns)
+        lacking = np.array([block is None for block in blocks])
+        found(pick(leaves, ~lacking))
+        keeps = int(leaves["rows"].sum()) * table.schema.row_bytes <= self.room
+        with closing(check(pick(leaves, lacking), keeps)) as fetched:
+            done, ends = 0, np.cumsum(leaves["rows"])
+            gaps = iter(np.flatnonzero(lacking).tolist())
+            while done < len(leaves):
+                if blocks[done] is None:
+                    batch, rows = next(fetched)
+                    for block in self.blocks(name, batch, rows, keep=keeps):
+                        blocks[next(gaps)] = block
+                end = int(np.searchsorted(ends, ends[done] + _BATCH_ROWS)) + 1
+                run = list(filter(None, takewhile(bool, blocks[done:end])))
+                batch, rows = leaves[done : done + len(run)], joined(run, columns)
+                blocks[done : done + len(run)] = [None] * len(run)
+                done += len(run)
+                yield batch, rows
 
     def find(self, table: bytes, leaves: Nodes, columns: Collection[Column]) -> list[Block | None]:
         found = [self._blocks.get(table + hash) for hash in leaves["hash"].tolist()]

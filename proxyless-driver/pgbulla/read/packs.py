@@ -7,15 +7,19 @@ because all of it may have to wait in memory while another scan uses the connect
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from queue import SimpleQueue
-from typing import Any, TypeAlias
 
 import numpy as np
 
 from pgbulla.core.history import Nodes
 from pgbulla.core.layout import Layout
+from pgbulla.core.sample import Sample
+from pgbulla.manifest.state import Table
 from pgbulla.server.background import Background
+from pgbulla.server.proofs import PATH_ROW, Prover
+from pgbulla.server.replies import ROW_OVERHEAD, expecting
+from pgbulla.verify.path_tally import PathTally
+from pgbulla.verify.prover import OfferedEpochs
 
-Sent: TypeAlias = list[Any]
 _BATCH_BYTES = 3 << 20
 _FIRST_BATCH_ROWS = 2048
 _BATCHES = 24
@@ -25,9 +29,39 @@ _RESERVE = 4
 _EPOCH_ROWS = 8
 
 
+class Packs:
+    """The epochs of one table. Those that need a path proof bring it in the same trip."""
+
+    def __init__(self, table: Table, prover: Prover, paths: PathTally) -> None:
+        self._layout, self._prover, self._paths = table.layout, prover, paths
+
+    def fetch(self, leaves: Nodes, sample: Sample | None = None) -> OfferedEpochs:
+        self._prover.bring_paths(endorsed := self._paths.needed(leaves))
+        with expecting(self._largest(leaves) + len(endorsed) * PATH_ROW):
+            ids = leaves["id"]
+            return self._prover.sample(ids, sample) if sample else self._prover.epochs(ids)
+
+    def batches(
+        self, leaves: Nodes, sample: Sample | None = None
+    ) -> Iterator[tuple[int, OfferedEpochs]]:
+        for batch, sent in in_batches(self._layout, leaves, partial(self._each, sample=sample)):
+            yield len(batch), sent
+
+    def _each(self, batches: Sequence[Nodes], sample: Sample | None) -> Iterator[OfferedEpochs]:
+        if len(batches) == 1 or sample or self._paths.active:
+            yield from (self.fetch(batch, sample) for batch in batches)
+            return
+        with expecting(2 * max(map(self._largest, batches))):
+            yield from self._prover.epoch_batches([batch["id"] for batch in batches])
+
+    def _largest(self, leaves: Nodes) -> int:
+        most = self._layout.largest_epochs(len(leaves), int(leaves["rows"].sum()))
+        return most + len(leaves) * ROW_OVERHEAD
+
+
 def in_batches(
-    layout: Layout, leaves: Nodes, fetch: Callable[[Sequence[Nodes]], Iterator[Sent]]
-) -> Iterator[tuple[Nodes, Sent]]:
+    layout: Layout, leaves: Nodes, fetch: Callable[[Sequence[Nodes]], Iterator[OfferedEpochs]]
+) -> Iterator[tuple[Nodes, OfferedEpochs]]:
     """At least one batch. `fetch` gives each leaf's id, seal and pack, for each batch in turn."""
     ends = np.cumsum(leaves["rows"] + _EPOCH_ROWS)
     asked, rows = 0, _FIRST_BATCH_ROWS
@@ -55,7 +89,7 @@ def in_batches(
         first = [(batch, sent)]
     else:
         first = []
-    arrived: SimpleQueue[tuple[Nodes, Sent] | BaseException] = SimpleQueue()
+    arrived: SimpleQueue[tuple[Nodes, OfferedEpochs] | BaseException] = SimpleQueue()
 
     def request(batches: Sequence[Nodes]) -> None:
         try:

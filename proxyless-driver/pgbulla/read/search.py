@@ -23,16 +23,16 @@ from pgbulla.model.terms.declare import Term
 from pgbulla.model.terms.filters import Filter, Within, conjuncts, passes, tests, widened
 from pgbulla.model.terms.ranges import NULL, key_of
 from pgbulla.model.terms.requests import Grouping, Request, Top, terms_used
-from pgbulla.read.history import History
 from pgbulla.read.order import tokens_within
-from pgbulla.read.sealed import as_sealed
 from pgbulla.read.session import Session
 from pgbulla.server.exclusions import not_lingering
 from pgbulla.server.replies import ROW_OVERHEAD, expecting
 from pgbulla.server.search import MOST_BYTES, Search, Sql, TokenSet
 from pgbulla.server.shards import ShardSearch
 from pgbulla.server.upkeep import Dictionary, TermStore
+from pgbulla.verify.history import History
 from pgbulla.verify.matches import Writers, check_records, check_runs, check_sums, once_each
+from pgbulla.verify.sealed import as_sealed
 
 # Past these, a verified scan is about as fast, and its memory is bounded.
 MOST_ROWS = 1_000_000
@@ -91,7 +91,7 @@ class TermReader:
         columns: Collection[Column],
     ) -> None:
         self.table, self._history, self._request = history.table, history, request
-        history.paths.by_terms()
+        history.note_by_terms()
         self._store = TermStore(session.server, self.table)
         used = [*terms_used(self.table.terms, request), *(join.term for join in joins)]
         self._store.prepare(used)
@@ -128,7 +128,7 @@ class TermReader:
 
     @cached_property
     def _no_rows(self) -> Rows:
-        return check_records(self.table, self._history.keys_of, {}, [], self._columns)
+        return check_records(self.table, self._history._keys_of, {}, [], self._columns)
 
     def _records_lacking(self, lacking: Sql) -> Rows:
         """The server cannot judge these, so they all come, and are left out of what follows."""
@@ -175,7 +175,7 @@ class TermReader:
         if len(sent) >= MOST_GROUPS:
             raise TooMany
         sent = [row for row in sent if any(row)]
-        self._history.prover.proof_bytes += sum(len(part or b"") for row in sent for part in row)
+        self._history._prover.proof_bytes += sum(len(part or b"") for row in sent for part in row)
         groups, totals, first = None, {}, None
         writers = {n: known for n, known in self._writers.items() if n not in self._lost}
         for at, term in enumerate(asked):
@@ -267,11 +267,11 @@ class TermReader:
             return self._no_rows
         if sum(len(pack) for _, pack in sent) > MOST_BYTES:
             raise TooMany
-        rows = check_records(self.table, self._history.keys_of, self._writers, sent, self._columns)
+        rows = check_records(self.table, self._history._keys_of, self._writers, sent, self._columns)
         if len(rows) >= MOST_ROWS:
             raise TooMany
         doubted = rows.seqs < self._doubted_before[rows.devices]
-        self._history.tally.records += len(rows) - int(doubted.sum())
+        self._history._tally.records += len(rows) - int(doubted.sum())
         return as_sealed(self._history, rows, doubted) if doubted.any() else rows
 
     def _rechecked(self, rows: Rows, filter: Filter) -> Rows:
@@ -296,6 +296,6 @@ def _writers_of(session: Session, history: History, store: TermStore) -> dict[in
         epochs = sum(head.pin.epochs - known.pin.epochs for head, known in behind)
         with expecting(epochs * (SEAL_SIZE + ROW_OVERHEAD)):
             sent = store.runs({head.device.number: known.pin.epochs for head, known in behind})
-        history.prover.proof_bytes += sum(len(starts) + len(seal) for _, starts, seal in sent)
+        history._prover.proof_bytes += sum(len(starts) + len(seal) for _, starts, seal in sent)
         proved |= check_runs(history.table, behind, sent, history.walk())
     return {head.device.number: proved[head.device.number] for head in history.heads}

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from typing import Any, Self, TypeVar
 from uuid import UUID
 
@@ -16,17 +17,20 @@ from pgbulla.keyring.keyring import Keyring, Location
 from pgbulla.keyring.pins import Seen
 from pgbulla.manifest.state import Device, Manifest, Pin, Table
 from pgbulla.read.cache import Cache
-from pgbulla.read.history import History, Tally, Window
-from pgbulla.read.paths import PathTally
-from pgbulla.read.rounds import Rounds
+from pgbulla.read.packs import Packs
 from pgbulla.server.connection import READING, Ahead, NotSetUp, Server
 from pgbulla.server.proofs import PAGE_BYTES, Prover, entries_ahead, has_shards, manifest_entries
 from pgbulla.text import make_printable
 from pgbulla.verify import heads as verify_heads
 from pgbulla.verify.heads import Head
+from pgbulla.verify.history import History, Tally
 from pgbulla.verify.manifest import ManifestPin, check_pin, extend
+from pgbulla.verify.path_tally import PathTally
 from pgbulla.verify.paths import newest_kept_seals, path_failures
+from pgbulla.verify.prover import Prover as Offers
+from pgbulla.verify.rounds import Rounds
 from pgbulla.verify.tree import Walk
+from pgbulla.verify.window import Window
 
 _Result = TypeVar("_Result")
 
@@ -222,7 +226,10 @@ class Snapshot:
         prover = self.session.prover(table)
         if self.session.seeds is not None:
             prover.seeds = self.session.seeds
-        return Tally(prover, PathTally(table, prover, paths and table.has_paths), cache)
+        keyring = self.session.keyring
+        endorsed = PathTally(table, prover, paths and table.has_paths)
+        packs, keys_of = Packs(table, prover, endorsed), partial(keyring.range_keys, table)
+        return Tally(prover, packs, endorsed, keys_of, prover.seed, keyring.access(table), cache)
 
     def history(
         self,
@@ -233,7 +240,7 @@ class Snapshot:
         tally: Tally | None = None,
     ) -> History:
         """Checks the heads of these devices, or of all, and pins them, unless `tally` has them."""
-        tally, keyring = tally or self.tally(table, paths=paths), self.session.keyring
+        tally = tally or self.tally(table, paths=paths)
         devices, known = table.roster if devices is None else devices, tally.heads
         # A round follows from the counts of every device, not only of those that are read.
         needed = table.roster if table.budget else devices
@@ -246,21 +253,21 @@ class Snapshot:
                 verify_heads.check_fresh(table, heads, time.time_ns() // 1000, max_staleness)
 
         check_fresh(heads)
-        history = History(table, heads, tally, keyring)
+        rounds = None
         if table.budget:
             checked = [known[device.number] for device in needed]
-            fleet = History(table, checked, tally, keyring)
+            fleet = History(table, checked, tally)
 
             def leaves(first: int, last: int) -> Nodes:
                 # Withholding any device's seals would lower the round, and change the sample.
                 check_fresh(checked)
                 return fleet.leaves(Window(first, last))
 
-            history.rounds = Rounds(table, table.budget, leaves)
-        return history
+            rounds = Rounds(table, table.budget, leaves)
+        return History(table, heads, tally, rounds)
 
     def _heads(
-        self, table: Table, devices: Sequence[Device], prover: Prover, paths: bool
+        self, table: Table, devices: Sequence[Device], prover: Offers, paths: bool
     ) -> list[Head]:
         seals = prover.heads(
             [d.name for d in devices] if len(devices) < len(table.roster) else None
@@ -306,7 +313,7 @@ class Snapshot:
             self.session.check_lag(head.pin.epochs, pin.epochs, "epochs", *where)
         verify_heads.check_pins(table, pinned, walk)
 
-    def _check_paths(self, table: Table, heads: list[Head], prover: Prover, walk: Walk) -> None:
+    def _check_paths(self, table: Table, heads: list[Head], prover: Offers, walk: Walk) -> None:
         endorsed = self.session.endorsed
         new = [h for h in heads if h.path and endorsed.get((table.uuid, h.device.number)) is not h]
         seals = newest_kept_seals(self.manifest.owner, table, new, prover.seals, walk)

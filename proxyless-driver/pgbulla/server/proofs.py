@@ -11,6 +11,7 @@ import psycopg
 from psycopg import sql
 
 from pgbulla.core.history import NODE_SIZE, SEAL_SIZE, Integers, Mask
+from pgbulla.core.ids import height_of
 from pgbulla.core.sample import Sample
 from pgbulla.errors import AlteredError, MissingError
 from pgbulla.manifest.paths import PROOF
@@ -109,7 +110,7 @@ class Prover:
         length = None if span is None else timedelta(microseconds=span)
         # Without a hint, the ids may come from a seal that is not checked yet.
         hinted = span is not None or window != (MIN_TIME, MAX_TIME)
-        count = int((2 << (ids & 63)).sum()) if hinted else len(ids)
+        count = int((2 << height_of(ids)).sum()) if hinted else len(ids)
         with expecting(count * NODE_SIZE + ROW_OVERHEAD):
             return self._joined(query, [_array(ids), *map(to_datetime, window), length])
 

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from pgbulla.core.binding import CoreError
 from pgbulla.core.crypto import RangeKeys
 from pgbulla.core.device import checked_entry
-from pgbulla.core.history import Nodes, epoch_of, node_bytes, open_parts
+from pgbulla.core.history import Nodes, node_bytes, open_parts
+from pgbulla.core.ids import device_of, epoch_of
 from pgbulla.core.rows import Rows, read_epochs
 from pgbulla.core.sample import Sample
 from pgbulla.errors import DataError, MissingError, VerificationError
@@ -35,9 +36,9 @@ def check_rows(
     for id in leaves["id"].tolist():
         seal, pack = by_id.get(id, (None, None))
         if seal is None or pack is None:
-            name = table.roster[id >> 38].name
+            name = table.roster[device_of(id)].name
             raise MissingError("the epoch is not there", table.name, name, epoch_of(id))
-        epochs.append((keys_of(id >> 38), seal, pack))
+        epochs.append((keys_of(device_of(id)), seal, pack))
     try:
         return read_epochs(table.layout, columns, window, leaves, epochs, sample)
     except CoreError as error:
@@ -64,10 +65,10 @@ def check_entries(table: Table, nodes: Nodes, sent: Mapping[int, bytes]) -> list
         try:
             entries.append(checked_entry(node_bytes(nodes[at : at + 1]), sent.get(id, b"")))
         except CoreError as error:
-            raise failure(error, "a peak is", table, id >> 38, epoch_of(id)) from None
+            raise failure(error, "a peak is", table, device_of(id), epoch_of(id)) from None
     return entries
 
 
 def _at(error: CoreError, subject: str, table: Table, nodes: Nodes) -> VerificationError:
     id = int(nodes["id"][error.index])
-    return failure(error, subject, table, id >> 38, epoch_of(id))
+    return failure(error, subject, table, device_of(id), epoch_of(id))

@@ -4,12 +4,21 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from pgbulla.core.history import Integers, Mask, Nodes, children_of, epoch_of, first_epoch_of
+from pgbulla.core.history import Integers, Mask, Nodes
+from pgbulla.core.ids import (
+    children_of,
+    device_of,
+    epoch_of,
+    first_leaf_of,
+    node_id,
+)
 from pgbulla.core.rows import Rows
 from pgbulla.core.terms import Span
 from pgbulla.errors import AlteredError
 from pgbulla.manifest.exclusions import Gap
 from pgbulla.manifest.state import Table
+
+_PAST_ALL = np.iinfo(np.int64).max
 
 
 class EpochRanges:
@@ -17,11 +26,11 @@ class EpochRanges:
 
     def __init__(self, ranges: Mapping[int, Sequence[Sequence[int]]]) -> None:
         ends = [
-            ((device << 32) + each[0], (device << 32) + each[1])
+            (node_id(device, each[0]), node_id(device, each[1]))
             for device in sorted(ranges)
             for each in ranges[device]
         ]
-        self._firsts, self._ends = np.array([*ends, (1 << 62, 1 << 62)], np.int64).T
+        self._firsts, self._ends = np.array([*ends, (_PAST_ALL, _PAST_ALL)], np.int64).T
 
     def hold(self, nodes: Nodes) -> Mask:
         first, end, at = self._find(nodes)
@@ -34,14 +43,14 @@ class EpochRanges:
 
     def _find(self, nodes: Nodes) -> tuple[Integers, Integers, Integers]:
         ids = nodes["id"]
-        first, end = (ids >> 38 << 32) + first_epoch_of(ids), (ids >> 38 << 32) + epoch_of(ids) + 1
+        first, end = first_leaf_of(ids), node_id(device_of(ids), epoch_of(ids) + 1)
         return first, end, np.searchsorted(self._ends, first, "right")
 
 
 def ids_beside(device: int, epochs: int, cuts: Iterable[int]) -> Integers:
     """The nodes that it takes to cut a history of `epochs` after each of these counts of them."""
     straddling = {
-        device << 38 | end - 1 << 6 | height
+        node_id(device, end - 1, height)
         for cut in cuts
         for height in range(1, epochs.bit_length())
         if cut % (1 << height) and (end := (cut >> height) + 1 << height) <= epochs

@@ -13,14 +13,12 @@ from pgbulla.core.history import (
     Chain,
     Mask,
     Nodes,
-    epoch_of,
-    first_epoch_of,
     history_root,
     node_bytes,
     parse_seal,
-    peak_ids,
     pick,
 )
+from pgbulla.core.ids import epoch_of, first_epoch_of, height_of, node_id, peak_ids, right_edge
 from pgbulla.core.records import epoch_hash
 from pgbulla.errors import AlteredError, RolledBackError, StaleError
 from pgbulla.manifest.paths import Path
@@ -116,7 +114,7 @@ def check_heads(
             problem = "the seal is from after the device was retired"
             raise AlteredError(problem, table.name, device.name, seal.epoch)
         parsed.append((seal, chain, key, peak_ids(device.number, seal.epoch + 1)))
-    paths = [ids + _ids_below(ids[-1]) for *_, ids in parsed]
+    paths = [ids + right_edge(ids[-1]) for *_, ids in parsed]
     if saved:
         there = set(walk.available(np.array([id for ids in paths for id in ids], np.int64)))
         paths = [
@@ -133,7 +131,7 @@ def check_heads(
         except CoreError as error:
             raise failure(error, "the history is", table, device.number, seal.epoch) from None
         pin, rows = Pin(seal.epoch + 1, bytes(seal.history_root)), seal.first_seq + seal.rows
-        bound = not path[-1] & 63
+        bound = not height_of(path[-1])
         if rows != sum(peaks["rows"].tolist()) or (bound and not _ends_in(edge, data)):
             problem = "the newest seal is not the one in its own history"
             raise AlteredError(problem, table.name, device.name, seal.epoch)
@@ -147,13 +145,8 @@ def check_heads(
     return _without_gaps(heads, walk)
 
 
-def _ids_below(peak: int) -> list[int]:
-    """Its right child, that node's right child, and so on down to a leaf."""
-    return [peak - step for step in range(1, (peak & 63) + 1)]
-
-
 def _ends_in(edge: Nodes, seal: bytes) -> bool:
-    """Whether a trusted peak, followed by the nodes of _ids_below(), commits to this seal."""
+    """Whether a trusted peak, followed by the nodes of right_edge(), commits to this seal."""
     linked = edge["right"][:-1].tobytes() == edge["hash"][1:].tobytes()
     return linked and edge["left"][-1].tobytes() == epoch_hash(seal[:SEAL_SIZE])
 
@@ -198,8 +191,8 @@ def check_pins(table: Table, pinned: Sequence[tuple[Head, Pin]], walk: Walk) -> 
     counts = {head.device.number: pin.epochs for head, pin in grown}
     nodes = walk.refine(peaks_of([head for head, _ in grown]), Cut(table, counts).splits)
     for head, pin in grown:
-        start = head.device.number << 38
-        first, end = np.searchsorted(nodes["id"], [start, start + (pin.epochs << 6)])
+        number = head.device.number
+        first, end = np.searchsorted(nodes["id"], [node_id(number, 0), node_id(number, pin.epochs)])
         if history_root(pin.epochs, nodes[first:end]) != pin.root:
             problem = "the history has forked from the one seen before, at or before this epoch"
             raise RolledBackError(problem, table.name, head.device.name, pin.epochs - 1)

@@ -12,7 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from pgbulla.core.binding import CoreError
-from pgbulla.core.history import SEAL_SIZE, Integers, Mask, Nodes, first_epoch_of, parse_seal
+from pgbulla.core.history import SEAL_SIZE, Integers, Mask, Nodes, parse_seal
+from pgbulla.core.ids import first_leaf_of, node_id
 from pgbulla.core.records import RecordError, Runs, epoch_hash, open_records
 from pgbulla.core.rows import Rows
 from pgbulla.core.terms import Group, Source, Span, open_row_sets
@@ -65,7 +66,7 @@ def check_runs(
             raise failure(error, "a seal is", table, number, None) from None
         if seal.epoch >= head.pin.epochs or seal.first_seq + seal.rows <= first:
             raise AlteredError("the seal is out of place", table.name, head.device.name, seal.epoch)
-        leaf = number << 38 | seal.epoch << 6
+        leaf = node_id(number, seal.epoch)
         if data != head.seal and unproved.setdefault(leaf, data) != data:
             raise AlteredError("there are two seals", table.name, head.device.name, seal.epoch)
         spans[number].append(Span(first, seal.first_seq + seal.rows, bytes(seal.incarnation)))
@@ -84,7 +85,7 @@ def _check_seals(table: Table, heads: list[Head], seals: dict[int, bytes], walk:
     ids = np.array(sorted(seals), np.int64)
 
     def holds_one(nodes: Nodes) -> Mask:
-        first = nodes["id"] >> 38 << 38 | first_epoch_of(nodes["id"]) << 6
+        first = first_leaf_of(nodes["id"])
         return np.asarray(np.searchsorted(ids, first) < np.searchsorted(ids, nodes["id"], "right"))
 
     nodes = walk.refine(peaks_of(heads), holds_one)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from pgbulla.core.binding import CoreError
 from pgbulla.core.history import Chain, Nodes, epoch_hash, node_bytes, parse_seal, seal_hash
+from pgbulla.core.ids import node_id
 from pgbulla.errors import AlteredError, MissingError, VerificationError
 from pgbulla.manifest.paths import Path
 from pgbulla.manifest.state import Device, Table
@@ -57,7 +58,7 @@ def newest_kept_seals(
     That one is checked as a head is, against the peaks that the head's history had at the time.
     """
     older = {
-        head.device.number << 38 | head.newest_kept << 6: head
+        node_id(head.device.number, head.newest_kept): head
         for head in heads
         if head.newest_kept < head.pin.epochs - 1
     }

@@ -5,18 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pgbulla.core.history import (
-    NODE,
-    Integers,
-    Mask,
-    Nodes,
-    children_of,
-    epoch_of,
-    first_epoch_of,
-    join,
-    parse_nodes,
-    pick,
-)
+from pgbulla.core.history import NODE, Integers, Mask, Nodes, join, parse_nodes, pick
+from pgbulla.core.ids import children_of, device_of, epoch_of, first_epoch_of
 from pgbulla.errors import AlteredError, MissingError, VerificationError
 from pgbulla.manifest.state import Table
 
@@ -108,5 +98,5 @@ class Walk:
     def _error(self, kind: type[VerificationError], problem: str, id: Any) -> VerificationError:
         first, last = int(first_epoch_of(id)), int(epoch_of(id))
         node = "its leaf" if first == last else f"the node of epochs {first} to {last}"
-        device = self._table.roster[id >> 38].name
+        device = self._table.roster[device_of(id)].name
         return kind(f"{node} in the history tree {problem}", self._table.name, device, last)

@@ -15,7 +15,7 @@ from pgbulla.query.plan.rising import Rising, compared, first_time
 from pgbulla.query.plan.source import Source
 from pgbulla.query.plan.tree import DATE, INSTANT, INTEGERS, NAIVE, NUMERIC, TIMES, Expression
 from pgbulla.query.plan.values import UNKNOWN
-from pgbulla.read.history import ALL_TIME, Window
+from pgbulla.verify.window import ALL_TIME, Window
 
 _NEVER = Window(MAX_TIME, MIN_TIME)
 _MOST_KEYS = 1000

@@ -10,10 +10,10 @@ from pgbulla.query.plan.grouping import StandIns
 from pgbulla.query.plan.scope import Scope
 from pgbulla.query.plan.source import Source
 from pgbulla.query.plan.top import First
-from pgbulla.read.ends import ByTime, first_rows
-from pgbulla.read.history import History, Tally
-from pgbulla.read.streams import Wanted, in_any_order, in_time_order, time_sorted
+from pgbulla.verify.ends import ByTime, first_rows
 from pgbulla.verify.heads import Cut
+from pgbulla.verify.history import History, Tally
+from pgbulla.verify.streams import Wanted, in_any_order, in_time_order, time_sorted
 from pgbulla.verify.verdict import Sampled, counted
 
 READS = "these devices, this window, and which nodes and epochs are read"

@@ -17,7 +17,7 @@ from pgbulla.query.plan.source import Source
 from pgbulla.query.plan.tree import Step
 from pgbulla.query.plan.values import UNKNOWN, Values
 from pgbulla.query.scans.records import VerifiedScan
-from pgbulla.read.history import History, Tally
+from pgbulla.verify.history import History, Tally
 from pgbulla.verify.verdict import Sampled
 
 
@@ -78,13 +78,13 @@ class SampledScan(VerifiedScan):
         table, window = self.table, scope.window
         leaves = history.leaves(window)
         # One round for all epochs, or quiet periods would outweigh busy ones.
-        round = int(history.rounds.of(leaves).max(initial=0)) if history.rounds else 0
+        round = int(history.rounds_of(leaves).max(initial=0))
         if not (self._asked or round):
             return super().rows(history, scope)
         percent, seed = self._asked or (100, 0)
         sample = Sample(table.signing, percent, 0, round)
         if not table.signing & GSC:
-            sample = sample._replace(seed=history.prover.seed() if seed is None else seed)
+            sample = sample._replace(seed=history.seed() if seed is None else seed)
         rate = sample.plan()[1]
         seeded = self._asked and not table.signing & GSC
         self.name, self.steerable = "verified sample", sample.steerable(leaves)

@@ -14,9 +14,9 @@ from pgbulla.query.plan.grouping import Part, StandIns
 from pgbulla.query.plan.scope import Scope
 from pgbulla.query.plan.source import Source
 from pgbulla.query.scans.records import VerifiedScan
-from pgbulla.read.history import History, Tally
-from pgbulla.read.rounds import ThinnedError
-from pgbulla.read.summaries import Groups, folded, partial_aggregates
+from pgbulla.verify.history import History, Tally
+from pgbulla.verify.rounds import ThinnedError
+from pgbulla.verify.summaries import Groups, folded, partial_aggregates
 
 
 class Summaries(VerifiedScan):

@@ -23,10 +23,11 @@ from pgbulla.query.plan.grouping import StandIns
 from pgbulla.query.plan.scope import Scope
 from pgbulla.query.plan.source import Source
 from pgbulla.query.scans.records import VerifiedScan
-from pgbulla.read.history import ALL_TIME, History, Tally
 from pgbulla.read.search import Groups, Join, TermReader, TooMany
 from pgbulla.read.session import Session
+from pgbulla.verify.history import History, Tally
 from pgbulla.verify.verdict import counted
+from pgbulla.verify.window import ALL_TIME
 
 _REPEATED_AT_ONCE = 1 << 16
 
@@ -65,7 +66,7 @@ class ByTerms(VerifiedScan):
             error.table = error.table or self.table.name
             raise
         except TooMany:
-            history.paths.by_terms(False)
+            history.note_by_terms(False)
             self.name, self.level = VerifiedScan.name, VerifiedScan.level
             return (self._weighted(rows, 1) for rows in super().rows(history, scope))
 

@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from pgbulla.core.history import Nodes, epoch_of, first_epoch_of
+from pgbulla.core.history import Nodes
+from pgbulla.core.ids import epoch_of, first_epoch_of
 from pgbulla.manifest.paths import Path, bound_epochs
 from pgbulla.manifest.state import Table
-from pgbulla.server.proofs import Prover
 from pgbulla.verify.paths import Endorsements, epoch_failures
+from pgbulla.verify.prover import Prover
 
 
 class PathTally:

@@ -9,12 +9,14 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from pgbulla.core.history import Integers, Mask, Nodes, first_epoch_of, pick
+from pgbulla.core.history import Integers, Mask, Nodes, pick
+from pgbulla.core.ids import first_epoch_of
 from pgbulla.core.rows import Rows
 from pgbulla.manifest.state import Table
 from pgbulla.model.schema import MAX_TIME, MIN_TIME, Column
-from pgbulla.read.ends import ByTime
-from pgbulla.read.history import History, Window
+from pgbulla.verify.ends import ByTime
+from pgbulla.verify.history import History
+from pgbulla.verify.window import Window
 
 _GROWTH = 4
 _FIRST_ROWS = 4096

@@ -10,7 +10,8 @@ from pgbulla.core.history import Integers, Mask, Nodes, pick
 from pgbulla.core.layout import Layout
 from pgbulla.core.rows import Rows, fold_rows, fold_summaries
 from pgbulla.model.schema import Column
-from pgbulla.read.history import History, Window
+from pgbulla.verify.history import History
+from pgbulla.verify.window import Window
 
 
 class Groups(NamedTuple):
@@ -58,7 +59,7 @@ def partial_aggregates(
     groups, places = _group(
         inside["device"], buckets.classes(first), inside["rows"], first, last, size
     )
-    history.paths.summarised(inside)
+    history.note_summarised(inside)
     if columns:
         fold_summaries(groups.summaries, places, layout, history.parts(inside, "summary"))
     yield groups

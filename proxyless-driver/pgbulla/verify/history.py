@@ -1,58 +1,40 @@
-"""Reading what a table's checked heads commit to."""
+"""Reading what a table's checked heads commit to.
 
-from collections.abc import Callable, Collection, Generator, Iterator, Sequence
-from contextlib import closing, suppress
+A read starts from the roots of the heads' trees. It goes down only into nodes whose signed times
+touch the window, so the leaves that it reaches are all the epochs that can matter. Each leaf then
+vouches for its epoch's records, and each node for its summary and filter. The plans in ends.py,
+streams.py and summaries.py are built on this class, and never see the prover.
+"""
+
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import takewhile
-from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pgbulla.core.history import SEAL_SIZE, Mask, Nodes, may_hold, pick
+from pgbulla.core.history import SEAL_SIZE, Integers, Mask, Nodes, may_hold, pick
+from pgbulla.core.ids import children_of
 from pgbulla.core.rows import Rows
 from pgbulla.core.sample import Sample
-from pgbulla.errors import DataError, NotGrantedError
-from pgbulla.keyring.keyring import Keyring
+from pgbulla.core.writer import Rewriter
+from pgbulla.errors import DataError, MissingError, NotGrantedError, VerificationError
 from pgbulla.manifest.paths import PROOF
 from pgbulla.manifest.state import Table
-from pgbulla.model.schema import MAX_TIME, MIN_TIME, Column
-from pgbulla.read.cache import Cache, joined
-from pgbulla.read.packs import Sent, in_batches
-from pgbulla.read.paths import PathTally
-from pgbulla.read.rounds import Rounds
-from pgbulla.server.proofs import PATH_ROW, Prover
-from pgbulla.server.replies import ROW_OVERHEAD, expecting
-from pgbulla.verify.contents import check_entries, check_parts, check_rows
+from pgbulla.model.schema import Column
+from pgbulla.verify.contents import KeysOf, check_entries, check_parts, check_rows
 from pgbulla.verify.heads import Head, peaks_of, roots_of
-from pgbulla.verify.tree import NO_NODES, Memory, Walk
+from pgbulla.verify.path_tally import PathTally
+from pgbulla.verify.paths import epoch_failures
+from pgbulla.verify.prover import Access, Batch, Cache, OfferedEpochs, Packs, Prover
+from pgbulla.verify.rounds import PeriodRounds, Rounds
+from pgbulla.verify.tree import NO_NODES, Likely, Memory, Walk
+from pgbulla.verify.window import ALL_TIME, Window
 
 _LARGE_BATCH = 64 << 20
-_CACHED_ROWS = 32_768
 _PARTS_BYTES = 32 << 20
-
-
-class Window(NamedTuple):
-    """Record times from `first` to `last`, both included."""
-
-    first: int = MIN_TIME
-    last: int = MAX_TIME
-
-    @property
-    def empty(self) -> bool:
-        return self.first > self.last
-
-    def touches(self, nodes: Nodes) -> Mask:
-        inside = (nodes["max_time"] >= self.first) & (nodes["min_time"] <= self.last)
-        return np.asarray(inside & (nodes["rows"] > 0) & (not self.empty))
-
-    def holds(self, nodes: Nodes) -> Mask:
-        return np.asarray((nodes["min_time"] >= self.first) & (nodes["max_time"] <= self.last))
-
-
-ALL_TIME = Window()
 
 
 @dataclass
@@ -60,7 +42,11 @@ class Tally:
     """What the reads of one table in one query share. `heads` are by device number."""
 
     prover: Prover
+    packs: Packs
     paths: PathTally
+    keys_of: KeysOf
+    seed: Callable[[], int]
+    access: Access | None = None
     cache: Cache | None = None
     heads: dict[int, Head] = field(default_factory=dict)
     records: int = 0
@@ -69,17 +55,17 @@ class Tally:
 class History:
     """Each node, row and part that this returns is checked. If `dry`, rows are only counted."""
 
-    def __init__(self, table: Table, heads: list[Head], tally: Tally, keyring: Keyring) -> None:
-        self.table, self.heads, self.tally = table, heads, tally
-        self.prover, self.paths = tally.prover, tally.paths
-        self.keys_of = partial(keyring.range_keys, table)
-        self._access = keyring.access(table)
+    def __init__(
+        self, table: Table, heads: list[Head], tally: Tally, rounds: Rounds | None = None
+    ) -> None:
+        self.table, self.heads, self._tally, self._rounds = table, heads, tally, rounds
+        self._prover, self._paths = tally.prover, tally.paths
+        self._keys_of, self._access = tally.keys_of, tally.access
         self._memory = None
         if cache := tally.cache:
             name = table.uuid.bytes
             self._memory = Memory(partial(cache.recall, name), partial(cache.remember, name))
         self.dry = False
-        self.rounds: Rounds | None = None
 
     @property
     def peaks(self) -> Nodes:
@@ -96,7 +82,7 @@ class History:
         Whoever checks a saved proof goes the way that its maker went, whose keys may differ.
         """
         keyed = self._access.opens(nodes) if self._access else np.ones(len(nodes), np.bool_)
-        if (chosen := self.prover.chosen(nodes["id"], part)) is None:
+        if (chosen := self._prover.chosen(nodes["id"], part)) is None:
             return keyed
         if (chosen & ~keyed).any():
             raise NotGrantedError(
@@ -114,11 +100,39 @@ class History:
 
     def walk(self, window: Window = ALL_TIME, span: int | None = None) -> Walk:
         """The server sends ahead the children of nodes that the window cuts or that last `span`."""
-        return Walk(self.table, partial(self.prover.nodes, window=window, span=span), self._memory)
+        return Walk(self.table, partial(self._prover.nodes, window=window, span=span), self._memory)
 
-    def knows_children(self, nodes: Nodes) -> bool:
-        hashes = [*nodes["left"].tolist(), *nodes["right"].tolist()]
-        return self._memory is not None and None not in self._memory.recall(hashes)
+    def look_ahead(self, parents: Nodes, likely: Likely) -> None:
+        """Unless the children are known, has them sent with their filters and the likely nodes."""
+        hashes = [*parents["left"].tolist(), *parents["right"].tolist()]
+        if self._memory is None or None in self._memory.recall(hashes):
+            self._prover.look_ahead(children_of(parents["id"]), likely(parents))
+
+    def seed(self) -> int:
+        """For a sample. The reader draws it, unless it is a saved proof's."""
+        return self._tally.seed()
+
+    def rounds_of(self, leaves: Nodes) -> Integers:
+        """The lowest level that each leaf must have kept. Without a budget, that is 0."""
+        return self._rounds.of(leaves) if self._rounds else np.zeros(len(leaves), np.int64)
+
+    def rounds_in(self, periods: Collection[int]) -> dict[int, PeriodRounds]:
+        """For a table with a budget. Each period must have records."""
+        assert self._rounds
+        return self._rounds.of_periods(periods)
+
+    def check_whole(self, window: Window) -> None:
+        """Refuses a window from which a budget has dropped records."""
+        if self._rounds:
+            self._rounds.check_whole(self.leaves(window))
+
+    def note_summarised(self, nodes: Nodes) -> None:
+        """For the verdict: the answer rests on these nodes' counts, and on none of their seals."""
+        self._paths.summarised(nodes)
+
+    def note_by_terms(self, used: bool = True) -> None:
+        """For the verdict: whether the answer rests on records that came without their seals."""
+        self._paths.by_terms(used)
 
     def leaves(
         self,
@@ -163,52 +177,37 @@ class History:
         columns: Collection[Column],
         window: Window = ALL_TIME,
         sample: Sample | None = None,
-    ) -> Iterator[tuple[Nodes, Rows]]:
+    ) -> Iterator[Batch]:
         """Like rows(), with the leaves that each batch is of."""
         if self._access:
             self._access.check_leaves(leaves)
-        if self.rounds and not sample:
-            self.rounds.check_whole(leaves)
+        if self._rounds and not sample:
+            self._rounds.check_whole(leaves)
         if self.dry:
-            self.tally.records += sample.size(leaves) if sample else int(leaves["rows"].sum())
-            self.prover.proof_bytes += len(leaves) * SEAL_SIZE
-            self.prover.proof_bytes += len(self.paths.needed(leaves)) * PROOF.size
+            self._tally.records += sample.size(leaves) if sample else int(leaves["rows"].sum())
+            self._prover.proof_bytes += len(leaves) * SEAL_SIZE
+            self._prover.proof_bytes += len(self._paths.needed(leaves)) * PROOF.size
             leaves = NO_NODES
         columns = [column for column in self.table.schema.payload if column in columns]
-        if (cache := self.tally.cache) and cache.room and len(leaves) and not sample:
+        if (cache := self._tally.cache) and cache.room and len(leaves) and not sample:
             batches = self._through(cache, leaves, columns, window)
         else:
             batches = self._checked(leaves, columns, window, sample)
         for batch, rows in batches:
-            self.tally.records += sample.size(batch) if sample else int(batch["rows"].sum())
+            self._tally.records += sample.size(batch) if sample else int(batch["rows"].sum())
             yield batch, rows
 
     def _through(
         self, cache: Cache, leaves: Nodes, columns: Sequence[Column], window: Window
-    ) -> Iterator[tuple[Nodes, Rows]]:
-        """What is fetched is kept with all its columns, unless it would push itself out again."""
-        name, schema = self.table.uuid.bytes, self.table.schema
-        blocks = cache.find(name, leaves, columns)
-        lacking = np.array([block is None for block in blocks])
-        self.paths.checked_before(pick(leaves, ~lacking))
-        keeps = int(leaves["rows"].sum()) * schema.row_bytes <= cache.room
-        fetched = self._checked(pick(leaves, lacking), columns, ALL_TIME, None, whole=keeps)
-        with closing(fetched):
-            done, ends = 0, np.cumsum(leaves["rows"])
-            gaps = iter(np.flatnonzero(lacking).tolist())
-            while done < len(leaves):
-                if blocks[done] is None:
-                    batch, rows = next(fetched)
-                    for block in cache.blocks(name, batch, rows, keep=keeps):
-                        blocks[next(gaps)] = block
-                end = int(np.searchsorted(ends, ends[done] + _CACHED_ROWS)) + 1
-                run = list(filter(None, takewhile(bool, blocks[done:end])))
-                batch, rows = leaves[done : done + len(run)], joined(run, columns)
-                blocks[done : done + len(run)] = [None] * len(run)
-                done += len(run)
-                if not window.holds(batch).all():
-                    rows = rows.where((rows.times >= window.first) & (rows.times <= window.last))
-                yield batch, rows
+    ) -> Iterator[Batch]:
+        def check(lacking: Nodes, whole: bool) -> Generator[Batch, None, None]:
+            return self._checked(lacking, columns, ALL_TIME, None, whole)
+
+        found = self._paths.checked_before
+        for batch, rows in cache.through(self.table, leaves, columns, check, found):
+            if not window.holds(batch).all():
+                rows = rows.where((rows.times >= window.first) & (rows.times <= window.last))
+            yield batch, rows
 
     def _checked(
         self,
@@ -217,11 +216,11 @@ class History:
         window: Window,
         sample: Sample | None,
         whole: bool = False,
-    ) -> Generator[tuple[Nodes, Rows], None, None]:
+    ) -> Generator[Batch, None, None]:
         """If `whole`, with the other columns too, unless one has a value that it cannot hold."""
-        check = partial(check_rows, self.table, self.keys_of)
+        check = partial(check_rows, self.table, self._keys_of)
         for batch, sent in self.packs(leaves, sample):
-            self.paths.check(batch, sent)
+            self._paths.check(batch, sent)
             # A batch is sized before its records are seen, and they may be far larger.
             step = len(batch) if sum(len(e[2] or b"") for e in sent) < _LARGE_BATCH else 1
             for start in range(0, len(batch), step) if step else [0]:
@@ -240,27 +239,19 @@ class History:
 
     def packs(
         self, leaves: Nodes, sample: Sample | None = None
-    ) -> Iterator[tuple[Nodes, list[Any]]]:
-        """Not checked."""
-        return in_batches(self.table.layout, leaves, partial(self._fetch_all, sample=sample))
+    ) -> Iterator[tuple[Nodes, OfferedEpochs]]:
+        """Every leaf, batch by batch, with what is offered for it."""
+        done = 0
+        for count, sent in self._tally.packs.batches(leaves, sample):
+            yield leaves[done : done + count], sent
+            done += count
+        if done < len(leaves):
+            raise MissingError("the epochs stop short", self.table.name)
 
-    def _fetch_all(self, batches: Sequence[Nodes], sample: Sample | None) -> Iterator[Sent]:
-        if len(batches) == 1 or sample or self.paths.active:
-            yield from (self.fetch(batch, sample) for batch in batches)
-            return
-        with expecting(2 * max(map(self._largest, batches))):
-            yield from self.prover.epoch_batches([batch["id"] for batch in batches])
-
-    def _largest(self, leaves: Nodes) -> int:
-        most = self.table.layout.largest_epochs(len(leaves), int(leaves["rows"].sum()))
-        return most + len(leaves) * ROW_OVERHEAD
-
-    def fetch(self, leaves: Nodes, sample: Sample | None = None) -> list[Any]:
-        """Each leaf's id, seal and pack, not checked."""
-        self.prover.bring_paths(endorsed := self.paths.needed(leaves))
-        with expecting(self._largest(leaves) + len(endorsed) * PATH_ROW):
-            ids = leaves["id"]
-            return self.prover.sample(ids, sample) if sample else self.prover.epochs(ids)
+    def with_packs(self, leaves: Nodes, columns: Collection[Column]) -> tuple[Rows, OfferedEpochs]:
+        """The leaves' records, and the answer that they were found in. Paths are not checked."""
+        sent = self._tally.packs.fetch(leaves)
+        return check_rows(self.table, self._keys_of, leaves, sent, columns, ALL_TIME), sent
 
     def no_rows(self, columns: Collection[Column]) -> Rows:
         return next(self.rows(NO_NODES, columns))
@@ -268,8 +259,8 @@ class History:
     def parts(self, nodes: Nodes, part: str) -> NDArray[np.uint8]:
         """The plain "summary" or "filter" of each node. Each must have one."""
         if part == "summary":
-            self.paths.summarised(nodes)
-        layout, cache = self.table.layout, self.tally.cache
+            self._paths.summarised(nodes)
+        layout, cache = self.table.layout, self._tally.cache
         size = layout.summary_size if part == "summary" else layout.filter_size
         plain, step = np.empty((len(nodes), size), np.uint8), _PARTS_BYTES // (size + 1)
         # An added column makes summaries longer.
@@ -281,16 +272,24 @@ class History:
             order = order[~known[order]]
         for start in range(0, len(order), step):
             some = nodes.take(at := order[start : start + step])
-            sent = self.prover.parts(some["id"], part)
-            plain[at] = opened = check_parts(self.table, self.keys_of, some, part, sent)
+            sent = self._prover.parts(some["id"], part)
+            plain[at] = opened = check_parts(self.table, self._keys_of, some, part, sent)
             if cache:
                 cache.remember(name, some["hash"].tolist(), opened.tobytes())
         return plain
 
     def entries(self, nodes: Nodes) -> list[bytes]:
         """Each node with its parts, still encrypted."""
-        sent = self.prover.entry_parts(nodes["id"]) if len(nodes) else {}
-        return check_entries(self.table, nodes, sent)
+        return check_entries(self.table, nodes, self.offered_parts(nodes) if len(nodes) else {})
+
+    def offered_parts(self, nodes: Nodes) -> Mapping[int, bytes]:
+        """By id, for a Writer, which checks them as it takes up a history."""
+        return self._prover.entry_parts(nodes["id"])
+
+    def path_failures(self, leaves: Nodes) -> list[VerificationError]:
+        """Each fault in these epochs' path proofs. It reads no records."""
+        seals = self._prover.seals(leaves["id"].tolist())
+        return epoch_failures(self.table, leaves, seals, self._prover.paths)
 
     def may_hold(self, nodes: Nodes, keys: Sequence[bytes]) -> Mask:
         """False where a node's filter proves that it has none of the keys."""
@@ -301,6 +300,10 @@ class History:
         if keys and filtered.any():
             mask[filtered] = may_hold(self.parts(pick(nodes, filtered), "filter"), keys)
         return mask
+
+    def rewriter(self, device: int) -> Rewriter:
+        """Makes the device's summaries and filters again from its records."""
+        return Rewriter(self.table.layout, self._keys_of(device))
 
     def as_arrow(self, rows: Rows, columns: Sequence[Column]) -> pa.RecordBatch:
         schema = self.table.schema

@@ -12,11 +12,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pgbulla.core.history import Integers, Nodes, children_of, join, pick
+from pgbulla.core.history import Integers, Nodes, join, pick
+from pgbulla.core.ids import children_of, height_of
 from pgbulla.core.rows import Rows
 from pgbulla.model.schema import Column
-from pgbulla.read.history import History, Window
+from pgbulla.verify.history import History
 from pgbulla.verify.tree import NO_NODES
+from pgbulla.verify.window import Window
 
 _FEW = 8
 _AHEAD = 32
@@ -55,7 +57,7 @@ class ByTime:
     def likely(self, nodes: Nodes) -> Integers:
         """The children of the nodes along one edge of each subtree."""
         found, ids = [], nodes["id"]
-        while len(ids := ids[ids & 63 > 0]):
+        while len(ids := ids[height_of(ids) > 0]):
             found.append(children := children_of(ids))
             ids = children[len(ids) :] if self._newest else children[: len(ids)]
         return np.concatenate(found)
@@ -98,8 +100,7 @@ def first_rows(
         if hashed is None:
             untested = walk.children(inner, order.likely)
         else:
-            if not history.knows_children(inner):
-                history.prover.look_ahead(children_of(inner["id"]), _next_levels(inner["id"]))
+            history.look_ahead(inner, _next_levels)
             untested = walk.children(inner)
         if len(leaves):
             for rows in history.rows(leaves.take(np.argsort(leaves["id"])), columns, window):
@@ -131,9 +132,9 @@ def _matching(rows: Rows, key: Column, keys: pa.Array | None) -> Rows:
     return rows if keys is None else rows.where(np.asarray(pc.is_in(rows.values[key], keys)))
 
 
-def _next_levels(ids: Integers) -> Integers:
+def _next_levels(nodes: Nodes) -> Integers:
     """The children, and as many further levels as cost less than another trip to the server."""
-    found = level = children_of(ids)
-    while 0 < 2 * len(inner := level[level & 63 > 0]) <= _AHEAD - len(found):
+    found = level = children_of(nodes["id"])
+    while 0 < 2 * len(inner := level[height_of(level) > 0]) <= _AHEAD - len(found):
         found = np.concatenate([found, level := children_of(inner)])
     return found

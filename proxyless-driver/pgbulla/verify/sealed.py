@@ -4,7 +4,8 @@ import numpy as np
 
 from pgbulla.core.history import Integers, Mask, Nodes
 from pgbulla.core.rows import Rows
-from pgbulla.read.history import ALL_TIME, History
+from pgbulla.verify.history import History
+from pgbulla.verify.window import ALL_TIME
 
 
 def as_sealed(history: History, rows: Rows, doubted: Mask) -> Rows:
