@@ -17,6 +17,12 @@ def read(fleet, query, params=None):
         ("SELECT sum(f) FROM m WHERE d = (SELECT id FROM sites WHERE name = 's3')", 240),
         ("SELECT sum(f) FROM m WHERE d IN (SELECT id FROM sites WHERE zone = 1)", 960),
         (f"SELECT sum(f) FROM m JOIN sites ON id = d WHERE name = 's3' AND {HOUR}", 10),
+        ("SELECT sum(f) FROM m JOIN sites ON name = 's' || d WHERE id = 3", 240),
+        (
+            "SELECT sum(f) FROM m JOIN (VALUES (timestamptz '2024-03-01 03:00Z'),"
+            " ('2024-03-01 07:00Z')) x(hour) ON date_trunc('hour', ts) = hour",
+            240,
+        ),
         ("SELECT sum(f) FROM m JOIN (VALUES (2), (5)) x(n) ON d = n", 480),
         ("SELECT sum(f) FROM m WHERE ts > (SELECT max(ts) FROM m) - interval '30 min'", 120),
         (

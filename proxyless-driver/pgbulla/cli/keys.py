@@ -3,7 +3,7 @@
 import argparse
 
 from pgbulla.cli import say
-from pgbulla.cli.maintaining import maintain_each
+from pgbulla.cli.upkeep import maintain_each
 from pgbulla.manifest.state import Table
 from pgbulla.owner import sharing
 from pgbulla.read.session import Session, Snapshot

@@ -37,7 +37,7 @@ def connect(
     row_factory: RowFactory[Any] = tuple_row,
     cache: int = DEFAULT_BYTES,
     ordinary_tables: bool = True,
-    statement_timeout: timedelta | str | None = None,
+    statement_timeout: timedelta | str | int | None = None,
     **libpq_options: Any,
 ) -> "Connection":
     """`dsn` defaults to BULLA_DSN, `keys` to BULLA_KEYS, and `timezone` to PGTZ or the system's."""
@@ -55,8 +55,9 @@ def connect(
     return connection
 
 
-def _ms(span: timedelta | str) -> str:
-    return span if isinstance(span, str) else f"{-(-span // timedelta(milliseconds=1))}ms"
+def _ms(span: timedelta | str | int) -> str:
+    """As in PostgreSQL, a bare number is of milliseconds."""
+    return str(-(-span // timedelta(milliseconds=1)) if isinstance(span, timedelta) else span)
 
 
 class Connection:

@@ -3,13 +3,13 @@
 import argparse
 import re
 
-from pgbulla.cli import excluding
+from pgbulla.cli import removal
 from pgbulla.owner.exclude import give_up
 from pgbulla.read.session import Session
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    excluding.add_options(parser)
+    removal.add_options(parser)
     parser.add_argument("table")
     parser.add_argument("device")
     parser.add_argument(
@@ -33,4 +33,4 @@ def run(args: argparse.Namespace) -> None:
         outcome = give_up(
             session, args.table, args.device, args.epochs, args.reason, dry_run=args.dry_run
         )
-    excluding.report(outcome, args.dry_run)
+    removal.report(outcome, args.dry_run)

@@ -8,7 +8,7 @@ stopped.
 import argparse
 
 from pgbulla.cli import add_connection_options
-from pgbulla.cli.maintaining import maintain_each
+from pgbulla.cli.upkeep import maintain_each
 from pgbulla.read.session import Session
 from pgbulla.verify.verdict import counted
 

@@ -3,7 +3,7 @@
 import argparse
 from contextlib import closing
 
-from pgbulla.cli import UsageError, excluding, say
+from pgbulla.cli import UsageError, removal, say
 from pgbulla.owner.exclude import prune
 from pgbulla.query.definitions import moment
 from pgbulla.query.executor import Executor
@@ -12,7 +12,7 @@ from pgbulla.verify.verdict import counted
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    excluding.add_options(parser, reason_required=False)
+    removal.add_options(parser, reason_required=False)
     add = parser.add_argument
     add("tables", nargs="*", metavar="TABLE", help="default: all")
     add("--before", required=True, metavar="TIME", help="the first time to keep")
@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> None:
         options = {"rewrite": not args.no_rewrite, "dry_run": args.dry_run}
         for name, before in times.items():
             outcome = prune(session, name, before, reason, args.device, **options)
-            excluding.report(outcome, args.dry_run)
+            removal.report(outcome, args.dry_run)
             if outcome.straddling:
                 say(
                     f"kept {counted(outcome.straddling, 'epoch')} with records on both sides of"

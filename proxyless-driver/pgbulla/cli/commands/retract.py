@@ -2,13 +2,13 @@
 
 import argparse
 
-from pgbulla.cli import excluding
+from pgbulla.cli import removal
 from pgbulla.owner.exclude import retract
 from pgbulla.read.session import Session
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    excluding.add_options(parser)
+    removal.add_options(parser)
     parser.add_argument("load", metavar="LOAD", help="as bulla loads names it")
     parser.add_argument("--table", help="look in no other, as when one fails verification")
 
@@ -16,4 +16,4 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     with Session.connect(args.dsn, args.keys) as session:
         outcome = retract(session, args.load, args.reason, args.table, dry_run=args.dry_run)
-    excluding.report(outcome, args.dry_run)
+    removal.report(outcome, args.dry_run)

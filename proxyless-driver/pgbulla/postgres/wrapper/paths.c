@@ -165,11 +165,14 @@ static void AddPath(PlannerInfo *root, RelOptInfo *table, Relids others, PathKey
                         NIL));
 }
 
-static bool IsDeviceOrTime(PlannerInfo *root, RelOptInfo *table, EquivalenceClass *class,
-                           EquivalenceMember *member, void *column)
+/* Whether the member is the column, or a function of it alone. */
+static bool IsOfColumn(PlannerInfo *root, RelOptInfo *table, EquivalenceClass *class,
+                       EquivalenceMember *member, void *column)
 {
-    (void)root, (void)table, (void)class;
-    return IsA(member->em_expr, Var) && ((Var *)member->em_expr)->varattno == *(AttrNumber *)column;
+    const int number = *(AttrNumber *)column - FirstLowInvalidHeapAttributeNumber;
+
+    (void)root, (void)class;
+    return bms_equal(ColumnsOf(member->em_expr, table), bms_make_singleton(number));
 }
 
 /* PostgreSQL tries min() and max() as ORDER BY with LIMIT 1, in a query with this one output. */
@@ -196,10 +199,9 @@ static void GetPaths(PlannerInfo *root, RelOptInfo *table, Oid id)
     if (!facts->device || planner_rt_fetch(table->relid, root)->tablesample)
         return;
     for (int i = 0; i < 2 && table->has_eclass_joins; i++)
-        joins =
-            list_concat(joins, generate_implied_equalities_for_column(
-                                   root, table, IsDeviceOrTime, i ? &facts->time : &facts->device,
-                                   table->lateral_referencers));
+        joins = list_concat(joins, generate_implied_equalities_for_column(
+                                       root, table, IsOfColumn, i ? &facts->time : &facts->device,
+                                       table->lateral_referencers));
     for (int i = 0; i < list_length(joins); i++) {
         RestrictInfo *join = list_nth(joins, i);
 
