@@ -30,6 +30,7 @@ _WATCHDOG = """
     [ -e "$directory/ended" ] || kill -QUIT "$(cat "$directory/pid")"
     wait; rm -rf "$directory"
 """
+_SCRIPTS = "setup.sql", "time_series.sql"
 _MODULE = "bulla_wrapper.so"
 _SETTINGS = {
     "shared_preload_libraries": "bulla_wrapper",
@@ -116,8 +117,8 @@ def _dismiss(watchdog: "subprocess.Popen[Any]", owner: int) -> None:
 
 
 def template(locale: Mapping[str, str]) -> Path:
-    """The wrapper, and an empty cluster with setup.sql applied, for this PostgreSQL and locale."""
-    setup = files(__package__).joinpath("setup.sql").read_text()
+    """The wrapper, and an empty cluster with the scripts applied, for this PostgreSQL and locale."""
+    setup = "".join(files(__package__).joinpath(name).read_text() for name in _SCRIPTS)
     sources = setup, module.fingerprint(), module.flags()
     identity = repr([cluster.pg_config("version"), os.geteuid(), sorted(locale.items()), sources])
     path = (
