@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.csv
 
 from pgbulla.core import terms as core
-from pgbulla.model.schema import Type
 from pgbulla.model.terms import sortable
 from pgbulla.model.terms.ranges import key_of
+from pgbulla.model.types import Type
 from pgbulla.owner import sharing
 from pgbulla.owner.load import load
 from pgbulla.read.order import search

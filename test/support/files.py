@@ -6,7 +6,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pgbulla.files import Options, read_files
-from pgbulla.model.schema import DAY, Column, Schema, Type
+from pgbulla.model.schema import DAY, Column, Schema
+from pgbulla.model.types import Type
 
 
 def table(**types):

@@ -15,8 +15,8 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
 from pgbulla.core import terms as core
 from pgbulla.core.terms import Source, Span, Total
 from pgbulla.errors import AlteredError, DataError
-from pgbulla.model.schema import Type
 from pgbulla.model.terms import sortable
+from pgbulla.model.types import Type
 
 KEY = bytes(range(32))
 FIRST, SECOND = b"1" * 16, b"2" * 16

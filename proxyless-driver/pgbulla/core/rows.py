@@ -13,7 +13,8 @@ from pgbulla.core.crypto import RangeKeys
 from pgbulla.core.history import Integers, Mask, Nodes
 from pgbulla.core.layout import Arrays, Layout
 from pgbulla.core.sample import Sample
-from pgbulla.model.schema import DAY, Column, Type
+from pgbulla.model.schema import DAY, Column
+from pgbulla.model.types import Type
 
 COPY_HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 COPY_TRAILER = b"\xff\xff"
@@ -64,12 +65,12 @@ class Rows:
 
 class _Builder:
     def __init__(self, out: Any, type: Type, rows: int, room: int) -> None:
-        self._type = pa.uint8() if type.name == "boolean" else type.arrow
+        self._type = pa.uint8() if type.arrow == pa.bool_() else type.arrow
         self._wanted = type.arrow
         validity = np.zeros(rows // 8 + 1, np.uint8)
         out.validity = ffi.from_buffer(validity)
         self._offsets = None
-        if type.name in ("text", "bytea"):
+        if type.variable:
             self._offsets = np.zeros(rows + 1, np.int32)
             out.offsets = ffi.from_buffer("int32_t[]", self._offsets)
             self._data = np.empty(room + 1, np.uint8)

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from pgbulla.core.binding import ffi, lib
 from pgbulla.errors import AlteredError, DataError
-from pgbulla.model.schema import Type
 from pgbulla.model.terms import sortable
+from pgbulla.model.types import Type
 
 _GROUP = np.dtype([("low", "u8"), ("rest", "i8", 6)])
 _MOST_TOKEN_OVERHEAD = 34
@@ -61,7 +61,7 @@ class Tokens:
     def __init__(self, column_key: bytes, type: Type) -> None:
         self.type = type
         self._key = ffi.new("bulla_token_key *")
-        lib.bulla_token_key_init(self._key, column_key, sortable.width(type))
+        lib.bulla_token_key_init(self._key, column_key, type.sortable_width)
 
     def make(self, values: pa.Array) -> pa.Array:
         """NULL has a token like any value. The result is null where a value is too long for one."""

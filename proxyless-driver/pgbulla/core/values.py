@@ -3,6 +3,7 @@
 import json
 import operator
 import struct
+from collections.abc import Callable, Mapping
 from datetime import UTC, date, datetime, timedelta
 from decimal import ROUND_HALF_UP, Context, Decimal
 from numbers import Real
@@ -11,19 +12,13 @@ from uuid import UUID
 
 from pgbulla.core.binding import lib
 from pgbulla.errors import DataError, IntegrityError
-from pgbulla.model.schema import (
-    DAY,
-    MAX_PRECISION,
-    MAX_TIME,
-    MIN_TIME,
-    TIME_TYPES,
-    Column,
-    Schema,
-    Type,
-)
+from pgbulla.model.schema import Column, Schema
+from pgbulla.model.types import MAX_PRECISION, Family, Type, for_each_family
 
 _WIDE = Context(2 * MAX_PRECISION, ROUND_HALF_UP)
 _ORIGIN = datetime(1970, 1, 1)
+_UTC_ORIGIN = _ORIGIN.replace(tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
 
 
 class Names(NamedTuple):
@@ -51,54 +46,70 @@ def slot(type: Type) -> tuple[int, int]:
     return lib.BULLA_EXACT if type.exact else lib.BULLA_FIXED, type.size
 
 
-def bounds(type: Type) -> tuple[int, int] | None:
-    """The least and greatest stored integer, where the slot could hold more."""
-    if type.name == "numeric":
-        return 1 - 10**type.precision, 10**type.precision - 1
-    if type.name in TIME_TYPES:
-        return MIN_TIME, MAX_TIME
-    return {"boolean": (0, 1), "date": (MIN_TIME // DAY, MAX_TIME // DAY)}.get(type.name)
-
-
 def encode(column: Column, value: object) -> bytes | None:
     if value is None:
         if column.not_null:
             raise IntegrityError(f'column "{column.name}" cannot be NULL')
         return None
     try:
-        return _encode(column.type, value)
+        return _ENCODERS[column.type.family](column.type, value)
     except (ArithmeticError, TypeError, ValueError):
         problem = f'column "{column.name}" is {column.type}, and cannot hold {value!r:.60}'
         raise DataError(problem) from None
 
 
-def _encode(type: Type, value: Any) -> bytes:
-    match type.name, value:
-        case "text", str() if "\0" not in value:
-            return value.encode()
-        case "bytea", bytes() | bytearray() | memoryview():
-            return bytes(value)
-        case "uuid", UUID() | str():
-            return UUID(str(value)).bytes
-        case "real" | "double precision", Real() | Decimal():
-            return struct.pack("<f" if type.name == "real" else "<d", value)
-    number, limits = _integer(type, value), bounds(type)
+def _checked(value: Any, *classes: type) -> Any:
+    if not isinstance(value, classes):
+        raise TypeError
+    return value
+
+
+def _text(type: Type, value: Any) -> bytes:
+    if not isinstance(value, str) or "\0" in value:
+        raise ValueError
+    return value.encode()
+
+
+def _float(type: Type, value: Any) -> bytes:
+    return struct.pack("<f" if type.size == 4 else "<d", _checked(value, float, Real, Decimal))
+
+
+def _integer(type: Type, value: Any) -> bytes:
+    number, limits = operator.index(value), type.bounds
     if limits and not limits[0] <= number <= limits[1]:
         raise OverflowError
-    return number.to_bytes(slot(type)[1], "little", signed=True)
+    return number.to_bytes(type.size or 0, "little", signed=True)
 
 
-def _integer(type: Type, value: Any) -> int:
-    match type.name, value:
-        case "numeric", _:
-            return int(Decimal(str(value)).scaleb(type.scale, _WIDE).quantize(1, context=_WIDE))
-        case ("smallint" | "integer" | "bigint", _) | ("boolean", bool()):
-            return operator.index(value)
-        case "timestamptz", datetime():
-            aware = value if value.tzinfo else value.astimezone()
-            return (aware - _ORIGIN.replace(tzinfo=UTC)) // timedelta(microseconds=1)
-        case "timestamp", datetime():
-            return (value - _ORIGIN) // timedelta(microseconds=1)
-        case "date", date():
-            return (value - _ORIGIN.date()).days
-    raise TypeError
+def _decimal(type: Type, value: Any) -> bytes:
+    units = Decimal(str(value)).scaleb(type.scale, _WIDE).quantize(1, context=_WIDE)
+    return _integer(type, int(units))
+
+
+def _date(type: Type, value: Any) -> bytes:
+    return _integer(type, (_checked(value, date) - _ORIGIN.date()).days)
+
+
+def _instant(type: Type, value: Any) -> bytes:
+    aware = value if _checked(value, datetime).tzinfo else value.astimezone()
+    return _integer(type, (aware - _UTC_ORIGIN) // _MICROSECOND)
+
+
+def _local_time(type: Type, value: Any) -> bytes:
+    return _integer(type, (_checked(value, datetime) - _ORIGIN) // _MICROSECOND)
+
+
+_ENCODERS: Mapping[Family, Callable[[Type, Any], bytes]] = for_each_family(
+    {
+        Family.TEXT: _text,
+        Family.BYTES: lambda _, value: bytes(_checked(value, bytes, bytearray, memoryview)),
+        Family.UUID: lambda _, value: UUID(str(_checked(value, UUID, str))).bytes,
+        Family.INTEGER: _integer,
+        Family.DECIMAL: _decimal,
+        Family.FLOAT: _float,
+        Family.BOOLEAN: lambda type, value: _integer(type, _checked(value, bool)),
+        Family.DATE: _date,
+        Family.INSTANT: _instant,
+        Family.LOCAL_TIME: _local_time,
+    }
+)

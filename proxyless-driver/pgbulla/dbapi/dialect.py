@@ -10,7 +10,6 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from sqlalchemy import URL, Connection, Engine, event, exc, util
-from sqlalchemy.dialects import postgresql
 from sqlalchemy.dialects.postgresql.base import PGDDLCompiler, PGDialect
 from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
 from sqlalchemy.engine import Inspector, ObjectKind, ObjectScope
@@ -18,7 +17,6 @@ from sqlalchemy.engine import Inspector, ObjectKind, ObjectScope
 from pgbulla.dbapi.connection import Connection as Driver
 from pgbulla.errors import NotSupportedError
 from pgbulla.manifest.state import Table
-from pgbulla.model.schema import Type
 
 _SCHEMA = "public"
 _ADDRESS = {"host", "hostaddr", "port", "dbname", "user", "service"}
@@ -166,7 +164,7 @@ class BullaDialect(PGDialect_psycopg):
                 [
                     {
                         "name": c.name,
-                        "type": _type(c.type),
+                        "type": c.type.sqlalchemy(),
                         "nullable": not c.not_null,
                         "default": None,
                     }
@@ -225,13 +223,3 @@ def _chosen(
         return []
     tables = _tables(connection, schema)
     return [((schema, name), tables[name]) for name in filter_names or tables if name in tables]
-
-
-def _type(type: Type) -> object:
-    if type.name == "numeric":
-        return postgresql.NUMERIC(type.precision, type.scale)
-    if type.name == "double precision":
-        return postgresql.DOUBLE_PRECISION(53)
-    if type.name.startswith("timestamp"):
-        return postgresql.TIMESTAMP(timezone=type.name == "timestamptz")
-    return PGDialect.ischema_names[type.name]()

@@ -7,23 +7,10 @@ import psycopg
 import pyarrow as pa
 from psycopg.rows import tuple_row
 
-from pgbulla.model.schema import MAX_PRECISION
+from pgbulla.model.types import MAX_PRECISION, TYPES, Family, Type, with_oid
 
-_ARROW = {
-    "bool": pa.bool_(),
-    "int2": pa.int16(),
-    "int4": pa.int32(),
-    "int8": pa.int64(),
-    "float4": pa.float32(),
-    "float8": pa.float64(),
-    "bytea": pa.binary(),
-    "uuid": pa.uuid(),
-    "date": pa.date32(),
-    "time": pa.time64("us"),
-    "timestamp": pa.timestamp("us"),
-    "timestamptz": pa.timestamp("us", "UTC"),
-    "interval": pa.duration("us"),
-}
+# An answer may have these types, though no table does.
+_COMPUTED = {"time": pa.time64("us"), "interval": pa.duration("us")}
 
 
 class Result:
@@ -64,21 +51,23 @@ class Result:
         assert self.description and self._cursor.pgresult
         column = self.description[at]
         known = self._cursor.adapters.types.get(column.type_code)
-        name = known.name if known else ""
-        if name in _ARROW:
-            is_list = known and known.array_oid == column.type_code
-            return pa.array(values, pa.list_(_ARROW[name]) if is_list else _ARROW[name])
-        if name == "numeric" and known and known.oid == column.type_code:
+        stored = known and with_oid(known.oid)
+        family = TYPES[stored].family if stored else None
+        is_list = known and known.array_oid == column.type_code
+        arrow = _COMPUTED.get(known.name) if known else None
+        if stored and family not in (Family.TEXT, Family.DECIMAL):
+            arrow = pa.uuid() if family is Family.UUID else Type(stored).arrow
+        if arrow is not None:
+            return pa.array(values, pa.list_(arrow) if is_list else arrow)
+        if family is Family.DECIMAL and not is_list:
             if any(value is not None and not value.is_finite() for value in values):
                 return pa.array([v if v is None else float(v) for v in values], pa.float64())
             if column.precision and 0 <= (column.scale or 0) <= column.precision <= MAX_PRECISION:
                 return pa.array(values, pa.decimal128(column.precision, column.scale or 0))
             array = pa.array(values)
             return array.cast(pa.decimal128(1)) if array.type == pa.null() else array
-        if name in ("text", "numeric"):
-            return pa.array(
-                values, pa.string() if known and known.oid == column.type_code else None
-            )
+        if stored:
+            return pa.array(values, None if is_list else pa.string())
         result = self._cursor.pgresult
         texts = [result.get_value(first + row, at) for row in range(len(values))]
         return pa.array(texts, pa.string())

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from pgbulla.core.device import Blob
 from pgbulla.core.values import Names, slot
-from pgbulla.model.schema import TIME_TYPES, Column, Type
+from pgbulla.model.schema import Column
+from pgbulla.model.types import DAY, Type
 
 _RESERVED = re.compile(
     r"alignas|alignof|asm|auto|bool|break|case|char|class|const|constexpr|continue|default|delete"
@@ -15,8 +16,6 @@ _RESERVED = re.compile(
     r"|switch|thread_local|true|typedef|typeof|union|unix|unsigned|void|volatile|while|is_null"
     r"|bulla(_.*)?|.*_t"
 )
-_C_TYPES = {"real": "float", "double precision": "double", "boolean": "bool"}
-_VARIABLE = ("text", "bytea")
 _TEMPLATE = """\
 /* Written by `bulla device`. It holds no key, and serves every device provisioned alike. */
 #ifndef {NAME}_BULLA_H
@@ -70,14 +69,14 @@ def c_header(table: str, blob: Blob) -> str:
     declared = dict(_field(member, column.type) for member, column in columns.items())
     width = max(map(len, declared), default=0)
     fields = [f"{text:{width}} /* {note} */" for text, note in declared.items()]
-    flagged = [m for m, c in columns.items() if not c.not_null and c.type.name not in _VARIABLE]
+    flagged = [m for m, c in columns.items() if not c.not_null and not c.type.variable]
     if flagged:
         fields += ["struct {", *(f"    bool {member};" for member in flagged), "} is_null;"]
     values = []
     for member, column in columns.items():
         null = f"row->is_null.{member} ? NULL : " * (member in flagged)
         fixed = f"{{{null}(const uint8_t *)&row->{member}, {slot(column.type)[1]}}},"
-        values.append(f"row->{member}," if column.type.name in _VARIABLE else fixed)
+        values.append(f"row->{member}," if column.type.variable else fixed)
     return _TEMPLATE.format(
         name=name,
         NAME=name.upper(),
@@ -97,17 +96,14 @@ def _members(columns: Sequence[Column]) -> dict[str, Column]:
 
 
 def _field(member: str, type: Type) -> tuple[str, str]:
-    size, notes = slot(type)[1], [str(type)]
-    if type.name in _VARIABLE:
-        declared = f"bulla_value {member}"
+    declared, notes = f"{type.c_type} {member}", [str(type)]
+    if type.variable:
         notes.append("NULL if its bytes are")
-    elif size == 16:
-        declared = f"uint8_t {member}[16]"
+    elif type.size == 16:
+        declared += "[16]"
         notes += ["little-endian"] * type.exact
-    else:
-        declared = f"{_C_TYPES.get(type.name, f'int{8 * size}_t')} {member}"
     if type.scale:
         notes.append(f"in units of 1e-{type.scale}")
-    if type.name in ("date", *TIME_TYPES):
-        notes.append(f"in {'days' if type.name == 'date' else 'microseconds'} since 1970")
+    if type.temporal:
+        notes.append(f"in {'days' if type.tick == DAY else 'microseconds'} since 1970")
     return f"{declared};", ", ".join(notes)

@@ -1,9 +1,10 @@
 """One file's chunks as rows of a table."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -30,10 +31,9 @@ from pgbulla.files.options import Options
 from pgbulla.files.remarks import Counts
 from pgbulla.files.time_reader import TimeReader
 from pgbulla.model.schema import MAX_DEVICE_BYTES, MAX_TIME, MIN_TIME, Column, Schema
+from pgbulla.model.types import Family, Type, for_each_family
 
 MAX_TEXT_BYTES = 1 << 20
-_TEMPORAL = ("date", "timestamp", "timestamptz")
-_ONE_SPELLING = {"boolean": values.to_boolean, "uuid": values.to_uuid}
 
 
 @dataclass
@@ -56,6 +56,38 @@ class Rows:
     # Near an hour that clocks repeated: the rows' local times, and those hours.
     local: pa.Array | None = None
     folds: list[zones.Fold] = field(default_factory=list)
+
+
+class _Target(NamedTuple):
+    """The type that cells are to have, and how their file spells numbers and times."""
+
+    kind: Type
+    respell: Callable[[pa.Array], pa.Array]
+    time_reader: Callable[[], TimeReader]
+
+
+def _to_number(text: pa.Array, target: _Target) -> Converted:
+    return numbers.to_number(target.respell(text), target.kind)
+
+
+def _to_time(text: pa.Array, target: _Target) -> Converted:
+    return target.time_reader().convert(text, target.kind)
+
+
+_PARSERS: Mapping[Family, Callable[[pa.Array, _Target], Converted]] = for_each_family(
+    {
+        Family.TEXT: lambda text, _: values.to_text(text),
+        Family.BYTES: lambda text, _: values.to_bytea(text),
+        Family.UUID: lambda text, _: values.to_uuid(text),
+        Family.INTEGER: _to_number,
+        Family.DECIMAL: _to_number,
+        Family.FLOAT: _to_number,
+        Family.BOOLEAN: lambda text, _: values.to_boolean(text),
+        Family.DATE: _to_time,
+        Family.INSTANT: _to_time,
+        Family.LOCAL_TIME: _to_time,
+    }
+)
 
 
 class FileReader:
@@ -86,7 +118,7 @@ class FileReader:
             label = " + ".join(headers) or column.name
             cells = self._cells(chunk, headers, column == schema.device)
             # Other types have markers of their own, with or without quotes.
-            textual = len(headers) == 1 and column.type.name in ("text", "bytea")
+            textual = len(headers) == 1 and column.type.variable
             marked = chunk.markers(headers[0]) if textual else None
             kept = cells if marked is None else only(cells, ~marked)
             encoded = chunk.encoded.get(label) if kept is chunk.columns.get(label) else None
@@ -131,9 +163,9 @@ class FileReader:
             zone = self._time_reader(sources[schema.time], True).zone
             rows.folds = zones.folds(rows.local.drop_null().to_numpy(), zone)
         for column, flags in nulled.items():
-            counts = rows.counts.text if column.type.name == "text" else rows.counts.other
+            counts = rows.counts.text if column.type.utf8 else rows.counts.other
             counts[column.name] = 0 if flags is None else int((flags & good).sum())
-            if pa.types.is_floating(column.type.arrow):
+            if column.type.floating:
                 rows.counts.nan[column.name] = pc.is_nan(rows.batch[column.name]).true_count
         for column, cells, converted, rounded in roundings:
             if total := int((rounded & good).sum()):
@@ -186,29 +218,26 @@ class FileReader:
     ) -> Converted:
         kind, device = column.type, column == schema.device
         if cells.type != pa.string():
-            if kind.name == "bytea" and cells.type == pa.binary(16):
+            if kind.family is Family.BYTES and cells.type == pa.binary(16):
                 return Converted(cells.cast(pa.binary()))
             if (as_is := self._typed(cells, column)) is not None:
                 return as_is
             cells = self._text(cells, headers[0])
-        if kind.name == "text" and not device:
-            return values.to_text(values.without_markers(cells, self._options))
+        parse = _PARSERS[kind.family]
+        time_reader = partial(self._time_reader, headers, column == schema.time)
+        target = _Target(kind, self.respell, time_reader)
+        if kind.utf8 and not device:
+            return parse(values.without_markers(cells, self._options), target)
 
         # Sensor data repeats itself, so convert each distinct cell once.
         encoded = cells.dictionary_encode() if encoded is None else encoded
         text, codes = encoded.dictionary, encoded.indices
-        if kind.name == "text":
-            result = _device_names(values.without_markers(text, self._options))
-        elif kind.name == "bytea":
-            result = values.to_bytea(values.without_markers(text, self._options))
+        if kind.variable:
+            kept = values.without_markers(text, self._options)
+            result = _device_names(kept) if kind.utf8 else parse(kept, target)
         else:
             clean = values.cleaned(text, self._options)
-            if kind.name in _ONE_SPELLING:
-                result = _ONE_SPELLING[kind.name](clean)
-            elif kind.name in _TEMPORAL:
-                result = self._time_reader(headers, column == schema.time).convert(clean, kind.name)
-            else:
-                result = numbers.to_number(self.respell(clean), kind)
+            result = parse(clean, target)
             if device and kind.exact:
                 reason = "is no plain number, and the table's devices are numbers"
                 result.problems |= dict.fromkeys(indices(matches(clean, r".*\d[eE].*")), reason)
@@ -230,8 +259,8 @@ class FileReader:
     def _typed(self, cells: pa.Array, column: Column) -> Converted | None:
         """Parquet's values where they need no conversion. The others go by way of text."""
         target = column.type.arrow
-        if column.type.name in _TEMPORAL:
-            if not pa.types.is_timestamp(cells.type) or column.type.name != "timestamptz":
+        if column.type.temporal:
+            if not pa.types.is_timestamp(cells.type) or column.type.family is not Family.INSTANT:
                 return None
             with suppress(pa.ArrowInvalid):
                 stamps = cells.cast(target)
@@ -239,7 +268,7 @@ class FileReader:
                 if cells.type.tz and ((micros >= MIN_TIME) & (micros <= MAX_TIME)).all():
                     return Converted(stamps)
             return None
-        marked = self._options.null and column.type.name not in ("uuid", "bytea")
+        marked = self._options.null and column.type.family not in (Family.UUID, Family.BYTES)
         return Converted(cells) if cells.type == target and not marked else None
 
     def respell(self, text: pa.Array) -> pa.Array:

@@ -7,7 +7,6 @@ from pgbulla.files import names
 from pgbulla.files.chunk import listed
 from pgbulla.files.headers import Headers
 from pgbulla.files.profile import Profile
-from pgbulla.model.schema import DEVICE_TYPES
 
 DEVICE_HINT = "use --device-column COLUMN, --device NAME or --device-from-filename"
 # Enough to show that one candidate does not follow from another.
@@ -64,7 +63,7 @@ def _may_name(profile: Profile) -> bool:
     """A "meter" that seldom repeats is the meter's reading, and such an "id" numbers the rows."""
     key, kind = names.key(profile.name), profile.apparent_type
     if not profile.filled or (
-        kind.name not in DEVICE_TYPES and not kind.exact and not key.startswith("dev")
+        not kind.may_be("device") and not kind.exact and not key.startswith("dev")
     ):
         return False
     if key == "id":

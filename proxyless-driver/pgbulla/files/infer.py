@@ -14,7 +14,8 @@ from pgbulla.files.headers import Headers
 from pgbulla.files.options import Options
 from pgbulla.files.profile import Profile
 from pgbulla.files.time_columns import TIME_HINT, time_columns
-from pgbulla.model.schema import DAY, MAX_COLUMNS, SECOND, Column, Schema, Type
+from pgbulla.model.schema import DAY, MAX_COLUMNS, SECOND, Column, Schema
+from pgbulla.model.types import Type
 
 EPOCH_ROWS = 256
 _EPOCHS = (

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgbulla.files.chunk import Chunk, Converted, indices, mask, matches, only, present
-from pgbulla.model.schema import Type
+from pgbulla.model.types import Family, Type
 
 NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,6})?"
 NOT_FINITE = r"(?i:[+-]?(?:inf|infinity|nan))"
@@ -20,7 +20,6 @@ _SPACES = " '\u00a0\u202f\u2009\u2019"
 _MODERATE = r"[+-]?[0-9]{1,18}(?:\.[0-9]{1,19})?(?:[eE][+-]?0?[01]?[0-9])?"
 _WIDE = pa.decimal256(76, 38)
 _EXACTLY = decimal.Context(prec=80, rounding=decimal.ROUND_HALF_UP)
-_INTEGER_DIGITS = {"smallint": 4, "integer": 9, "bigint": 18}
 
 
 def _either_way(mark: str) -> str:
@@ -73,7 +72,7 @@ def to_number(text: pa.Array, kind: Type) -> Converted:
     """`text` has been through respell()."""
     if not kind.exact:
         return _to_float(text, kind)
-    digits = _INTEGER_DIGITS.get(kind.name, kind.precision - kind.scale)
+    digits = kind.whole_digits
     fitting = (rf"-?[0-9]{{1,{digits}}}" if digits else "-?0") + (
         rf"(?:\.[0-9]{{1,{kind.scale}}})?" if kind.scale else ""
     )
@@ -101,7 +100,7 @@ def _round(text: pa.Array, kind: Type) -> Converted:
         cap = decimal.Decimal(10**37)
         usable &= mask(pc.greater_equal(values, pa.scalar(max(low, -cap), _WIDE)))
         usable &= mask(pc.less_equal(values, pa.scalar(min(high, cap), _WIDE)))
-    if kind.name != "numeric":
+    if kind.family is Family.INTEGER:
         usable &= ~rounded
     result = Converted(only(values, usable).cast(kind.arrow), rounded=rounded)
 
@@ -110,7 +109,7 @@ def _round(text: pa.Array, kind: Type) -> Converted:
     for at in indices(~usable):
         try:
             value, rounded[at] = _round_one(text[at].as_py(), kind)
-            others.append(value if kind.name == "numeric" else int(value))
+            others.append(value if kind.family is Family.DECIMAL else int(value))
         except ValueError as error:
             result.problems[at] = str(error)
             others.append(None)
@@ -121,7 +120,7 @@ def _round(text: pa.Array, kind: Type) -> Converted:
 
 
 def _limits(kind: Type) -> tuple[decimal.Decimal, decimal.Decimal]:
-    if kind.name == "numeric":
+    if kind.family is Family.DECIMAL:
         high = decimal.Decimal(10**kind.precision - 1).scaleb(-kind.scale, _EXACTLY)
         return high.copy_negate(), high
     half = 1 << (kind.arrow.bit_width - 1)
@@ -137,7 +136,7 @@ def _round_one(text: str, kind: Type) -> tuple[decimal.Decimal, bool]:
     low, high = _limits(kind)
     if not low <= value <= high:
         raise ValueError(f"is out of range for {kind}")
-    if value != exact and kind.name != "numeric":
+    if value != exact and kind.family is Family.INTEGER:
         raise ValueError(f"is not a whole number, and the column is {kind}")
     return value, value != exact
 

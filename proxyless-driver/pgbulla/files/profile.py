@@ -18,7 +18,7 @@ from pgbulla.files.convert import FileReader
 from pgbulla.files.numbers import NOT_FINITE, NUMBER
 from pgbulla.files.options import Options
 from pgbulla.files.times import DATED, HAS_CLOCK
-from pgbulla.model.schema import MAX_PRECISION, Type
+from pgbulla.model.types import MAX_PRECISION, Family, Type, plain_types
 
 # More decimals than this are the noise of binary floating point.
 _MAX_SCALE = 9
@@ -33,10 +33,10 @@ _STATE = "(?i:on|off|true|false|yes|no|open|closed)"
 # How PostgreSQL prints each kind of value, or for times how programs exchange them.
 _PRINTED = {
     "number": r"(?:0|-?[1-9]\d*)(?:\.\d+)?|-0\.\d*[1-9]\d*",
-    "date": r"\d{4}-\d\d-\d\d",
-    "timestamptz": r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d.*",
-    "boolean": "true|false",
-    "uuid": values.UUID.replace("?i:", "?:"),
+    Family.DATE: r"\d{4}-\d\d-\d\d",
+    Family.INSTANT: r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d.*",
+    Family.BOOLEAN: "true|false",
+    Family.UUID: values.UUID.replace("?i:", "?:"),
 }
 _TEXT, _DOUBLE = Type("text"), Type("double precision")
 
@@ -65,7 +65,7 @@ class _Spellings:
 
     def survive(self, kind: Type) -> bool:
         """Words alone, among values that need no care, are left to be reported."""
-        return self.kinds in (set(), {"word"}, {kind.scale if kind.exact else kind.name})
+        return self.kinds in (set(), {"word"}, {kind.scale if kind.exact else kind.family})
 
 
 @dataclass
@@ -181,9 +181,11 @@ class Profile:
     @property
     def device_type(self) -> Type:
         kind = self.type
-        if self._all.kinds - {0 if kind.exact else kind.name}:
+        if self._all.kinds - {0 if kind.exact else kind.family}:
             return _TEXT
-        return {"integer": Type("bigint"), "bigint": kind, "uuid": kind}.get(kind.name, _TEXT)
+        if kind.family is Family.INTEGER:
+            return Type("bigint")
+        return kind if kind.may_be("device") else _TEXT
 
     @property
     def apparent_type(self) -> Type:
@@ -193,7 +195,7 @@ class Profile:
         if all(kind.exact for kind in kinds):
             scale = max(kind.scale for kind in kinds)
             return Type("numeric", MAX_PRECISION, scale)
-        if all(kind.exact or kind.name in ("real", _DOUBLE.name) for kind in kinds):
+        if all(kind.exact or kind.floating for kind in kinds):
             return _DOUBLE
         return _TEXT
 
@@ -229,9 +231,9 @@ def _declared(kind: pa.DataType, file: str, header: str) -> Type:
         return Type("timestamptz")
     if types.is_time(kind):
         return _TEXT
-    for name in ("real", "double precision", "boolean", "bytea", "uuid", "date"):
-        if Type(name).arrow == kind:
-            return Type(name)
+    for plain in plain_types():
+        if plain.arrow == kind:
+            return plain
     raise DataError(
         f"{file}: the column {quoted(header)} is {kind}, which a table cannot hold;"
         " leave it out with --drop"

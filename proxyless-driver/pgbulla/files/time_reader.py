@@ -13,6 +13,7 @@ from pgbulla.files import doubts, names, times, zones
 from pgbulla.files.chunk import Converted, Integers, indices, present, quoted
 from pgbulla.files.options import Options
 from pgbulla.model.schema import DAY, MAX_TIME, MIN_TIME
+from pgbulla.model.types import Family, Type
 
 # A zone's abbreviation after the clock, with what may follow it.
 _NAMED = r"^(?P<clock>.*\d:\d\d.*?) ?\(?(?P<name>[A-Z]{3,5})\)?(?P<year> \d{4})?$"
@@ -36,8 +37,8 @@ class TimeReader:
         self._offset = names.stated_offset(header)
         self._stated = zones.fixed_zone(self._offset) if self._offset else None
 
-    def convert(self, text: pa.Array, kind: str) -> Converted:
-        zoned = kind == "timestamptz"
+    def convert(self, text: pa.Array, kind: Type) -> Converted:
+        zoned = kind.family is Family.INSTANT
         text = self._undoubted(text)
         moments = self._read(text, zoned)
         problems = self._read_again(text, moments, zoned)
@@ -51,10 +52,10 @@ class TimeReader:
         beyond = moments.valid & ((micros < MIN_TIME) | (micros > MAX_TIME))
         problems |= dict.fromkeys(indices(beyond), "is outside the years 1 to 9999")
         null = ~moments.valid | beyond
-        if kind == "date":
-            days = pa.array((micros // DAY).astype(np.int32), pa.date32(), mask=null)
+        if kind.family is Family.DATE:
+            days = pa.array((micros // DAY).astype(np.int32), kind.arrow, mask=null)
             return Converted(days, problems, micros % DAY != 0)
-        stamps = pa.array(micros, pa.timestamp("us", "UTC" if zoned else None), mask=null)
+        stamps = pa.array(micros, kind.arrow, mask=null)
         return Converted(stamps, problems, moments.rounded, local=local)
 
     def _undoubted(self, text: pa.Array) -> pa.Array:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from pgbulla.errors import ProgrammingError
 from pgbulla.files.chunk import Integers, Mask, mask, matches, only, present
 from pgbulla.files.numbers import to_number
-from pgbulla.model.schema import DAY, SECOND, Type
+from pgbulla.model.types import DAY, SECOND, Type
 
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june", "july", "august", "september"),

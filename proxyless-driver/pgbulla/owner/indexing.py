@@ -14,7 +14,6 @@ from pgbulla.keyring.keyring import Keyring
 from pgbulla.keyring.term_keys import TermKeys
 from pgbulla.manifest.state import Table
 from pgbulla.model.schema import Column
-from pgbulla.model.terms import sortable
 from pgbulla.model.terms.declare import TOKENS, Term
 from pgbulla.model.terms.ranges import key_of
 from pgbulla.read.order import FAN_OUT, search
@@ -45,7 +44,7 @@ def device_terms(keyring: Keyring, table: Table) -> list[DeviceTerm]:
         elif term.scheme == "elgamal":
             key = keys.elgamal(term).public_key
         if term.scheme != "paillier":
-            found.append(DeviceTerm(term, key, sortable.width(column.type), not column.not_null))
+            found.append(DeviceTerm(term, key, column.type.sortable_width, not column.not_null))
     return found
 
 

@@ -10,13 +10,13 @@ from uuid import UUID
 
 from pgbulla.core import device as core
 from pgbulla.core.crypto import SigningKey
-from pgbulla.core.values import Names, bounds
+from pgbulla.core.values import Names
 from pgbulla.errors import DataError, ProgrammingError
 from pgbulla.keyring.keyring import Keyring
 from pgbulla.keyring.term_keys import TermKeys
 from pgbulla.manifest.state import Device, Manifest, Table, device_name
 from pgbulla.model.terms.declare import TOKENS
-from pgbulla.model.terms.sortable import FLOATS
+from pgbulla.model.types import Family
 from pgbulla.owner import admin
 from pgbulla.owner.indexing import device_terms
 from pgbulla.owner.restores import lost_devices
@@ -26,7 +26,6 @@ MAX_EPOCH_ROWS = 65_536
 MAX_TEXT_SIZE = 1_000_000
 _MICROSECOND = timedelta(microseconds=1)
 _SEAL_WITHIN = timedelta(milliseconds=1), timedelta(days=366)
-_FORMS = dict.fromkeys(FLOATS, "float") | dict.fromkeys(("text", "bytea", "uuid"), "bytes")
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ def roster_name(table: Table, name: str) -> str:
         if type.exact:
             int(name).to_bytes(type.arrow.byte_width, signed=True)
             return device_name(int(name))
-        if type.name == "uuid":
+        if type.family is Family.UUID:
             return device_name(UUID(name))
         if b"\0" not in name.encode():
             return name
@@ -150,7 +149,7 @@ def _blob(
     if device.generation != table.generation:
         raise ProgrammingError(f'"{table.name}" was rotated meanwhile: run bulla device replace')
     payload = table.schema.payload
-    rules = [core.rule(c.not_null, c.type.name == "text", bounds(c.type)) for c in payload]
+    rules = [core.rule(c.not_null, c.type.utf8, c.type.bounds) for c in payload]
     sections = {
         "rules": b"".join(rules),
         **_terms(keyring, table, device.number, options.column_keys),
@@ -168,7 +167,7 @@ def _blob(
         generation=table.generation,
         device=device.number,
         epoch_rows=options.epoch_rows,
-        text_size=options.text_size * any(c.type.name in ("text", "bytea") for c in payload),
+        text_size=options.text_size * any(c.type.variable for c in payload),
         owner=manifest.owner,
         table=table.uuid.bytes,
         manifest=manifest.hashes[-1],
@@ -192,7 +191,7 @@ def _terms(keyring: Keyring, table: Table, number: int, column_keys: bool) -> di
             key = TermKeys(keyring, table).sum_key(term, number)
         elif not column_keys:
             continue
-        form = _FORMS.get(term.column.type.name, "integer")
+        form = term.column.type.token_form
         column = table.schema.payload.index(term.column)
         specs.append(
             core.term_spec(term.scheme, form, id=term.number, column=column, width=width, key=key)

@@ -7,9 +7,8 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 from psycopg.abc import Buffer
-from psycopg.postgres import types
 
-from pgbulla.model.schema import Type
+from pgbulla.model.types import Type
 from pgbulla.postgres.channel import Parts, sized
 
 _BATCH, _COLUMN = struct.Struct("3q"), struct.Struct("4q")
@@ -22,7 +21,7 @@ END: Parts = [_BATCH.pack(True, 0, 0)]
 
 @cache
 def type_oid(type: Type) -> int:
-    return types[type.name].oid
+    return type.oid
 
 
 class EncodedColumn:

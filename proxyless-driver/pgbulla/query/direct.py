@@ -8,7 +8,7 @@ import pyarrow as pa
 from psycopg.rows import RowFactory
 
 from pgbulla.model.schema import Column
-from pgbulla.postgres.batches import END, Batch, EncodedColumn, type_oid
+from pgbulla.postgres.batches import END, Batch, EncodedColumn
 from pgbulla.postgres.channel import Parts, words
 from pgbulla.query.evaluator import Evaluator
 from pgbulla.query.plan.lexer import quote
@@ -54,5 +54,5 @@ class Direct(NamedTuple):
 
     def _encoded(self, batch: pa.RecordBatch) -> Parts:
         columns = enumerate(zip(self.columns, batch.columns, strict=True))
-        encoded = [EncodedColumn(at, type_oid(c.type), array) for at, (c, array) in columns]
+        encoded = [EncodedColumn(at, c.type.oid, array) for at, (c, array) in columns]
         return Batch(len(batch), encoded).whole()

@@ -9,7 +9,7 @@ import pyarrow as pa
 from pgbulla.core.history import Integers, Mask
 from pgbulla.core.rows import Rows
 from pgbulla.model.schema import Column
-from pgbulla.postgres.batches import Batch, EncodedColumn, type_oid
+from pgbulla.postgres.batches import Batch, EncodedColumn
 from pgbulla.postgres.channel import Parts
 from pgbulla.query.plan.parameters import Parameters
 from pgbulla.query.plan.scope import Scope, hull
@@ -131,7 +131,7 @@ class TableFeed:
         return Batch(
             count,
             [
-                EncodedColumn(index, type_oid(column.type), array, _is_text(column, array))
+                EncodedColumn(index, column.type.oid, array, _is_text(column, array))
                 for index, column in enumerate([*self._table.schema.columns, *parts])
                 if count and column in read and (array := arrays.get(column)) is not None
             ],
@@ -139,7 +139,7 @@ class TableFeed:
 
 
 def _is_text(column: Column, array: pa.Array) -> bool:
-    return column.type.name == "numeric" and pa.types.is_string(array.type)
+    return column.type.exact and pa.types.is_string(array.type)
 
 
 class OrdinaryFeed:

@@ -1,6 +1,6 @@
 """INSERT: the private PostgreSQL makes the rows, which wait here until the commit seals them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,8 @@ import pyarrow.compute as pc
 
 from pgbulla.errors import DataError, NotSupportedError, ProgrammingError
 from pgbulla.manifest.state import Table, device_name
+from pgbulla.model.schema import Column
+from pgbulla.model.types import Family, for_each_family
 from pgbulla.owner import admin, write
 from pgbulla.query.executor import Demands, Executor
 from pgbulla.query.plan.lexer import outermost
@@ -63,14 +65,38 @@ def _rows(
     return oid, rows
 
 
+def _unchanged(column: Column, values: Sequence[Any]) -> Sequence[Any]:
+    return values
+
+
+def _without_nan(column: Column, values: Sequence[Any]) -> Sequence[Any]:
+    if any(value is not None and value.is_nan() for value in values):
+        raise DataError(f'column "{column.name}" cannot hold NaN')
+    return values
+
+
+# From the values that psycopg makes to those that Arrow takes.
+_FOR_ARROW: Mapping[Family, Callable[[Column, Sequence[Any]], Sequence[Any]]] = for_each_family(
+    {
+        Family.TEXT: _unchanged,
+        Family.BYTES: _unchanged,
+        Family.UUID: lambda _, values: [value and value.bytes for value in values],
+        Family.INTEGER: _unchanged,
+        Family.DECIMAL: _without_nan,
+        Family.FLOAT: _unchanged,
+        Family.BOOLEAN: _unchanged,
+        Family.DATE: _unchanged,
+        Family.INSTANT: _unchanged,
+        Family.LOCAL_TIME: _unchanged,
+    }
+)
+
+
 def _as_arrow(table: Table, rows: list[Any]) -> pa.RecordBatch:
-    arrays = []
-    for column, values in zip(table.schema.columns, zip(*rows, strict=True), strict=True):
-        if column.type.name == "uuid":
-            values = tuple(value and value.bytes for value in values)
-        if column.type.name == "numeric" and any(v is not None and v.is_nan() for v in values):
-            raise DataError(f'column "{column.name}" cannot hold NaN')
-        arrays.append(pa.array(values, column.type.arrow))
+    arrays = [
+        pa.array(_FOR_ARROW[column.type.family](column, values), column.type.arrow)
+        for column, values in zip(table.schema.columns, zip(*rows, strict=True), strict=True)
+    ]
     return pa.record_batch(arrays, schema=table.schema.arrow)
 
 

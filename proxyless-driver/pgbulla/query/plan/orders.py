@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from pgbulla.postgres.batches import type_oid
 from pgbulla.query.plan.grouping import StandIns
 from pgbulla.query.plan.tree import Expression, Step
 
@@ -26,7 +25,7 @@ def use_stand_ins(scan: Step, stand_ins: StandIns, functions: Mapping[str, int])
     if not parts:
         return
     for part in parts:
-        yield from (_ADD_COLUMN, scan.id, type_oid(part.column.type))
+        yield from (_ADD_COLUMN, scan.id, part.column.type.oid)
     for step, input in aggregation.path:
         yield from (_HAND_UP, step.id, input, len(parts))
     yield from (_REPLACE_CALLS, aggregation.step.id, len(parts), len(replacements))

@@ -11,7 +11,6 @@ from pgbulla.model.terms.declare import Term
 from pgbulla.model.terms.filters import Within
 from pgbulla.model.terms.ranges import NULLS
 from pgbulla.model.terms.requests import Binned, Grouping, GroupKey, Top, Truncated, token_term
-from pgbulla.model.terms.sortable import FLOATS
 from pgbulla.query.plan.filters import FilterReader
 from pgbulla.query.plan.grouping import (
     Aggregation,
@@ -72,7 +71,7 @@ class GroupingReader:
         if expression.kind == "column":
             column = self._source.column(expression)
             # An expression can tell -0 from 0, which have one token.
-            return bool(column and column.type.name not in FLOATS and self._add_key(column))
+            return bool(column and not column.type.floating and self._add_key(column))
         if bucket := self._bucket(expression):
             self._keys[bucket] = None
             return True

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from pgbulla.core.history import Mask, pick
 from pgbulla.core.rows import Rows
-from pgbulla.model.schema import MAX_PRECISION
+from pgbulla.model.types import MAX_PRECISION, Family
 from pgbulla.query.plan.buckets import Buckets
 from pgbulla.query.plan.grouping import Part, StandIns
 from pgbulla.query.plan.scope import Scope
@@ -77,7 +77,7 @@ class Summaries(VerifiedScan):
             return pa.array(counts)
         scale, type = column.type.scale * (2 if kind == "squares" else 1), part.column.type
         numbers = _decimals(field("sum" if kind == "total" else kind), scale, counts > 0)
-        return numbers if type.name == "numeric" else numbers.cast(type.arrow)
+        return numbers if type.family is Family.DECIMAL else numbers.cast(type.arrow)
 
     def claims(self, tally: Tally, scope: Scope, dry: bool) -> Iterator[str]:
         if self.name == Summaries.name:

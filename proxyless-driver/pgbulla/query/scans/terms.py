@@ -13,12 +13,13 @@ from pgbulla.core.terms import Total
 from pgbulla.errors import VerificationError
 from pgbulla.keyring.exposure import exposure
 from pgbulla.manifest.state import Table
-from pgbulla.model.schema import MAX_PRECISION, Column
+from pgbulla.model.schema import Column
 from pgbulla.model.terms import sortable
 from pgbulla.model.terms.declare import Term
 from pgbulla.model.terms.filters import Filter, Within, join, tests
 from pgbulla.model.terms.ranges import Ranges, after, key_of, time_key
 from pgbulla.model.terms.requests import Binned, Request, Truncated, terms_used
+from pgbulla.model.types import MAX_PRECISION
 from pgbulla.query.plan.grouping import StandIns
 from pgbulla.query.plan.scope import Scope
 from pgbulla.query.plan.source import Source
