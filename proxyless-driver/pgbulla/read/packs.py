@@ -23,6 +23,8 @@ from pgbulla.verify.prover import OfferedEpochs
 _BATCH_BYTES = 3 << 20
 _FIRST_BATCH_ROWS = 2048
 _BATCHES = 24
+# With fewer, a short read would do little checking while the server works.
+_LEAST_BATCHES = 8
 # The next request is made when this few batches are left to check.
 _RESERVE = 4
 # An epoch's seal costs as much as this many records.
@@ -66,6 +68,7 @@ def in_batches(
     ends = np.cumsum(leaves["rows"] + _EPOCH_ROWS)
     asked, rows = 0, _FIRST_BATCH_ROWS
     row_bytes = layout.largest_epochs(0, 1)
+    share = max(int(ends.max(initial=0)) // _LEAST_BATCHES, rows)
 
     def next_batches(count: int) -> list[Nodes]:
         nonlocal asked, rows
@@ -73,7 +76,7 @@ def in_batches(
         while asked < len(leaves) and len(batches) < count:
             end = int(np.searchsorted(ends, (ends[asked - 1] if asked else 0) + rows)) + 1
             batches.append(leaves[asked:end])
-            asked, rows = end, min(4 * rows, _BATCH_BYTES // row_bytes)
+            asked, rows = end, min(4 * rows, share, _BATCH_BYTES // row_bytes)
         return batches
 
     if layout.varies or ends[:-1].max(initial=0) < rows:
@@ -82,7 +85,7 @@ def in_batches(
         [sent] = fetch([batch]) if len(batch) else [[]]
         size = sum(len(pack or b"") for _, _, pack in sent)
         row_bytes = size // int((batch["rows"] + _EPOCH_ROWS).sum() + 1) + 1
-        rows = min(4 * _FIRST_BATCH_ROWS, _BATCH_BYTES // row_bytes)
+        rows = min(4 * _FIRST_BATCH_ROWS, share, _BATCH_BYTES // row_bytes)
         if asked >= len(leaves):
             yield batch, sent
             return

@@ -89,7 +89,7 @@ def _by_bounds(
         for batch, rows in history.epochs(leaves, columns, window):
             done += len(batch)
             yield rows, int(later[done]), done == len(leaves)
-        width = max(2 * width, history.table.schema.epoch)
+        width = max(6 * width, history.table.schema.epoch // 2)
 
 
 def time_sorted(table: Table, rows: Rows, direction: int) -> Rows:
