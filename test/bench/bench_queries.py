@@ -162,6 +162,26 @@ def latest(world):
     report("its proof", size // 1000, unit=" kB", detail=detail)
 
 
+def skipping(world):
+    """Five records stand out, each on another device."""
+    spikes = (
+        "SELECT 'dev-0' || 11 * i, timestamptz '2024-01-12 13:50Z', 50 + i"
+        " FROM generate_series(1, 5) i"
+    )
+    world.both(f"INSERT INTO fleet (device, ts, temp) {spikes}")
+    world.conn.execute("ALTER TABLE fleet SET (skipping = 'temp')")
+    for name, clauses in [
+        ("a condition that few records pass", "WHERE temp > 45 ORDER BY device"),
+        ("the ten greatest values", "ORDER BY temp DESC LIMIT 10"),
+    ]:
+        query = f"SELECT temp FROM fleet {clauses}"
+        [table] = world.same(query, plan="skipping scan").verdict.tables
+        ours, plain = interleaved(runs(world.conn, query), runs(world.twin, query))
+        detail = f"{ours * 1000:.1f} ms against {plain * 1000:.0f} ms"
+        detail += f"; {table.records_read:,} records read"
+        report(f"skipping, {name}", plain / ours, detail=detail)
+
+
 def beijing(world, files):
     assert world.bulla("load", "air", *files, "--create").status == 0
     table = world.conn.execute("SELECT * FROM air").fetch_arrow()
@@ -195,4 +215,5 @@ def main():
         growth(world, "same windows", 1)
         growth(world, "windows ten times as long", 10)
         latest(world)
+        skipping(world)
         whole_scan(world)

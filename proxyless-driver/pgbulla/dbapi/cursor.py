@@ -16,7 +16,7 @@ from pgbulla.dbapi.refusals import refusal
 from pgbulla.dbapi.result import Result
 from pgbulla.errors import InterfaceError, NotSupportedError, ProgrammingError
 from pgbulla.owner import admin
-from pgbulla.owner.maintain import alter_terms
+from pgbulla.owner.options import alter_options
 from pgbulla.query import definitions
 from pgbulla.query.direct import Direct
 from pgbulla.query.executor import APPEND_ONLY, Demands
@@ -157,7 +157,9 @@ class Cursor:
                         executor.session, executor.evaluator, add
                     )
                 else:
-                    self.notices = alter_terms(executor.session, *statements.alter_table(statement))
+                    self.notices = alter_options(
+                        executor.session, *statements.alter_table(statement)
+                    )
                 self.statusmessage = "ALTER TABLE"
             elif starts(tokens, "drop", "table"):
                 names, if_exists = statements.drop_tables(statement)

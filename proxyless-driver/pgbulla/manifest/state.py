@@ -19,6 +19,7 @@ from pgbulla.errors import NotSupportedError
 from pgbulla.manifest.exclusions import Exclusion, Exclusions, Gap, merged
 from pgbulla.manifest.paths import Path
 from pgbulla.model.schema import Column, Schema, Type
+from pgbulla.model.skipping import has_extremes
 from pgbulla.model.terms.declare import Term
 
 VERSION = 1
@@ -73,7 +74,7 @@ class Table:
     `salts` has one for each generation that a rotation started. `granted` has the generation, id
     and note of every grant made in the table's life, revoked or not, whichever tables it opens.
     `least_rounds` is by period, for those that excluded epochs had helped to thin, and
-    `least_own_rounds` by period and device.
+    `least_own_rounds` by period and device. Requests may follow from the values of `skipping`.
     """
 
     id: int
@@ -98,6 +99,7 @@ class Table:
     exclusions: tuple[Exclusion, ...] = ()
     least_rounds: Mapping[int, int] = field(default_factory=dict)
     least_own_rounds: Mapping[tuple[int, int], int] = field(default_factory=dict)
+    skipping: tuple[Column, ...] = ()
 
     @cached_property
     def excluded(self) -> Exclusions:
@@ -278,6 +280,14 @@ def _set_terms(manifest: Manifest, change: Change) -> Manifest:
     )
 
 
+def _set_skipping(manifest: Manifest, change: Change) -> Manifest:
+    table = manifest.tables[change["table"]]
+    columns = {column.id: column for column in table.schema.payload if has_extremes(column)}
+    return manifest.with_table(
+        replace(table, skipping=tuple(columns[id] for id in change["columns"]))
+    )
+
+
 def _grant(manifest: Manifest, change: Change) -> Manifest:
     id, note = change["id"], change["note"]
     tables = {
@@ -335,6 +345,7 @@ _CHANGES: dict[str, Callable[[Manifest, Change], Manifest]] = {
     "set_ordinary_tables": _set_ordinary_tables,
     "set_path": _set_path,
     "set_terms": _set_terms,
+    "set_skipping": _set_skipping,
     "set_signer": _set_signer,
     "grant": _grant,
     "revoke": _revoke,

@@ -11,6 +11,7 @@ from pgbulla.errors import DataError, NotSupportedError, OperationalError, Progr
 from pgbulla.keyring.pins import Seen
 from pgbulla.manifest.state import SIGNINGS, Change, Device, Manifest, Table, filter_size
 from pgbulla.model.schema import MAX_DEVICE_BYTES, MAX_NAME_BYTES, Column, Schema, Type
+from pgbulla.model.skipping import skipping_columns
 from pgbulla.model.terms.declare import declare
 from pgbulla.owner.restores import with_lost
 from pgbulla.owner.signing import before_sending_entry, pinning_committed
@@ -118,6 +119,7 @@ def create_table(
     signing: str = "dtc",
     budget: int | None = None,
     device_budget: int | None = None,
+    skipping: str = "",
 ) -> Table:
     if signing not in SIGNINGS:
         raise ProgrammingError(f"signing must be one of {', '.join(SIGNINGS)}")
@@ -166,6 +168,7 @@ def create_table(
             changes.set_signing(session.server, amendment.declare(change).tables[name])
         if terms:
             amend_terms(amendment, name, terms)
+        amend_skipping(amendment, name, skipping)
     return amendment.manifest.tables[name]
 
 
@@ -210,6 +213,20 @@ def amend_terms(amendment: Amendment, name: str, options: Mapping[str, str]) -> 
     change = {"change": "set_terms", "table": name, "options": dict(options), "terms": listed}
     TermStore(amendment.server, table).change(terms)
     return amendment.declare(change).tables[name]
+
+
+def amend_skipping(amendment: Amendment, name: str, listed: str) -> Table:
+    """No record or summary changes: the manifest only allows readers to use them."""
+    table = amendment.manifest.tables[name]
+    if (columns := skipping_columns(table.schema, listed)) and table.budget:
+        raise NotSupportedError(
+            "a table with a budget cannot have skipping: its summaries cover records that were"
+            " dropped, so the epochs that they pick would not be a fair sample"
+        )
+    if columns != table.skipping:
+        ids = [column.id for column in columns]
+        amendment.declare({"change": "set_skipping", "table": name, "columns": ids})
+    return amendment.manifest.tables[name]
 
 
 def drop_tables(session: Session, names: Iterable[str], if_exists: bool = False) -> None:

@@ -1,6 +1,6 @@
 """Changing a table's terms, filling them in from verified records, and auditing them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -12,9 +12,8 @@ from pgbulla.core.history import Mask, Nodes, parse_seal
 from pgbulla.errors import AlteredError, MissingError, VerificationError
 from pgbulla.keyring.term_keys import TermKeys
 from pgbulla.manifest.state import Device, Table
-from pgbulla.model.terms.declare import Term, describe
+from pgbulla.model.terms.declare import Term
 from pgbulla.model.terms.ranges import key_of
-from pgbulla.owner.admin import amend_terms, amending
 from pgbulla.owner.indexing import make_terms, place_pending
 from pgbulla.owner.unsealed import clear_unsealed
 from pgbulla.read.session import Session, Snapshot
@@ -114,16 +113,6 @@ def _fill(session: Session, history: History) -> Iterator[int]:
                     rows = pa.record_batch([pa.array(step.first_seq + at), *columns], names=names)
                     store.replace(head.device.name, rows)
                 yield len(at)
-
-
-def alter_terms(session: Session, table_name: str, changes: Mapping[str, str]) -> list[str]:
-    """Sets options, or resets those that are empty. Returns what the new terms reveal."""
-    with amending(session, "ACCESS EXCLUSIVE") as amendment:
-        old = amendment.snapshot.table(table_name)
-        options = {name: text for name, text in {**old.term_options, **changes}.items() if text}
-        new = amend_terms(amendment, table_name, options)
-    maintain(session, table_name)
-    return describe([term for term in new.terms if term not in old.terms])
 
 
 class TermAuditor:

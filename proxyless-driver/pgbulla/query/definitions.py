@@ -7,6 +7,7 @@ import psycopg
 
 from pgbulla.errors import NotSupportedError, ProgrammingError
 from pgbulla.manifest.state import Table
+from pgbulla.model import skipping
 from pgbulla.model.schema import DAY, MAX_TIME, MIN_TIME, SECOND, Column, Schema, Type
 from pgbulla.model.terms import declare as terms
 from pgbulla.owner import admin
@@ -24,6 +25,7 @@ _OPTIONS = (
     "signing",
     "budget",
     "device_budget",
+    skipping.OPTION,
     *terms.OPTIONS,
 )
 _LONGEST_EPOCH = 36_525 * DAY
@@ -53,7 +55,7 @@ def moment(evaluator: Evaluator, table: Table, text: str) -> int:
 
 
 def create_table(session: Session, evaluator: Evaluator, create: CreateTable) -> list[str]:
-    """Returns what its terms reveal."""
+    """Returns what its options reveal."""
     options = create.options
     if unknown := [name for name in options if name not in _OPTIONS]:
         raise ProgrammingError(f'unknown table option "{unknown[0]}"; use {", ".join(_OPTIONS)}')
@@ -87,9 +89,10 @@ def create_table(session: Session, evaluator: Evaluator, create: CreateTable) ->
         signing=options.get("signing", "dtc").lower(),
         budget=number("budget", 0) if "budget" in options else None,
         device_budget=number("device_budget", 0) if "device_budget" in options else None,
+        skipping=options.get(skipping.OPTION, ""),
         terms={name: options[name] for name in terms.OPTIONS if name in options},
     )
-    return terms.describe(table.terms)
+    return [*terms.describe(table.terms), *skipping.describe(table.skipping)]
 
 
 def add_columns(session: Session, evaluator: Evaluator, add: AddColumns) -> list[str]:

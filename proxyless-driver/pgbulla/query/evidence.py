@@ -192,7 +192,7 @@ class _Replayer(_Stored):
         saved = self._of(part)
         return np.array([id in saved for id in ids.tolist()], np.bool_)
 
-    def look_ahead(self, needed: Integers, likely: Integers) -> None:
+    def look_ahead(self, needed: Integers, likely: Integers, parts: Sequence[str]) -> None:
         pass
 
     def heads(self, names: Sequence[str] | None) -> dict[int, Any]:

@@ -71,7 +71,7 @@ class Prover:
         self._server, self._table = server, table
         self.proof_bytes = 0
         self.seeds: dict[str, int] = {}
-        self._ahead: dict[int, tuple[bytes, bytes]] = {}
+        self._ahead: dict[str, dict[int, bytes]] = {"node": {}, "summary": {}, "filter": {}}
         self._paths_wanted: Sequence[tuple[int, int]] = ()
         self._paths_ahead: dict[tuple[int, int], bytes | None] = {}
 
@@ -104,8 +104,8 @@ class Prover:
         self, ids: Integers, window: tuple[int, int] = (MIN_TIME, MAX_TIME), span: int | None = None
     ) -> bytes:
         """The window and the span are hints for what else to send: see bulla.prove_nodes."""
-        if self._has_ahead(ids):
-            return b"".join(self._ahead[id][0] for id in ids.tolist())
+        if self._has_ahead(ids, "node"):
+            return b"".join(self._ahead["node"][id] for id in ids.tolist())
         query = "SELECT string_agg(node, '') FROM bulla.prove_nodes(%s, %s::bigint[], %s, %s, %s)"
         length = None if span is None else timedelta(microseconds=span)
         # Without a hint, the ids may come from a seal that is not checked yet.
@@ -116,8 +116,8 @@ class Prover:
 
     def parts(self, ids: Integers, part: str) -> bytes:
         """The "summary" or "filter" of each node, end to end in the order of their ids."""
-        if part == "filter" and self._has_ahead(ids):
-            return b"".join(self._ahead[id][1] for id in ids.tolist())
+        if self._has_ahead(ids, part):
+            return b"".join(self._ahead[part][id] for id in ids.tolist())
         query = f"SELECT {part} FROM bulla.prove_parts(%s, %s::bigint[])"
         with self._expecting_entries(len(ids)):
             return self._joined(query, [_array(ids)])
@@ -126,18 +126,20 @@ class Prover:
         """Which of these nodes' parts a saved proof uses. A server has them all."""
         return None
 
-    def look_ahead(self, needed: Integers, likely: Integers) -> None:
-        """Unless the needed nodes and their filters are here, gets the likely ones in one trip."""
-        if not self._has_ahead(needed):
-            query = "SELECT id, node, filter FROM bulla.prove_parts(%s, %s::bigint[])"
-            with self._expecting_entries(len(likely)):
-                found = self._ask(query, [_array(likely)], (int, bytes, bytes))
-            for id, node, filter in found:
-                self._ahead[id] = node, filter
-                self.proof_bytes += len(node) + len(filter)
+    def look_ahead(self, needed: Integers, likely: Integers, parts: Sequence[str]) -> None:
+        """Unless the needed nodes and these parts are here, gets the likely ones in one trip."""
+        kinds = ["node", *parts]
+        if all(self._has_ahead(needed, kind) for kind in kinds):
+            return
+        query = f"SELECT id, {', '.join(kinds)} FROM bulla.prove_parts(%s, %s::bigint[])"
+        with self._expecting_entries(len(likely)):
+            found = self._ask(query, [_array(likely)], (int, *[bytes] * len(kinds)))
+        for at, kind in enumerate(kinds, 1):
+            self._ahead[kind].update((row[0], row[at]) for row in found)
+            self.proof_bytes += sum(len(row[at]) for row in found)
 
-    def _has_ahead(self, ids: Integers) -> bool:
-        return all(id in self._ahead for id in ids.tolist())
+    def _has_ahead(self, ids: Integers, kind: str) -> bool:
+        return all(map(self._ahead[kind].__contains__, ids.tolist()))
 
     def entry_parts(self, ids: Integers) -> dict[int, bytes]:
         query = "SELECT id, summary || filter FROM bulla.prove_parts(%s, %s::bigint[])"

@@ -102,11 +102,21 @@ class History:
         """The server sends ahead the children of nodes that the window cuts or that last `span`."""
         return Walk(self.table, partial(self._prover.nodes, window=window, span=span), self._memory)
 
-    def look_ahead(self, parents: Nodes, likely: Likely) -> None:
-        """Unless the children are known, has them sent with their filters and the likely nodes."""
+    def look_ahead(
+        self, parents: Nodes, likely: Likely, parts: Sequence[str] = ("filter",)
+    ) -> None:
+        """Unless the children are known, has them sent with these parts and the likely nodes."""
         hashes = [*parents["left"].tolist(), *parents["right"].tolist()]
         if self._memory is None or None in self._memory.recall(hashes):
-            self._prover.look_ahead(children_of(parents["id"]), likely(parents))
+            self._prover.look_ahead(children_of(parents["id"]), likely(parents), parts)
+
+    def look_ahead_below(self, nodes: Nodes, likely: Likely, parts: Sequence[str]) -> None:
+        """Has the summaries that are not known sent with these parts of the likely nodes."""
+        if cache := self._tally.cache:
+            found = cache.recall(self._part_name("summary"), nodes["hash"].tolist())
+            nodes = pick(nodes, np.array([each is None for each in found], np.bool_))
+        if len(nodes):
+            self._prover.look_ahead(nodes["id"], likely(nodes), parts)
 
     def seed(self) -> int:
         """For a sample. The reader draws it, unless it is a saved proof's."""
@@ -258,13 +268,9 @@ class History:
 
     def parts(self, nodes: Nodes, part: str) -> NDArray[np.uint8]:
         """The plain "summary" or "filter" of each node. Each must have one."""
-        if part == "summary":
-            self._paths.summarised(nodes)
-        layout, cache = self.table.layout, self._tally.cache
-        size = layout.summary_size if part == "summary" else layout.filter_size
+        size, cache = self._part_size(part), self._tally.cache
         plain, step = np.empty((len(nodes), size), np.uint8), _PARTS_BYTES // (size + 1)
-        # An added column makes summaries longer.
-        name, order = self.table.uuid.bytes + f"{part} {size}".encode(), np.argsort(nodes["id"])
+        name, order = self._part_name(part), np.argsort(nodes["id"])
         if cache:
             found = cache.recall(name, nodes["hash"].tolist())
             known = np.array([each is not None for each in found], np.bool_)
@@ -277,6 +283,14 @@ class History:
             if cache:
                 cache.remember(name, some["hash"].tolist(), opened.tobytes())
         return plain
+
+    def _part_size(self, part: str) -> int:
+        layout = self.table.layout
+        return layout.summary_size if part == "summary" else layout.filter_size
+
+    def _part_name(self, part: str) -> bytes:
+        """In the cache. An added column makes summaries longer."""
+        return self.table.uuid.bytes + f"{part} {self._part_size(part)}".encode()
 
     def entries(self, nodes: Nodes) -> list[bytes]:
         """Each node with its parts, still encrypted."""

@@ -44,8 +44,8 @@ class Prover(Protocol):
     def chosen(self, ids: Integers, part: str) -> Mask | None:
         """Which of these nodes' parts a saved proof uses. A server has them all."""
 
-    def look_ahead(self, needed: Integers, likely: Integers) -> None:
-        """A hint that these nodes and their filters will be asked for."""
+    def look_ahead(self, needed: Integers, likely: Integers, parts: Sequence[str]) -> None:
+        """A hint that these nodes, and these parts of them, will be asked for."""
 
     def seals(self, leaves: Sequence[int]) -> Mapping[int, bytes]:
         """By the id of the leaf."""

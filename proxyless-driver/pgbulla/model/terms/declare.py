@@ -105,15 +105,15 @@ def describe(terms: Sequence[Term]) -> list[str]:
 
 
 def _wanted(schema: Schema, options: Mapping[str, str]) -> Iterator[Term]:
-    ordered = _items(schema, options, "ordered")
+    ordered = listed_columns(schema, options, "ordered")
     for column, suffix in ordered.items():
         if suffix:
             raise ProgrammingError(f'ordered takes only column names, not ":{suffix}"')
         yield Term(0, "ordered", (column,))
-    for column, group in _items(schema, options, "equality").items():
+    for column, group in listed_columns(schema, options, "equality").items():
         if group or column not in ordered:
             yield Term(0, "equality", (column,), group=group)
-    summable = _items(schema, options, "summable")
+    summable = listed_columns(schema, options, "summable")
     for column, scheme in summable.items():
         if not column.type.exact or column.type.precision > MAX_SUM_PRECISION:
             raise NotSupportedError(
@@ -133,7 +133,7 @@ def _wanted(schema: Schema, options: Mapping[str, str]) -> Iterator[Term]:
             yield Term(0, "paillier", packed[first : first + slots], bits=bits)
 
 
-def _items(schema: Schema, options: Mapping[str, str], option: str) -> dict[Column, str]:
+def listed_columns(schema: Schema, options: Mapping[str, str], option: str) -> dict[Column, str]:
     """The columns that an option lists, each with what follows its colon."""
     text, at = options.get(option, "").strip(), 0
     items: dict[Column, str] = {}
@@ -147,7 +147,7 @@ def _items(schema: Schema, options: Mapping[str, str], option: str) -> dict[Colu
             raise ProgrammingError(f'{option} names "{name}", which is not a column')
         if column not in schema.payload:
             raise ProgrammingError(
-                f'"{name}" needs no term: the server already sees the device and the time'
+                f'{option} needs no "{name}": the server already sees the device and the time'
             )
         if column in items:
             raise ProgrammingError(f'{option} names "{name}" twice')

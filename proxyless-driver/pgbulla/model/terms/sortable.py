@@ -35,6 +35,11 @@ def encode(values: pa.Array, type: Type) -> pa.Array:
     size = width(type)
     if not size or type.name == "uuid":
         return values.cast(pa.large_binary())
+    return _array(fixed(values, type), pa.binary(size), values).cast(pa.large_binary())
+
+
+def fixed(values: pa.Array, type: Type) -> NDArray[np.uint8]:
+    """A row of bytes for each number, time or boolean. What stands in for NULL is arbitrary."""
     if type.name in FLOATS:
         floats = values.cast(pa.float64()).to_numpy(zero_copy_only=False)
         bits = floats.view(np.int64)
@@ -42,9 +47,14 @@ def encode(values: pa.Array, type: Type) -> pa.Array:
         little = keys.view(np.uint8).reshape(-1, 8)
     else:
         little = _matrix(values.cast(pa.int8()) if type.name == "boolean" else values)
+    return from_little(little, width(type))
+
+
+def from_little(little: NDArray[np.uint8], size: int) -> NDArray[np.uint8]:
+    """From rows of little-endian bytes, each a signed number that fits in `size` of them."""
     big = little[:, size - 1 :: -1].copy()
     big[:, 0] ^= 0x80
-    return _array(big, pa.binary(size), values).cast(pa.large_binary())
+    return big
 
 
 def decode(values: pa.Array, type: Type) -> pa.Array:

@@ -56,7 +56,7 @@ class FilterReader:
         """Whether the column's sortable bytes are in its order under this collation."""
         return column.type.name != "text" or collation in self._byte_orders
 
-    def _operand(self, expression: Expression) -> Column | None:
+    def operand(self, expression: Expression) -> Column | None:
         """A column, perhaps in a cast that keeps its order."""
         cast = expression.bare
         if cast.kind == "call" and cast.name in ("numeric", "float8") and len(cast.args) == 1:
@@ -72,7 +72,7 @@ class FilterReader:
         if test.kind in ("null", "not null") and (column := self.source.column(test.args[0])):
             return Within(column, NULLS if test.kind == "null" else VALUES)
         for side, sign, constant in test.sides():
-            if constant.parameters or not (column := self._operand(side)):
+            if constant.parameters or not (column := self.operand(side)):
                 continue
             if sign in ("=", "<>") or self.in_order(column, test.collation):
                 values = self._values(column.type, sign, constant, test.kind)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from decimal import Decimal
 from fractions import Fraction
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import Any, NamedTuple, TypeAlias
 from uuid import UUID
 
@@ -90,6 +90,12 @@ class Narrowing:
     def by_constants(self) -> Scope:
         """All that is known before the plan runs."""
         return self.scope({n for each in self._source.step.conditions for n in each.parameters})
+
+    def settle(self, conditions: Collection[Expression]) -> None:
+        """The plan tests these on each record itself, so they leave a scope exact."""
+        for at, condition in enumerate(self._source.step.conditions):
+            if condition in conditions:
+                self._tests[at] = partial(_settled, self._tests[at])
 
     def _compile(self, condition: Expression) -> _Test | None:
         source, schema = self._source, self._table.schema
@@ -219,6 +225,10 @@ class Narrowing:
         if first is None or end is None:
             return None
         return Scope(window=_window(first - side.slack, end - 1 + side.slack), exact=exact)
+
+
+def _settled(test: _Test, ignored: Collection[int]) -> Scope:
+    return test(ignored)._replace(exact=True, loose=False)
 
 
 def _compared(operator: str, low: int, high: int) -> Window:

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from pgbulla.errors import NotSupportedError, ProgrammingError
-from pgbulla.model.terms.declare import OPTIONS
+from pgbulla.model import skipping
+from pgbulla.model.terms import declare as terms
 from pgbulla.query.plan.lexer import Token, outermost, starts, tokenize
 
 Params: TypeAlias = Sequence[Any] | Mapping[str, Any] | None
+_ALTERABLE = (*terms.OPTIONS, skipping.OPTION)
 _NOT_COLUMNS = ("constraint", "check", "unique", "primary", "foreign", "like")
 
 
@@ -156,8 +158,8 @@ def alter_table(statement: Statement) -> tuple[str, dict[str, str]]:
         changes = options(rest[1:])
     elif starts(rest, "reset", "(") and marks == [","] * (len(rest) // 2 - 2) + [")"]:
         changes = {token.value: "" for token in rest[2::2]}
-    if not changes or not changes.keys() <= set(OPTIONS):
+    if not changes or not changes.keys() <= set(_ALTERABLE):
         raise NotSupportedError(
-            f"ALTER TABLE can only ADD COLUMN, and SET or RESET the options {', '.join(OPTIONS)}"
+            f"ALTER TABLE can only ADD COLUMN, and SET or RESET the options {', '.join(_ALTERABLE)}"
         )
     return name, changes

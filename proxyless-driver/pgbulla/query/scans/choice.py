@@ -16,12 +16,14 @@ from pgbulla.query.plan.grouping import Aggregation, find_aggregation
 from pgbulla.query.plan.parameters import Parameters
 from pgbulla.query.plan.partners import find_partners
 from pgbulla.query.plan.scope import Narrowing
+from pgbulla.query.plan.skipping import find_skips
 from pgbulla.query.plan.source import Source
 from pgbulla.query.plan.term_groups import GroupingReader
 from pgbulla.query.plan.top import First, find_first, may_stop
 from pgbulla.query.plan.tree import Expression, Plan, Step, inside
 from pgbulla.query.scans.records import FreshnessProof, VerifiedScan
 from pgbulla.query.scans.samples import Asked, SampledScan, asked_of
+from pgbulla.query.scans.skipping import SkippingScan
 from pgbulla.query.scans.summaries import Summaries
 from pgbulla.query.scans.terms import ByTerms, is_tagged, scoped
 from pgbulla.read.search import Join
@@ -65,11 +67,24 @@ class Planner:
         chosen = Chosen(plain, narrowing, list(narrowing.watched))
         if step.sampling or table.budget:
             self._sample(source, chosen)
-        if table.name in self.uncommitted:
-            chosen.notes.append("No faster plan: the transaction has rows of its own in the table")
-        elif self.after is None and not step.sampling:
+        if table.name not in self.uncommitted and self.after is None and not step.sampling:
             self._improve(source, chosen)
+        if type(chosen.scan) in (VerifiedScan, FreshnessProof) and not step.sampling:
+            self._skip(source, chosen, after)
+        if table.name in self.uncommitted and chosen.scan is plain:
+            chosen.notes.append("No faster plan: the transaction has rows of its own in the table")
         return chosen
+
+    def _skip(self, source: Source, chosen: Chosen, after: Cut | None) -> None:
+        narrowing, scan = chosen.narrowing, chosen.scan
+        skips, reasons = find_skips(source, narrowing, find_first(source), self.byte_orders)
+        # Bloom filters find a key's latest rows better than its least and greatest values do.
+        if skips and isinstance(scan, FreshnessProof) and skips.tested == [source.table.key]:
+            return
+        chosen.notes += [f"Not skipping{' more' * bool(skips)}: {why}" for why in reasons]
+        if skips:
+            chosen.scan = SkippingScan(source, scan.stops, after, skips)
+            narrowing.settle(skips.settled if skips.first else ())
 
     def _sample(self, source: Source, chosen: Chosen) -> None:
         table, asked = source.table, self._asked(source)
