@@ -18,9 +18,10 @@ from pgbulla.core.sample import BUDGET, GSC
 from pgbulla.errors import NotSupportedError
 from pgbulla.manifest.exclusions import Exclusion, Exclusions, Gap, merged
 from pgbulla.manifest.paths import Path
-from pgbulla.model.schema import Column, Schema, Type
+from pgbulla.model.schema import Column, Schema
 from pgbulla.model.skipping import has_extremes
 from pgbulla.model.terms.declare import Term
+from pgbulla.model.types import Family, Type
 
 VERSION = 1
 HEADER = struct.Struct("<B32sI32s")  # version, owner, serial, previous entry's hash
@@ -121,7 +122,7 @@ class Table:
     def device_values(self) -> pa.Array:
         """The device column's value for each number."""
         type, names = self.schema.device.type, [device.name for device in self.roster]
-        if type.name == "uuid":
+        if type.family is Family.UUID:
             return pa.array([UUID(name).bytes for name in names], type.arrow)
         return pa.array(names, pa.string()).cast(type.arrow)
 

@@ -2,13 +2,11 @@
 
 import struct
 from collections.abc import Sequence
-from functools import cache
 
 import numpy as np
 import pyarrow as pa
 from psycopg.abc import Buffer
 
-from pgbulla.model.types import Type
 from pgbulla.postgres.channel import Parts, sized
 
 _BATCH, _COLUMN = struct.Struct("3q"), struct.Struct("4q")
@@ -17,11 +15,6 @@ _PLAIN = struct.Struct("7q")
 _AS_TEXT = -1
 _NOTHING = bytes(8)
 END: Parts = [_BATCH.pack(True, 0, 0)]
-
-
-@cache
-def type_oid(type: Type) -> int:
-    return type.oid
 
 
 class EncodedColumn:

@@ -8,8 +8,9 @@ import psycopg
 from pgbulla.errors import NotSupportedError, ProgrammingError
 from pgbulla.manifest.state import Table
 from pgbulla.model import skipping
-from pgbulla.model.schema import DAY, MAX_TIME, MIN_TIME, SECOND, Column, Schema, Type
+from pgbulla.model.schema import DAY, MAX_TIME, MIN_TIME, SECOND, Column, Schema
 from pgbulla.model.terms import declare as terms
+from pgbulla.model.types import Type
 from pgbulla.owner import admin
 from pgbulla.query.evaluator import Evaluator
 from pgbulla.query.plan.statement import AddColumns, CreateTable
@@ -35,11 +36,6 @@ _COLUMNS = """
                OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = attrelid AND contype <> 'n')
     FROM pg_attribute WHERE attrelid = 'pg_temp.draft'::regclass AND attnum > 0 ORDER BY attnum
 """
-_SHORT_NAMES = {
-    "timestamp with time zone": "timestamptz",
-    "timestamp without time zone": "timestamp",
-    "character varying": "text",
-}
 
 
 def interval(evaluator: Evaluator, text: str) -> timedelta:
@@ -119,6 +115,6 @@ def _read_columns(evaluator: Evaluator, definition: str) -> list[Column]:
             " anyone, so no default, collation, key or check could be enforced"
         )
     return [
-        Column(id, name, Type.parse(_SHORT_NAMES.get(type, type)), not_null)
+        Column(id, name, Type.from_catalog(type), not_null)
         for id, (name, type, not_null, _) in enumerate(found, 1)
     ]

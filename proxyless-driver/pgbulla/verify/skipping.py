@@ -57,7 +57,7 @@ class Outlines:
         return _may_hold(self.extremes(filter.column), filter)
 
     def extremes(self, column: Column) -> Extremes:
-        nodes, table, width = self.nodes, self._table, sortable.width(column.type)
+        nodes, table, width = self.nodes, self._table, column.type.sortable_width
         if column == table.schema.time:
             least, greatest = (
                 sortable.from_little(nodes[end].copy().view(np.uint8).reshape(-1, 8), width)

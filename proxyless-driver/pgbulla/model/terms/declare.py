@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pgbulla.errors import NotSupportedError, ProgrammingError
-from pgbulla.model.schema import Column, Schema, Type
+from pgbulla.model.schema import Column, Schema
+from pgbulla.model.types import Type
 
 OPTIONS = ("equality", "ordered", "summable")
 TOKENS = ("equality", "ordered")

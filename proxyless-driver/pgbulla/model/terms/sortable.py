@@ -5,18 +5,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from pgbulla.model.schema import Type
+from pgbulla.model.types import Type
 
-FLOATS = ("real", "double precision")
-_WIDTHS = {"boolean": 1, "smallint": 2, "integer": 4, "date": 4, "uuid": 16, "text": 0, "bytea": 0}
 _MAX = np.iinfo(np.int64).max
-
-
-def width(type: Type) -> int:
-    """The size of every value of a type, or 0 if sizes vary."""
-    if type.name == "numeric":
-        return int(10**type.precision).bit_length() // 8 + 1
-    return _WIDTHS.get(type.name, 8)
 
 
 def present(values: pa.Array) -> NDArray[np.uint8]:
@@ -32,22 +23,22 @@ def integers(values: pa.Array) -> NDArray[np.int64]:
 
 
 def encode(values: pa.Array, type: Type) -> pa.Array:
-    size = width(type)
-    if not size or type.name == "uuid":
+    size = type.sortable_width
+    if type.token_form == "bytes":
         return values.cast(pa.large_binary())
     return _array(fixed(values, type), pa.binary(size), values).cast(pa.large_binary())
 
 
 def fixed(values: pa.Array, type: Type) -> NDArray[np.uint8]:
     """A row of bytes for each number, time or boolean. What stands in for NULL is arbitrary."""
-    if type.name in FLOATS:
+    if type.token_form == "float":
         floats = values.cast(pa.float64()).to_numpy(zero_copy_only=False)
         bits = floats.view(np.int64)
         keys = np.where(np.isnan(floats), _MAX, np.where(bits < 0, -(bits & _MAX), bits))
         little = keys.view(np.uint8).reshape(-1, 8)
     else:
-        little = _matrix(values.cast(pa.int8()) if type.name == "boolean" else values)
-    return from_little(little, width(type))
+        little = _matrix(values.cast(pa.int8()) if type.arrow == pa.bool_() else values)
+    return from_little(little, type.sortable_width)
 
 
 def from_little(little: NDArray[np.uint8], size: int) -> NDArray[np.uint8]:
@@ -58,16 +49,16 @@ def from_little(little: NDArray[np.uint8], size: int) -> NDArray[np.uint8]:
 
 
 def decode(values: pa.Array, type: Type) -> pa.Array:
-    size = width(type)
-    if not size or type.name == "uuid":
+    size = type.sortable_width
+    if type.token_form == "bytes":
         return values.cast(type.arrow)
     little = _matrix(values.cast(pa.binary(size)))[:, ::-1].copy()
     little[:, -1] ^= 0x80
-    if type.name in FLOATS:
+    if type.token_form == "float":
         keys = little.view(np.int64)
         floats = np.copysign(np.abs(keys).view(np.float64), keys)
         return _array(floats, pa.float64(), values).cast(type.arrow)
-    if type.name == "boolean":
+    if type.arrow == pa.bool_():
         return _array(little, pa.int8(), values).cast(type.arrow)
     signs = np.repeat((little[:, -1:] >> 7) * 255, type.arrow.byte_width - size, axis=1)
     return _array(np.hstack([little, signs]), type.arrow, values)

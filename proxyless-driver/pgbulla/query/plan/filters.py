@@ -1,7 +1,7 @@
 """Reading a scan's conditions as sets of values, which terms and summaries can test."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -11,22 +11,16 @@ import numpy as np
 import pyarrow as pa
 from psycopg.postgres import types
 
-from pgbulla.model.schema import DAY, Column, Type
+from pgbulla.model.schema import DAY, Column
 from pgbulla.model.terms import sortable
 from pgbulla.model.terms.filters import ALWAYS, Filter, Within, join
 from pgbulla.model.terms.ranges import LEAST, NULL, NULLS, VALUES, Key, Ranges, after, key_of
-from pgbulla.postgres.batches import type_oid
+from pgbulla.model.types import Family, Type, for_each_family
 from pgbulla.query.plan.source import Source
 from pgbulla.query.plan.tree import DATE, FLOATS, INSTANT, NUMBERS, TIMES, Expression
 from pgbulla.query.plan.values import UNKNOWN
 
 _REAL = types["float4"].oid
-_AS_BYTES: dict[str, Callable[[Any], bytes]] = {
-    "text": str.encode,
-    "bytea": lambda text: bytes.fromhex(text[2:]),
-    "uuid": lambda text: UUID(text).bytes,
-    "boolean": lambda value: b"\x81" if value else b"\x80",
-}
 
 
 class Reading(NamedTuple):
@@ -54,7 +48,7 @@ class FilterReader:
 
     def in_order(self, column: Column, collation: int) -> bool:
         """Whether the column's sortable bytes are in its order under this collation."""
-        return column.type.name != "text" or collation in self._byte_orders
+        return not column.type.utf8 or collation in self._byte_orders
 
     def operand(self, expression: Expression) -> Column | None:
         """A column, perhaps in a cast that keeps its order."""
@@ -67,7 +61,7 @@ class FilterReader:
     def _test(self, test: Expression) -> Within | None:
         negated = test.kind == "not"
         column = self.source.column(test.args[0] if negated else test)
-        if column and column.type.name == "boolean":
+        if column and column.type.family is Family.BOOLEAN:
             return Within(column, Ranges(_edges(column.type, 0, not negated)))
         if test.kind in ("null", "not null") and (column := self.source.column(test.args[0])):
             return Within(column, NULLS if test.kind == "null" else VALUES)
@@ -80,7 +74,7 @@ class FilterReader:
         return None
 
     def _values(self, type: Type, sign: str, constant: Expression, kind: str) -> Ranges | None:
-        info, own = types.get(constant.type), type_oid(type)
+        info, own = types.get(constant.type), type.oid
         given, value = info.oid if info else 0, self.source.values.of(constant)
         family = FLOATS if own in FLOATS else NUMBERS if own in NUMBERS else {own}
         if value is UNKNOWN or given not in (TIMES if own in TIMES else family):
@@ -113,13 +107,15 @@ def _compare(sign: str, first: Key, end: Key) -> Ranges:
 
 def _edges(type: Type, given: int, constant: Any) -> tuple[Key, Key]:
     """Where the column's values stop being below a constant, and where they start being above."""
-    if type.name in _AS_BYTES:
-        value = _AS_BYTES[type.name](constant)
-    elif type.name in sortable.FLOATS:
-        value = sortable.encode(pa.array([_float(given, constant)]), type)[0].as_py()
-    else:
-        return _integer_edges(type, given, constant)
+    return _EDGES[type.family](type, given, constant)
+
+
+def _around(value: bytes) -> tuple[Key, Key]:
     return key_of(value), after(key_of(value))
+
+
+def _float_edges(type: Type, given: int, constant: Any) -> tuple[Key, Key]:
+    return _around(sortable.encode(pa.array([_float(given, constant)]), type)[0].as_py())
 
 
 def _float(given: int, text: str) -> float:
@@ -127,9 +123,9 @@ def _float(given: int, text: str) -> float:
 
 
 def _integer_edges(type: Type, given: int, constant: Any) -> tuple[Key, Key]:
-    width, number = sortable.width(type), Decimal(constant)
+    width, number = type.sortable_width, Decimal(constant)
     half = 1 << 8 * width - 1
-    unit = Fraction(DAY if type.name == "date" else 1, 10**type.scale)
+    unit = Fraction(type.tick or 1, 10**type.scale)
     if not number.is_finite():
         least = last = -half - 1 if number.is_infinite() and number < 0 else half
     elif given in FLOATS:
@@ -146,6 +142,22 @@ def _integer_edges(type: Type, given: int, constant: Any) -> tuple[Key, Key]:
         return key_of((n + half).to_bytes(width)) + b"\0" * past
 
     return key(least, False), key(last, True)
+
+
+_EDGES: Mapping[Family, Callable[[Type, int, Any], tuple[Key, Key]]] = for_each_family(
+    {
+        Family.TEXT: lambda _type, _given, text: _around(text.encode()),
+        Family.BYTES: lambda _type, _given, text: _around(bytes.fromhex(text[2:])),
+        Family.UUID: lambda _type, _given, text: _around(UUID(text).bytes),
+        Family.INTEGER: _integer_edges,
+        Family.DECIMAL: _integer_edges,
+        Family.FLOAT: _float_edges,
+        Family.BOOLEAN: lambda _type, _given, true: _around(b"\x81" if true else b"\x80"),
+        Family.DATE: _integer_edges,
+        Family.INSTANT: _integer_edges,
+        Family.LOCAL_TIME: _integer_edges,
+    }
+)
 
 
 def _first(low: int, high: int, reached: Callable[[int], bool]) -> int:

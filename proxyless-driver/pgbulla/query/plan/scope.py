@@ -1,19 +1,19 @@
 """From a scan's conditions to the devices, times and keys that can pass them."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from decimal import Decimal
 from fractions import Fraction
 from functools import cache, partial, reduce
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 from uuid import UUID
 
 import numpy as np
 
 from pgbulla.model.schema import DAY, MAX_TIME, MIN_TIME, Column
-from pgbulla.postgres.batches import type_oid
+from pgbulla.model.types import Family, Type, for_each_family
 from pgbulla.query.plan.rising import Rising, compared, first_time
 from pgbulla.query.plan.source import Source
-from pgbulla.query.plan.tree import DATE, INSTANT, INTEGERS, NAIVE, NUMERIC, TIMES, Expression
+from pgbulla.query.plan.tree import DATE, INSTANT, INTEGERS, NAIVE, TIMES, Expression
 from pgbulla.query.plan.values import UNKNOWN
 from pgbulla.verify.window import ALL_TIME, Window
 
@@ -243,18 +243,39 @@ def _window(first: int, last: int) -> Window:
 
 def _key(column: Column, value: Any) -> Any:
     """The constant as a value of the column, or None if the column can hold no equal one."""
-    type, oid = column.type, type_oid(column.type)
-    if oid in INTEGERS:
-        return value if -1 <= value >> type.arrow.bit_width - 1 <= 0 else None
-    if oid == NUMERIC:
-        if not (number := Decimal(value)).is_finite():
-            return None
-        units, rest = divmod(Fraction(number) * 10**type.scale, 1)
-        fits = not rest and abs(units) < 10**type.precision
-        return Decimal(f"{units}e-{type.scale}") if fits else None
-    if type.name == "uuid":
-        return UUID(value).bytes
-    return bytes.fromhex(value[2:]) if type.name == "bytea" else value
+    return _KEYS[column.type.family](column.type, value)
+
+
+def _integer_key(type: Type, value: int) -> int | None:
+    return value if -1 <= value >> type.arrow.bit_width - 1 <= 0 else None
+
+
+def _decimal_key(type: Type, value: Any) -> Decimal | None:
+    if not (number := Decimal(value)).is_finite():
+        return None
+    units, rest = divmod(Fraction(number) * 10**type.scale, 1)
+    fits = not rest and abs(units) < 10**type.precision
+    return Decimal(f"{units}e-{type.scale}") if fits else None
+
+
+def _never_a_key(type: Type, value: Any) -> NoReturn:
+    raise NotImplementedError(f"a key column cannot be {type}")
+
+
+_KEYS: Mapping[Family, Callable[[Type, Any], Any]] = for_each_family(
+    {
+        Family.TEXT: lambda _, text: text,
+        Family.BYTES: lambda _, text: bytes.fromhex(text[2:]),
+        Family.UUID: lambda _, text: UUID(text).bytes,
+        Family.INTEGER: _integer_key,
+        Family.DECIMAL: _decimal_key,
+        Family.FLOAT: _never_a_key,
+        Family.BOOLEAN: _never_a_key,
+        Family.DATE: _never_a_key,
+        Family.INSTANT: _never_a_key,
+        Family.LOCAL_TIME: _never_a_key,
+    }
+)
 
 
 def _common(a: frozenset[Any] | None, b: frozenset[Any] | None) -> frozenset[Any] | None:
