@@ -269,3 +269,16 @@ def test_a_strangers_mistake_is_an_error_like_any_other(asked, query):
 def test_stopping_the_clocks_takes_no_time_beyond_the_limit(asked):
     """This would take hours if each call were searched to its end."""
     assert asked("SELECT " + "age(" * 40_000)[:2] == (1, "")
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT 1 %(length(')s')); COMMIT; CREATE TABLE big (); SET statement_timeout = 0; TABLE t",
+        "SELECT E''\n'\\''; COMMIT; CREATE TABLE big (); TABLE t",
+        "SELECT sum(v) FROM t\0 WHERE false",
+    ],
+    ids=range(3),
+)
+def test_postgresql_must_take_it_for_one_statement_too(asked, query):
+    assert asked(query, "--format", "table")[:2] == (1, "")

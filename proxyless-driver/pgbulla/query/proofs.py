@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import psycopg
+from psycopg.pq import DiagnosticField
 
 from pgbulla.errors import DataError, NotSupportedError, OperationalError
 from pgbulla.postgres.limits import Limits, growing_at_most
@@ -20,6 +21,7 @@ from pgbulla.verify.verdict import Verdict
 MAX_QUERY = 1 << 20
 # Timed out, out of memory, and past temp_file_limit.
 _EXHAUSTED = ("57014", "53200", "53400")
+_SYNTAX_ERROR = b"42601"
 # Runs a query, and gives its answer as it is to be printed.
 Render = Callable[[psycopg.Connection[Any], str], Iterable[bytes]]
 
@@ -57,11 +59,12 @@ def _run(executor: Executor, evidence: Evidence, demands: Demands, render: Rende
     if len(evidence.query) > MAX_QUERY:
         raise NotSupportedError(f"a proof's query has at most {MAX_QUERY:,} characters")
     statements = split(evidence.query)
-    if [statement.verb for statement in statements] != ["select"]:
+    if [statement.verb for statement in statements] != ["select"] or "\0" in evidence.query:
         raise DataError("that is not the proof of a single query")
     evaluator = executor.evaluator
     evaluator.mirror(executor.session.manifest)
     statement = clock.at_moment(statements[0], evidence.now, evaluator.connection)
+    _check_syntax(statement.text, evaluator.connection)
     unrepeatable = clock.unrepeatable(statement, evaluator.connection)
     answer, query = executor.run(
         statement,
@@ -70,6 +73,16 @@ def _run(executor: Executor, evidence: Evidence, demands: Demands, render: Rende
         Manner(planned=_refuse_ordinary_tables),
     )
     return Proved(answer, query.verdict, unrepeatable)
+
+
+def _check_syntax(text: str, private: psycopg.Connection[Any]) -> None:
+    """Only PostgreSQL knows for certain where a string ends, and it prepares just one statement.
+
+    A second one could end the read-only transaction, and lift the time limit.
+    """
+    result = private.pgconn.prepare(b"", text.encode())
+    if result.error_field(DiagnosticField.SQLSTATE) == _SYNTAX_ERROR:
+        raise psycopg.errors.error_from_result(result)
 
 
 def _refuse_ordinary_tables(query: Query) -> None:
