@@ -1,6 +1,7 @@
 """What a query checks of the paths of the epochs that it reads, and what its verdict admits."""
 
 import json
+import shutil
 from types import SimpleNamespace
 
 import pytest
@@ -98,6 +99,30 @@ def test_the_proof_of_another_epoch_is_refused_even_after_a_true_one(net):
     )
     with pytest.raises(AlteredError, match="epoch 0: the proof is not that of the path"):
         net.world.conn.execute("SELECT * FROM swapped")
+
+
+def test_the_cache_does_not_vouch_for_a_path_that_came_later(net, tmp_path):
+    """The server hides two epochs from the owner, so the path covers what a reader has cached."""
+    world, [board] = net.world, create_boards(net.world, "cached")
+    seals = f"bulla_data.seals_{world.conn.tables()['cached'].id}"
+    keys = shutil.copytree(world.keys, tmp_path / "reader")
+    with (
+        temporary_broker() as broker,
+        Radio(broker) as radio,
+        world.connect(keys=keys, cache=1 << 20) as reader,
+    ):
+        with running_gateway(world.dsn, "--mqtt", broker.url):
+            radio.deliver(board, [*board.epoch(4), *board.epoch(5)])
+        reader.execute("TABLE cached")
+        world.raw.execute(f"CREATE TABLE hidden AS TABLE {seals}; DELETE FROM {seals}")
+        net.relays.require(world, "cached", [board], ["mast"])
+        world.raw.execute(
+            f"SET LOCAL session_replication_role = replica; INSERT INTO {seals} TABLE hidden"
+        )
+        with running_gateway(world.dsn, "--mqtt", broker.url, *net.relays.options("mast")):
+            radio.deliver(board, board.epoch(0))
+        with pytest.raises(MissingError, match="epoch 0: there is no proof of the path"):
+            reader.execute("TABLE cached")
 
 
 def test_proofs_come_with_their_epochs(net, monkeypatch):

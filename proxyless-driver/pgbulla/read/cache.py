@@ -4,6 +4,7 @@ A sealed epoch never changes. Everything here is found by the hash that a truste
 so a query reaches an entry only through heads that it has just checked, and none can be stale.
 """
 
+import hashlib
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -51,6 +52,7 @@ class Cache:
         self._small: dict[bytes, bytes] = {}
         self._blocks: dict[bytes, Block] = {}
         self._chunks: OrderedDict[_Chunk, None] = OrderedDict()
+        self._prefixes: dict[bytes, tuple[Table, bytes]] = {}
         self._small_size = self._size = 0
 
     @classmethod
@@ -88,7 +90,7 @@ class Cache:
         found: Callable[[Nodes], None],
     ) -> Iterator[Batch]:
         """What is fetched is kept with all its columns, unless it would push itself out again."""
-        name = table.uuid.bytes
+        name = self._prefix(table)
         blocks = self.find(name, leaves, columns)
         lacking = np.array([block is None for block in blocks])
         found(pick(leaves, ~lacking))
@@ -107,6 +109,20 @@ class Cache:
                 blocks[done : done + len(run)] = [None] * len(run)
                 done += len(run)
                 yield batch, rows
+
+    def _prefix(self, table: Table) -> bytes:
+        """Records are found only under the paths that they were checked against.
+
+        A server that hides seals from the owner gets a new path to cover epochs that are kept here.
+        """
+        if (known := self._prefixes.get(id := table.uuid.bytes)) is None or known[0] is not table:
+            paths = [
+                (device.number, first, path and path.hash)
+                for device in table.roster
+                for first, path in device.paths
+            ]
+            known = self._prefixes[id] = table, id + hashlib.sha256(repr(paths).encode()).digest()
+        return known[1]
 
     def find(self, table: bytes, leaves: Nodes, columns: Collection[Column]) -> list[Block | None]:
         found = [self._blocks.get(table + hash) for hash in leaves["hash"].tolist()]
