@@ -45,7 +45,7 @@ def main():
 
         def ask(name, cold):
             if cold:
-                world.conn.executor.session.heads.clear()
+                world.conn.executor.session.forget(heads_only=True)
             world.conn.execute(f"SELECT d, avg(v) FROM {name} GROUP BY 1").fetchall()
 
         for cold, when in ((False, "heads known"), (True, "heads checked anew")):

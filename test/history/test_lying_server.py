@@ -60,7 +60,7 @@ def test_every_hash_for_trees_of_up_to_100_epochs(world):
                         lie = bytearray(honest)
                         lie[offset] ^= 1
                         found[number] = bytes(lie)
-                        replay.heads.clear()
+                        replay.forget(heads_only=True)
                         with pytest.raises(VerificationError):
                             ask(replay, epochs)
                         tried += 1

@@ -7,19 +7,16 @@ import pkgutil
 import sys
 import warnings
 from collections.abc import Sequence
-from importlib.abc import MetaPathFinder
 
 from pgbulla.cli import commands
 from pgbulla.cli.overview import overview
+from pgbulla.cli.startup import NoPandas, Version
 from pgbulla.cli.terminal import guarded
 from pgbulla.cli.terminal import say as say
+from pgbulla.cli.usage import UsageError
 from pgbulla.errors import Error, ForkWarning, VerificationError
 
 FAILED, USAGE, UNVERIFIED, INTERRUPTED = 1, 2, 3, 130
-
-
-class UsageError(Exception):
-    pass
 
 
 def add_connection_options(parser: argparse.ArgumentParser) -> None:
@@ -29,20 +26,6 @@ def add_connection_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--keys", default=suppressed, metavar="DIR", help="keyring (default: $BULLA_KEYS)"
     )
-
-
-class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *unused: object) -> None:
-        print("bulla", importlib.import_module("importlib.metadata").version("pgbulla"))
-        parser.exit()
-
-
-class _NoPandas(MetaPathFinder):
-    """Arrow imports pandas if it can, which would take longer than most commands do."""
-
-    def find_spec(self, name: str, *unused: object) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name)
 
 
 def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
@@ -55,7 +38,7 @@ def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
         "Exit status: 0 done, 1 error, 2 usage, 3 verification failed.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
+    parser.add_argument("--version", action=Version, nargs=0, help="print the version")
     add_connection_options(parser)
     parser.set_defaults(dsn=None, keys=None)
     subparsers = parser.add_subparsers(
@@ -106,5 +89,5 @@ def _run(args: argparse.Namespace) -> int:
 
 def main() -> int:
     sys.excepthook = guarded()(sys.excepthook)
-    sys.meta_path.insert(0, _NoPandas())
+    sys.meta_path.insert(0, NoPandas())
     return run(sys.argv[1:])

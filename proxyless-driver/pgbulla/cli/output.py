@@ -14,7 +14,8 @@ from typing import Any, BinaryIO
 
 import psycopg
 
-from pgbulla.cli import UsageError, say
+from pgbulla.cli import say
+from pgbulla.cli.usage import UsageError
 from pgbulla.dbapi.result import Result
 from pgbulla.text import printable
 from pgbulla.verify.proofs import Basis

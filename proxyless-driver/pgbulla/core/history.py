@@ -1,7 +1,7 @@
 """Seals, chains and arrays of history nodes."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, NewType, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,16 @@ from pgbulla.core.layout import Layout
 
 NODE_SIZE: int = lib.BULLA_NODE_SIZE
 SEAL_SIZE: int = lib.BULLA_SEAL_SIZE
-Nodes: TypeAlias = NDArray[np.void]
+
+# Offered evidence is the server's word. Checked evidence has been tied to a signature, and only
+# verify/ may say so. The difference is mypy's alone: at run time these are arrays and bytes.
+OfferedNode = NewType("OfferedNode", np.void)
+CheckedNode = NewType("CheckedNode", np.void)
+OfferedNodes: TypeAlias = NDArray[OfferedNode]
+Nodes: TypeAlias = NDArray[CheckedNode]
+# A checked seal. An offered one is plain bytes.
+Seal = NewType("Seal", bytes)
+_Node = TypeVar("_Node", bound=np.void)
 Integers: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]
 
@@ -26,26 +35,26 @@ def _fields(struct: str) -> list[tuple[str, str]]:
     ]
 
 
-NODE = np.dtype([*_fields("bulla_node"), ("hash", "V32"), ("id", "i8")])
+NODE: np.dtype[Any] = np.dtype([*_fields("bulla_node"), ("hash", "V32"), ("id", "i8")])
 
 
-def parse_nodes(data: bytes) -> Nodes:
+def parse_nodes(data: bytes) -> OfferedNodes:
     """Hashes whole nodes laid end to end. They are not trusted until a hash has been matched."""
     nodes = np.empty(len(data) // NODE_SIZE, NODE)
     lib.bulla_nodes_hash(ffi.from_buffer("bulla_hashed_node[]", nodes), data, len(nodes))
     return nodes
 
 
-def node_bytes(nodes: Nodes) -> bytes:
+def node_bytes(nodes: NDArray[np.void]) -> bytes:
     return nodes.view(np.uint8).reshape(-1, NODE.itemsize)[:, :NODE_SIZE].tobytes()
 
 
-def join(parts: Sequence[Nodes]) -> Nodes:
+def join(parts: Sequence[NDArray[_Node]]) -> NDArray[_Node]:
     """np.concatenate, without its copying field by field."""
     return np.frombuffer(b"".join(part.view(np.uint8).data for part in parts), NODE)
 
 
-def pick(nodes: Nodes, mask: Mask) -> Nodes:
+def pick(nodes: NDArray[_Node], mask: Mask) -> NDArray[_Node]:
     return nodes.take(np.flatnonzero(mask))
 
 
@@ -61,7 +70,17 @@ def history_root(epochs: int, peaks: Nodes) -> bytes:
     return bytes(root)
 
 
+def seal_in(bundle: bytes) -> bytes:
+    """A bundle is a seal, then its epoch's leaf, then the other nodes that the epoch adds."""
+    return bundle[:SEAL_SIZE]
+
+
+def leaf_in(bundle: bytes) -> bytes:
+    return bundle[SEAL_SIZE : SEAL_SIZE + NODE_SIZE]
+
+
 def parse_seal(data: bytes) -> Any:
+    """A bulla_seal, whose fields have the names of the C struct's."""
     seal = ffi.new("bulla_seal *")
     check(lib.bulla_seal_parse(seal, data, len(data)))
     return seal
@@ -102,7 +121,7 @@ class Chain:
 
 def check_pack(bundle: bytes, pack: bytes) -> None:
     """For a bundle that a chain has accepted."""
-    leaf = ffi.from_buffer("bulla_node[]", bundle[SEAL_SIZE : SEAL_SIZE + NODE_SIZE])
+    leaf = ffi.from_buffer("bulla_node[]", leaf_in(bundle))
     check(lib.bulla_pack_check((ffi.from_buffer(pack), len(pack)), parse_seal(bundle), leaf))
 
 

@@ -1,10 +1,11 @@
 """Opening records that the server picked out of their epochs."""
 
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from pgbulla.core.binding import CoreError, ffi, lib
 from pgbulla.core.crypto import RangeKeys
+from pgbulla.core.history import SEAL_SIZE, parse_seal
 from pgbulla.core.layout import Layout
 from pgbulla.core.rows import Rows, RowsBuilder
 from pgbulla.model.schema import Column
@@ -17,6 +18,10 @@ class Runs(NamedTuple):
 
     seals: bytes = b""
     starts: bytes = b""
+
+    def newest_first(self) -> Iterator[Any]:
+        for at in reversed(range(0, len(self.seals), SEAL_SIZE)):
+            yield parse_seal(self.seals[at : at + SEAL_SIZE])
 
 
 class RecordError(CoreError):

@@ -1,17 +1,15 @@
 """The newest manifest and seals that a keyring has seen, which later ones must extend."""
 
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
-from uuid import UUID
 
 from pgbulla.errors import OperationalError
 from pgbulla.keyring.archive import Archive, start_over, starts_over
 from pgbulla.manifest.state import Pin, Table
 from pgbulla.verify.manifest import ManifestPin
+from pgbulla.verify.pins import Seen
 
 VERSION = 1
 _SCHEMA = f"""
@@ -27,43 +25,6 @@ _SCHEMA = f"""
     PRAGMA user_version = {VERSION};
     COMMIT;
 """
-
-
-@dataclass(frozen=True)
-class Seen:
-    """The pins at one moment. Take it before the server's snapshot, or a race looks like a lie."""
-
-    addresses: Mapping[str, str] = field(default_factory=dict)
-    manifests: Mapping[str, ManifestPin] = field(default_factory=dict)
-    seals: Mapping[bytes, Mapping[int, Pin]] = field(default_factory=dict)
-    rivals: Mapping[bytes | str, Sequence[tuple[int, Pin]]] = field(default_factory=dict)
-    starts_over: int = 0
-
-    def fields(self) -> dict[str, Any]:
-        """As grants and backups carry them. A rival is one more pin of its subject."""
-        manifests = [[pin.database, pin.entries, pin.hash.hex()] for pin in self.manifests.values()]
-        seals = [(table, *each) for table, pins in self.seals.items() for each in pins.items()]
-        for subject, rivals in self.rivals.items():
-            if isinstance(subject, str):
-                manifests += [[subject, pin.epochs, pin.root.hex()] for _, pin in rivals]
-            else:
-                seals += [(subject, *rival) for rival in rivals]
-        return {
-            "addresses": dict(self.addresses),
-            "manifests": manifests,
-            "seals": [[str(UUID(bytes=t)), d, pin.epochs, pin.root.hex()] for t, d, pin in seals],
-        }
-
-    @classmethod
-    def parse(cls, fields: Mapping[str, Any]) -> Self:
-        """For Pins.merge(), which takes any number of pins for one subject as rivals."""
-        rivals: dict[bytes | str, list[tuple[int, Pin]]] = {}
-        for database, entries, hash in fields["manifests"]:
-            rivals.setdefault(str(database), []).append((0, Pin(entries, bytes.fromhex(hash))))
-        for table, device, epochs, root in fields["seals"]:
-            pin = Pin(epochs, bytes.fromhex(root))
-            rivals.setdefault(UUID(table).bytes, []).append((device, pin))
-        return cls(dict(fields["addresses"]), rivals=rivals)
 
 
 class Pins:

@@ -22,7 +22,8 @@ from pgbulla.keyring.keyring import (
     keyring_directory,
     parse_keys,
 )
-from pgbulla.keyring.pins import Pins, Seen
+from pgbulla.keyring.pins import Pins
+from pgbulla.verify.pins import Seen
 
 
 def grant_file(keyring: Keyring, grant: Grant, pins: Seen, sealed: bool) -> bytes:

@@ -8,7 +8,6 @@ from uuid import uuid4
 import psycopg
 
 from pgbulla.errors import DataError, NotSupportedError, OperationalError, ProgrammingError
-from pgbulla.keyring.pins import Seen
 from pgbulla.manifest.state import SIGNINGS, Change, Device, Manifest, Table, filter_size
 from pgbulla.model.schema import MAX_DEVICE_BYTES, MAX_NAME_BYTES, Column, Schema, Type
 from pgbulla.model.skipping import skipping_columns
@@ -20,6 +19,7 @@ from pgbulla.server import changes
 from pgbulla.server.connection import READING, WRITING, NotSetUp
 from pgbulla.server.upkeep import TermStore
 from pgbulla.verify.manifest import ManifestPin, extend
+from pgbulla.verify.pins import Seen
 
 DEFAULT_KEYS = 1024
 DEFAULT_FILTER_HEIGHT = 8

@@ -18,7 +18,7 @@ from pgbulla.errors import ProgrammingError
 from pgbulla.manifest.exclusions import MAX_REASON_BYTES, Exclusion
 from pgbulla.manifest.state import Device, Table
 from pgbulla.owner.admin import Amendment, amending
-from pgbulla.owner.provenance import ID_BYTES, hosts_history, load_id, nodes_by_load
+from pgbulla.owner.provenance import ID_BYTES, hosts_history, load_id
 from pgbulla.read.session import Session
 from pgbulla.server import changes
 from pgbulla.server import exclusions as server
@@ -27,6 +27,7 @@ from pgbulla.server.status import sizes
 from pgbulla.verify.exclusions import EpochRanges
 from pgbulla.verify.heads import check_pins
 from pgbulla.verify.history import History
+from pgbulla.verify.loads import nodes_by_load
 from pgbulla.verify.rounds import periods_of
 from pgbulla.verify.window import ALL_TIME, Window
 

@@ -6,14 +6,12 @@ from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pgbulla.core.history import Mask, Nodes, parse_seal
-from pgbulla.errors import AlteredError, MissingError, VerificationError
+from pgbulla.errors import VerificationError
 from pgbulla.keyring.term_keys import TermKeys
 from pgbulla.manifest.state import Device, Table
 from pgbulla.model.terms.declare import Term
-from pgbulla.model.terms.ranges import key_of
 from pgbulla.owner.indexing import make_terms, place_pending
 from pgbulla.owner.unsealed import clear_unsealed
 from pgbulla.read.session import Session, Snapshot
@@ -22,6 +20,7 @@ from pgbulla.server.replies import ROW_OVERHEAD, expecting
 from pgbulla.server.upkeep import Dictionary, TermStore
 from pgbulla.verify.heads import Head, roots_of
 from pgbulla.verify.history import History
+from pgbulla.verify.term_audit import Step, dictionary_problems, term_problems
 from pgbulla.verify.window import ALL_TIME
 
 _STEP_ROWS = 32_768
@@ -34,27 +33,6 @@ class Work:
     filled: int = 0
     placed: int = 0
     cleared: int = 0
-
-
-@dataclass(frozen=True)
-class _Step:
-    """Consecutive records: for each term, what the server has and what it should have."""
-
-    leaves: Nodes
-    stored: list[pa.Array]
-    expected: list[pa.Array]
-
-    @property
-    def first_seq(self) -> int:
-        return int(self.leaves["first_seq"][0])
-
-    def absent(self) -> Mask:
-        pairs = zip(self.stored, self.expected, strict=True)
-        return np.asarray(np.any([pc.and_(a.is_null(), b.is_valid()) for a, b in pairs], axis=0))
-
-    def wrong(self, term: int) -> Mask:
-        stored = self.stored[term]
-        return np.asarray(pc.coalesce(pc.not_equal(stored, self.expected[term]), stored.is_valid()))
 
 
 def maintain(
@@ -125,40 +103,16 @@ class TermAuditor:
     def dictionaries(self) -> Iterator[VerificationError]:
         keys = TermKeys(self._session.keyring, self._table)
         for term in (term for term in self._table.terms if term.scheme == "ordered"):
-            dictionary, tokens = Dictionary(self._store, term), keys.tokens(term)
+            dictionary = Dictionary(self._store, term)
             placed, pending = dictionary.placed(), dictionary.pending()
             self._listed[term] = {*placed, *pending}
-            try:
-                order = tokens.open_sortable([*placed, *pending])[: len(placed)].to_pylist()
-                if any(a >= b for a, b in pairwise(map(key_of, order))):
-                    raise AlteredError("its codes are not in the order of their values")
-            except AlteredError as error:
-                yield AlteredError(
-                    f"the dictionary of the {term}: {error.problem}", self._table.name
-                )
+            yield from dictionary_problems(self._table, term, keys.tokens(term), placed, pending)
 
     def device(self, history: History, head: Head) -> Iterator[VerificationError]:
         if terms := self._table.terms:
             leaves = history.leaves(ALL_TIME, roots=roots_of([head]))
             for step in _steps(self._session, history, self._store, head.device, leaves, terms):
-                yield from _problems(history, head.device, step, self._listed)
-
-
-def _problems(
-    history: History, device: Device, step: _Step, listed: dict[Term, set[bytes]]
-) -> Iterator[VerificationError]:
-    table = history.table
-    for index, term in enumerate(table.terms):
-        wrong = step.first_seq + np.flatnonzero(step.wrong(index))
-        at = np.searchsorted(step.leaves["first_seq"], wrong, "right") - 1
-        for leaf, first in zip(*np.unique(at, return_index=True), strict=True):
-            problem = f"the {term} in record {wrong[first]} is not that of its payload"
-            yield AlteredError(problem, table.name, device.name, int(step.leaves["epoch"][leaf]))
-        if term in listed and not len(wrong):
-            used = set(step.stored[index].drop_null().unique().to_pylist())
-            if lost := used - listed[term]:
-                listed[term] |= lost
-                yield MissingError(f"the dictionary of the {term} lacks values", table.name)
+                yield from term_problems(history.table, head.device, step, self._listed)
 
 
 def _steps(
@@ -168,7 +122,7 @@ def _steps(
     device: Device,
     leaves: Nodes,
     terms: Sequence[Term],
-) -> Iterator[_Step]:
+) -> Iterator[Step]:
     keys = TermKeys(session.keyring, history.table)
     columns = {column for term in terms for column in term.columns}
     if not len(leaves):
@@ -190,4 +144,4 @@ def _steps(
         expected = [
             pa.concat_arrays(made).cast(pa.large_binary()) for made in zip(*parts, strict=True)
         ]
-        yield _Step(some, store.stored(device.name, first, len(rows), terms), expected)
+        yield Step(some, store.stored(device.name, first, len(rows), terms), expected)

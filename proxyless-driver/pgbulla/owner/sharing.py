@@ -12,13 +12,13 @@ from pgbulla.keyring import files
 from pgbulla.keyring.exposure import open_note
 from pgbulla.keyring.grants import Grant, Share
 from pgbulla.keyring.keyring import Keyring
-from pgbulla.keyring.pins import Seen
 from pgbulla.keyring.transfer import grant_file
 from pgbulla.manifest.state import Device, Manifest, Table
 from pgbulla.model.schema import MAX_TIME, MIN_TIME
 from pgbulla.owner.admin import Amendment, amend_terms, amending
 from pgbulla.read.session import Session, Snapshot
 from pgbulla.verify.manifest import ManifestPin
+from pgbulla.verify.pins import Seen
 
 MAX_NAME_BYTES = 128
 # Every reader fetches the manifest, so keys past this size travel by file instead.

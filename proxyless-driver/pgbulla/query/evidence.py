@@ -16,12 +16,12 @@ from pgbulla.core.history import NODE_SIZE, Integers, Mask, parse_nodes
 from pgbulla.core.sample import Sample
 from pgbulla.errors import DataError
 from pgbulla.keyring.keyring import Keyring
-from pgbulla.keyring.pins import Seen
 from pgbulla.manifest.state import Table
 from pgbulla.model.schema import MAX_TIME, MIN_TIME
 from pgbulla.read.session import Session, Snapshot
 from pgbulla.server.connection import READING, Ahead, Server
 from pgbulla.server.proofs import Prover
+from pgbulla.verify.pins import Seen
 
 VERSION = 1
 

@@ -1,6 +1,6 @@
 """Checking and decrypting what trusted nodes commit to: records, summaries and filters."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from typing import TypeAlias
 
 import numpy as np
@@ -10,14 +10,16 @@ from numpy.typing import NDArray
 from pgbulla.core.binding import CoreError
 from pgbulla.core.crypto import RangeKeys
 from pgbulla.core.device import checked_entry
-from pgbulla.core.history import Nodes, node_bytes, open_parts
+from pgbulla.core.history import SEAL_SIZE, Nodes, Seal, node_bytes, open_parts
 from pgbulla.core.ids import device_of, epoch_of
+from pgbulla.core.records import epoch_hash
 from pgbulla.core.rows import Rows, read_epochs
 from pgbulla.core.sample import Sample
-from pgbulla.errors import DataError, MissingError, VerificationError
+from pgbulla.errors import AlteredError, DataError, MissingError, VerificationError
 from pgbulla.manifest.state import Table
 from pgbulla.model.schema import Column
 from pgbulla.verify.failures import failure
+from pgbulla.verify.prover import OfferedEpochs
 
 KeysOf: TypeAlias = Callable[[int], RangeKeys]
 
@@ -26,7 +28,7 @@ def check_rows(
     table: Table,
     keys_of: KeysOf,
     leaves: Nodes,
-    sent: Sequence[tuple[int, bytes | None, bytes | None]],
+    sent: OfferedEpochs,
     columns: Collection[Column],
     window: tuple[int, int],
     sample: Sample | None = None,
@@ -67,6 +69,19 @@ def check_entries(table: Table, nodes: Nodes, sent: Mapping[int, bytes]) -> list
         except CoreError as error:
             raise failure(error, "a peak is", table, device_of(id), epoch_of(id)) from None
     return entries
+
+
+def check_seals(table: Table, leaves: Nodes, sent: Mapping[int, bytes]) -> list[Seal]:
+    """`sent` is by id. A leaf commits to all of its seal but the history root and signature."""
+    seals = []
+    for id, left in leaves[["id", "left"]].tolist():
+        place = table.name, table.roster[device_of(id)].name, epoch_of(id)
+        if (seal := sent.get(id)) is None:
+            raise MissingError("the seal is not there", *place)
+        if len(seal) != SEAL_SIZE or epoch_hash(seal) != left:
+            raise AlteredError("the seal is not the one in the history", *place)
+        seals.append(Seal(seal))
+    return seals
 
 
 def _at(error: CoreError, subject: str, table: Table, nodes: Nodes) -> VerificationError:

@@ -1,4 +1,9 @@
-"""Checking each device's newest seal: that it is signed, extends the pins, and is fresh."""
+"""Checking each device's newest seal: that it is signed, extends the pins, and is fresh.
+
+A history is a list of full binary trees, whose roots are its peaks. A seal signs the hash of all
+the peaks, so one signature checks them. The result is a Head, from which every read starts. An
+older history is a prefix of this one if its peaks, found among these trees' nodes, hash to its pin.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,14 +14,16 @@ import numpy as np
 from pgbulla.core.binding import CoreError
 from pgbulla.core.history import (
     NODE,
-    SEAL_SIZE,
     Chain,
     Mask,
     Nodes,
+    OfferedNodes,
+    Seal,
     history_root,
     node_bytes,
     parse_seal,
     pick,
+    seal_in,
 )
 from pgbulla.core.ids import epoch_of, first_epoch_of, height_of, node_id, peak_ids, right_edge
 from pgbulla.core.records import epoch_hash
@@ -29,6 +36,7 @@ from pgbulla.verify.failures import failure
 from pgbulla.verify.tree import Walk
 
 CLOCK_SKEW = 5 * SECOND
+_NO_SEAL = Seal(b"")
 
 
 @dataclass(frozen=True)
@@ -43,7 +51,7 @@ class Head:
     pin: Pin = Pin(0, b"")  # noqa: RUF009
     rows: int = 0
     sealed_at: int | None = None
-    seal: bytes = b""
+    seal: Seal = _NO_SEAL
     peaks: bytes = b""
     roots: bytes = b""
     bound: bool = True
@@ -141,14 +149,14 @@ def check_heads(
         trees = peaks.tobytes()
         # Without its leaf, a seal's time is only the word of a key that the owner has pinned down.
         at = seal.sealed_at if bound or pin not in device.pins else None
-        heads.append(Head(device, pin, rows, at, data[:SEAL_SIZE], trees, trees, bound))
+        heads.append(Head(device, pin, rows, at, Seal(seal_in(data)), trees, trees, bound))
     return _without_gaps(heads, walk)
 
 
-def _ends_in(edge: Nodes, seal: bytes) -> bool:
+def _ends_in(edge: OfferedNodes, seal: bytes) -> bool:
     """Whether a trusted peak, followed by the nodes of right_edge(), commits to this seal."""
     linked = edge["right"][:-1].tobytes() == edge["hash"][1:].tobytes()
-    return linked and edge["left"][-1].tobytes() == epoch_hash(seal[:SEAL_SIZE])
+    return linked and edge["left"][-1].tobytes() == epoch_hash(seal_in(seal))
 
 
 def _without_gaps(heads: list[Head], walk: Walk) -> list[Head]:

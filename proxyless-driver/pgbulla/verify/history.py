@@ -26,6 +26,7 @@ from pgbulla.manifest.state import Table
 from pgbulla.model.schema import Column
 from pgbulla.verify.contents import KeysOf, check_entries, check_parts, check_rows
 from pgbulla.verify.heads import Head, peaks_of, roots_of
+from pgbulla.verify.matches import Writers, check_records
 from pgbulla.verify.path_tally import PathTally
 from pgbulla.verify.paths import epoch_failures
 from pgbulla.verify.prover import Access, Batch, Cache, OfferedEpochs, Packs, Prover
@@ -139,6 +140,11 @@ class History:
     def note_summarised(self, nodes: Nodes) -> None:
         """For the verdict: the answer rests on these nodes' counts, and on none of their seals."""
         self._paths.summarised(nodes)
+
+    def note_read(self, records: int = 0, proof_bytes: int = 0) -> None:
+        """For the verdict: what came by terms, and so not through the prover."""
+        self._tally.records += records
+        self._prover.proof_bytes += proof_bytes
 
     def note_by_terms(self, used: bool = True) -> None:
         """For the verdict: whether the answer rests on records that came without their seals."""
@@ -262,6 +268,15 @@ class History:
         """The leaves' records, and the answer that they were found in. Paths are not checked."""
         sent = self._tally.packs.fetch(leaves)
         return check_rows(self.table, self._keys_of, leaves, sent, columns, ALL_TIME), sent
+
+    def records(
+        self,
+        writers: Mapping[int, Writers],
+        sent: Sequence[tuple[str, bytes]],
+        columns: Collection[Column],
+    ) -> Rows:
+        """Records that came without their epochs, and rest on their tags: see matches.py."""
+        return check_records(self.table, self._keys_of, writers, sent, columns)
 
     def no_rows(self, columns: Collection[Column]) -> Rows:
         return next(self.rows(NO_NODES, columns))

@@ -14,13 +14,13 @@ import pyarrow as pa
 from pgbulla.core.binding import CoreError
 from pgbulla.core.history import SEAL_SIZE, Integers, Mask, Nodes, parse_seal
 from pgbulla.core.ids import first_leaf_of, node_id
-from pgbulla.core.records import RecordError, Runs, epoch_hash, open_records
+from pgbulla.core.records import RecordError, Runs, open_records
 from pgbulla.core.rows import Rows
 from pgbulla.core.terms import Group, Source, Span, open_row_sets
 from pgbulla.errors import AlteredError
 from pgbulla.manifest.state import Pin, Table
 from pgbulla.model.schema import Column
-from pgbulla.verify.contents import KeysOf
+from pgbulla.verify.contents import KeysOf, check_seals
 from pgbulla.verify.exclusions import check_kept, kept_spans
 from pgbulla.verify.failures import failure
 from pgbulla.verify.heads import Head, peaks_of
@@ -40,8 +40,7 @@ class Writers:
 
     def end_of(self, generation: int) -> int:
         """No record from this one on opens under the keys of that generation or an older one."""
-        starts = range(0, len(self.runs.seals) if generation >= 0 else 0, SEAL_SIZE)
-        seals = (parse_seal(self.runs.seals[at : at + SEAL_SIZE]) for at in reversed(starts))
+        seals = self.runs.newest_first() if generation >= 0 else ()
         return next((s.first_seq + s.rows for s in seals if s.generation <= generation), 0)
 
 
@@ -89,10 +88,7 @@ def _check_seals(table: Table, heads: list[Head], seals: dict[int, bytes], walk:
         return np.asarray(np.searchsorted(ids, first) < np.searchsorted(ids, nodes["id"], "right"))
 
     nodes = walk.refine(peaks_of(heads), holds_one)
-    for leaf in nodes.take(np.searchsorted(nodes["id"], ids)):
-        if bytes(leaf["left"]) != epoch_hash(seals[int(leaf["id"])]):
-            device, epoch = table.roster[leaf["device"]].name, int(leaf["epoch"])
-            raise AlteredError("the seal is not the one in the history", table.name, device, epoch)
+    check_seals(table, nodes.take(np.searchsorted(nodes["id"], ids)), seals)
 
 
 def check_records(

@@ -1,14 +1,14 @@
 """Checking the path proof of each epoch that a read opens, and counting those that it does not."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from pgbulla.core.history import Nodes
 from pgbulla.core.ids import epoch_of, first_epoch_of
 from pgbulla.manifest.paths import Path, bound_epochs
 from pgbulla.manifest.state import Table
 from pgbulla.verify.paths import Endorsements, epoch_failures
-from pgbulla.verify.prover import Prover
+from pgbulla.verify.prover import OfferedEpochs, Prover
 
 
 class PathTally:
@@ -24,7 +24,7 @@ class PathTally:
         """The device and epoch of each leaf that must have a proof."""
         return [place for place, path in self._paths(leaves) if path]
 
-    def check(self, leaves: Nodes, sent: Sequence[tuple[int, bytes | None, bytes | None]]) -> None:
+    def check(self, leaves: Nodes, sent: OfferedEpochs) -> None:
         """`sent` has each leaf's id, seal and pack."""
         if not self.active:
             return

@@ -1,11 +1,15 @@
-"""Checking that seals were endorsed by every relay of the path that the manifest fixes."""
+"""Checking that seals were endorsed by every relay of the path that the manifest fixes.
+
+A seal is first tied to its device's history. Its epoch then picks the path from the manifest, and
+the proof must be that path's multi-signature on the seal, with a hop for every relay.
+"""
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pgbulla.core.binding import CoreError
-from pgbulla.core.history import Chain, Nodes, epoch_hash, node_bytes, parse_seal, seal_hash
+from pgbulla.core.history import Chain, Nodes, Seal, epoch_hash, node_bytes, parse_seal, seal_hash
 from pgbulla.core.ids import node_id
 from pgbulla.errors import AlteredError, MissingError, VerificationError
 from pgbulla.manifest.paths import Path
@@ -52,7 +56,7 @@ def newest_kept_seals(
     heads: Sequence[Head],
     fetch: Callable[[Sequence[int]], Mapping[int, bytes]],
     walk: Walk,
-) -> list[tuple[Device, bytes]]:
+) -> list[tuple[Device, Seal]]:
     """Where a head's own seal is excluded, `fetch` gives an older one by the id of its leaf.
 
     That one is checked as a head is, against the peaks that the head's history had at the time.
@@ -79,7 +83,7 @@ def newest_kept_seals(
         # The root binds only the count that the seal itself states, and its epoch picks the path.
         if seal.epoch != epoch:
             raise AlteredError("the seal is out of place", table.name, head.device.name, epoch)
-        seals[number] = sent[leaf]
+        seals[number] = Seal(sent[leaf])
     return [(head.device, seals[head.device.number]) for head in heads]
 
 
@@ -101,14 +105,14 @@ def epoch_failures(
             failures.append(failure(error, "the seal is", table, number, epoch))
         else:
             if (seal.device, seal.epoch, epoch_hash(seal)) == (number, epoch, left):
-                bound.append((device, seals[id]))
+                bound.append((device, Seal(seals[id])))
             else:
                 failures.append(AlteredError("the seal is out of place", *place))
     return failures + path_failures(table, bound, fetch)
 
 
 def path_failures(
-    table: Table, seals: Sequence[tuple[Device, bytes]], fetch: Fetch
+    table: Table, seals: Sequence[tuple[Device, Seal]], fetch: Fetch
 ) -> list[VerificationError]:
     """The seals are checked already. `fetch` gives the server's proofs, by device and epoch."""
     parsed = [(device, parse_seal(data)) for device, data in seals if device.paths]

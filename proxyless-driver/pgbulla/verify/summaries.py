@@ -1,4 +1,9 @@
-"""Covering a window with summaries, and reading as rows only the epochs that an edge cuts."""
+"""Covering a window with summaries, and reading as rows only the epochs that an edge cuts.
+
+The walk stops at a node that lies wholly in the window and in one bucket, and opens every other
+that touches the window. The nodes that it ends with hold each epoch once. So the summaries of the
+whole ones, with the records of the rest, add up each record of the window exactly once.
+"""
 
 from collections.abc import Collection, Iterator
 from typing import NamedTuple, Protocol

@@ -1,16 +1,21 @@
-"""Walking down history trees, from trusted nodes to their children."""
+"""Walking down history trees, from checked nodes to their children.
+
+A node holds the hashes of its two children, so an offered node becomes a checked one when its hash
+is the one that its checked parent has. Every read goes down this way from the peaks of a head.
+"""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from pgbulla.core.history import NODE, Integers, Mask, Nodes, join, parse_nodes, pick
+from pgbulla.core.history import NODE, Integers, Mask, Nodes, OfferedNodes, join, parse_nodes, pick
 from pgbulla.core.ids import children_of, device_of, epoch_of, first_epoch_of
 from pgbulla.errors import AlteredError, MissingError, VerificationError
 from pgbulla.manifest.state import Table
 
 NO_NODES: Nodes = np.empty(0, NODE)
+_NONE_OFFERED: OfferedNodes = np.empty(0, NODE)
 # Gives the ids of nodes below some, which will probably be needed next.
 Likely = Callable[[Nodes], Integers]
 
@@ -29,9 +34,9 @@ class Walk:
         self, table: Table, fetch: Callable[[Integers], bytes], memory: Memory | None = None
     ) -> None:
         self._table, self._fetch, self._memory = table, fetch, memory
-        self._offered, self._ids = NO_NODES, np.empty(0, np.int64)
+        self._offered, self._ids = _NONE_OFFERED, np.empty(0, np.int64)
 
-    def offered(self, ids: Integers, likely: Callable[[], Integers] | None = None) -> Nodes:
+    def offered(self, ids: Integers, likely: Callable[[], Integers] | None = None) -> OfferedNodes:
         """The server's word on these nodes. Not checked. A trip asks for `likely` ones too."""
         at = self._fetched(ids, likely)
         if (at < 0).any():
@@ -49,9 +54,10 @@ class Walk:
         found = self._memory.recall(hashes.tolist()) if self._memory else [None] * len(ids)
         if None in found:
             new = np.array([node is None for node in found])
-            children = self.offered(ids[new], likely and (lambda: likely(parents)))
-            if (wrong := children["hash"] != hashes[new]).any():
+            offered = self.offered(ids[new], likely and (lambda: likely(parents)))
+            if (wrong := offered["hash"] != hashes[new]).any():
                 raise self._error(AlteredError, "is not what was signed", ids[new][wrong][0])
+            children = cast("Nodes", offered)
             if self._memory:
                 self._memory.remember(children["hash"].tolist(), children.tobytes())
             if new.all():

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 
-from pgbulla.cli import UsageError, add_connection_options, say
+from pgbulla.cli import add_connection_options, say
 from pgbulla.cli.listing import add_format_option, print_list
+from pgbulla.cli.usage import UsageError
 from pgbulla.core.device import Blob
 from pgbulla.dbapi.connection import connect
 from pgbulla.device.header import c_header, identifier

@@ -3,7 +3,8 @@
 import argparse
 from pathlib import Path
 
-from pgbulla.cli import UsageError, say
+from pgbulla.cli import say
+from pgbulla.cli.usage import UsageError
 from pgbulla.core.thing import link_name
 from pgbulla.fog.letters import Outgoing, public_key
 from pgbulla.fog.owner import Owner, party

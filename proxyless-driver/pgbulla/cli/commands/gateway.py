@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from pgbulla.cli import UsageError
+from pgbulla.cli.usage import UsageError
 from pgbulla.fog.site import Site
 from pgbulla.gateway import Link, MqttLink, SerialLink, serve
 from pgbulla.gateway.fog import exchange

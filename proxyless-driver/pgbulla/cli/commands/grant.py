@@ -4,8 +4,9 @@ import argparse
 from contextlib import closing
 from pathlib import Path
 
-from pgbulla.cli import UsageError, add_connection_options, say
+from pgbulla.cli import add_connection_options, say
 from pgbulla.cli.keys import public_key
+from pgbulla.cli.usage import UsageError
 from pgbulla.manifest.state import Table
 from pgbulla.owner import sharing
 from pgbulla.query.definitions import moment

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from psycopg import sql
 
-from pgbulla.cli import UsageError, add_connection_options, say
+from pgbulla.cli import add_connection_options, say
+from pgbulla.cli.usage import UsageError
 from pgbulla.errors import ProgrammingError
 from pgbulla.files import Options
 from pgbulla.files.chunk import listed, quoted

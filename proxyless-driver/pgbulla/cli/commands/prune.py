@@ -3,7 +3,8 @@
 import argparse
 from contextlib import closing
 
-from pgbulla.cli import UsageError, removal, say
+from pgbulla.cli import removal, say
+from pgbulla.cli.usage import UsageError
 from pgbulla.owner.exclude import prune
 from pgbulla.query.definitions import moment
 from pgbulla.query.executor import Executor

@@ -6,9 +6,10 @@ import time
 from functools import partial
 from pathlib import Path
 
-from pgbulla.cli import UsageError, add_connection_options, say
+from pgbulla.cli import add_connection_options, say
 from pgbulla.cli.output import Printer, add_output_options
 from pgbulla.cli.statement import run_statement
+from pgbulla.cli.usage import UsageError
 from pgbulla.dbapi.connection import Connection, connect
 from pgbulla.dbapi.export import export
 from pgbulla.query.evidence import Evidence, RecordingSession

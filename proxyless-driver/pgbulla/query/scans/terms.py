@@ -24,8 +24,9 @@ from pgbulla.query.plan.grouping import StandIns
 from pgbulla.query.plan.scope import Scope
 from pgbulla.query.plan.source import Source
 from pgbulla.query.scans.records import VerifiedScan
-from pgbulla.read.search import Groups, Join, TermReader, TooMany
+from pgbulla.read.search import Groups, Join, TermReader
 from pgbulla.read.session import Session
+from pgbulla.verify.authentic import TooMany
 from pgbulla.verify.history import History, Tally
 from pgbulla.verify.verdict import counted
 from pgbulla.verify.window import ALL_TIME
