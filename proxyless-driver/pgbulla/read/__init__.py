@@ -1,1 +1,1 @@
-"""Joining the server's provers to the verifier and the keyring."""
+"""Fetching, caching and pinning. Whether evidence is accepted is decided in verify/."""

@@ -1,4 +1,9 @@
-"""mOPE's k-ary search, from the side that holds the key."""
+"""mOPE's k-ary search, from the side that holds the key.
+
+The server keeps a column's tokens in the order of their values. The reader asks for some tokens
+between two others, decrypts a few, and narrows the pair until the constant lies between them. A
+server that lies here only changes which records it sends, and each is checked against the filter.
+"""
 
 from bisect import bisect_left
 from collections.abc import Callable

@@ -1,1 +1,4 @@
-"""The trusted part: the only maker of verified values. It does no I/O of its own."""
+"""Every decision to accept evidence, and the only maker of checked types. It does no I/O.
+
+docs/spec/trusted-code.md gives the order in which to read it, and what else is trusted.
+"""

@@ -1,4 +1,8 @@
-"""Reading single records out of their sealed epochs."""
+"""Reading single records out of their sealed epochs.
+
+A record's tag proves nothing against someone who holds its key. So the record's place is kept, its
+epoch is found by the signed counts in the history tree, and the values are taken from there.
+"""
 
 import numpy as np
 
