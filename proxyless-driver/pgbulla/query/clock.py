@@ -83,10 +83,13 @@ def _calls(tokens: Sequence[Token], times: dict[str, str]) -> Iterator[_Edit]:
             value = _FUNCTIONS[token.value].format(moment)
             start = before[0].start if qualified else token.start
             yield start, after[1].end, f'pg_temp."{token.value}"({value})'
-        elif token.is_name and token.value == "age" and at + 1 in lone:
-            # `AS age (x)` names a column.
-            if not (before and before[-1].means("as", "with", ")")):
-                yield after[0].start, after[0].end, f"('{times['today']}', "
+        elif token.is_name and token.value == "age" and at + 1 in lone and not _is_alias(before):
+            yield after[0].start, after[0].end, f"('{times['today']}', "
+
+
+def _is_alias(before: Sequence[Token]) -> bool:
+    """Of the name after these tokens. `AS age (x)` names a column."""
+    return bool(before) and before[-1].means("as", "with", ")")
 
 
 def _lone_arguments(tokens: Sequence[Token]) -> set[int]:
