@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-import tempfile
 from contextlib import closing
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import pytest
 
 from pgbulla.postgres import cluster
 from support import ROOT
+from support.sanitizers import SANITIZE, preloaded
 from support.servers import temporary_database, temporary_server
 from support.world import World
 
@@ -18,7 +18,6 @@ AIR = """
     INSERT INTO air SELECT s, timestamptz '2024-01-01Z' + i * interval '10 min', i
     FROM unnest('{a, b}'::text[]) s, generate_series(0, 29) i
 """
-SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 COMPILE = [
     *["cc", "-std=gnu11", "-O1", "-g", "-Wall", "-Wextra", "-Werror", *SANITIZE],
     *["-DBULLA_OPENSSL", f"-I{ROOT}/client/include", f"-I{ROOT}/test"],
@@ -52,20 +51,8 @@ def core_objects(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def sanitized_server():
-    # ASan must start before any library's constructor: started from inside p11-kit's newlocale(),
-    # it leaves glibc's locale lock broken, and PostgreSQL hangs.
-    with tempfile.NamedTemporaryFile(suffix=".so") as first:
-        link = ["cc", "-shared", "-fPIC", "-fsanitize=address", "-Wl,-z,initfirst"]
-        run([*link, "-xc", "-", "-o", first.name], input="int unused;")
-        runtime = run(["cc", "-print-file-name=libasan.so"]).strip()
-        # PostgreSQL itself is not instrumented, and leaves memory to the system when it exits.
-        variables = {
-            "LD_PRELOAD": f"{runtime} {first.name}",
-            "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0",
-        }
-        Path(first.name).chmod(0o755)
-        with temporary_server(cflags=SANITIZE, variables=variables) as server:
-            yield server
+    with preloaded() as variables, temporary_server(cflags=SANITIZE, variables=variables) as server:
+        yield server
 
 
 @pytest.mark.parametrize("source", files("*/test_*.c"))

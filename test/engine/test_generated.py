@@ -1,0 +1,57 @@
+"""A short stretch of the grammar's queries. compare.py runs any number."""
+
+import os
+from contextlib import closing
+from unittest import mock
+
+import pytest
+
+from engine import tables
+from engine.compare import Comparison
+from pgbulla.postgres import module
+from pgbulla.postgres.private import PrivateServer
+from pgbulla.query.plan import scope
+from support.sanitizers import SANITIZE, preloaded
+
+PLANS = {"verified scan", "summaries", "freshness proof"}
+PLANS |= {"rows by terms", "groups by terms", "top rows by terms"}
+
+
+@pytest.fixture(scope="module")
+def filled(shared_world):
+    tables.create(shared_world)
+    return shared_world
+
+
+@pytest.fixture
+def comparison(filled):
+    with closing(Comparison(filled)) as comparison:
+        yield comparison
+
+
+def test_every_plan_gives_the_twins_answers(comparison):
+    assert not "\n".join(comparison.differences(range(500)))
+    assert comparison.plans.keys() >= PLANS
+    assert comparison.outcomes["same"] > 250
+
+
+def test_a_window_that_is_a_microsecond_short_is_noticed(comparison, monkeypatch):
+    honest = scope._compared
+    monkeypatch.setattr(scope, "_compared", lambda sign, *ends: honest(sign[0], *ends))
+    assert any(comparison.differences(range(2000)))
+
+
+def test_the_wrapper_under_sanitizers(comparison, monkeypatch):
+    """What a sanitizer finds ends the backend, and so is a difference."""
+    flags, start, mapped = [*module.flags(), "-O1", *SANITIZE], PrivateServer.start, []
+    with preloaded() as variables:
+
+        def start_sanitized(server, wrapper):
+            mapped.append(b"__asan_report" in wrapper.read_bytes())
+            with mock.patch.dict(os.environ, variables):
+                start(server, wrapper)
+
+        monkeypatch.setattr(module, "flags", lambda: flags)
+        monkeypatch.setattr(PrivateServer, "start", start_sanitized)
+        assert not "\n".join(comparison.differences(range(500, 700)))
+    assert mapped and all(mapped)
