@@ -17,10 +17,10 @@ from pathlib import Path
 from unittest import mock
 
 import psycopg
-from psycopg import errors
-
 from engine import tables
 from engine.grammar import ZONES, generate
+from psycopg import errors
+
 from pgbulla.query import feeds, repeats
 from pgbulla.read import history, packs, streams
 from support.servers import temporary_server

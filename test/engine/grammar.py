@@ -1,7 +1,7 @@
 """A seeded grammar of SELECTs over the tables of tables.py. Each has one right answer.
 
-That takes care. Floats are multiples of a quarter, so their sums are exact. A LIMIT or a lag() comes
-with an order in which only equal rows tie. A value that can be equal to another and print
+That takes care. Floats are multiples of a quarter, so their sums are exact. A LIMIT or a lag()
+comes with an order in which only equal rows tie. A value that can be equal to another and print
 differently, such as an average, is "opaque": it is shown, and never grouped or compared.
 """
 
@@ -201,7 +201,8 @@ class Expressions:
             1, lambda: f"{sql} {sign} {self.column(row, left.type).sql}",
             1, lambda: f"{no}{self.column(row, 'bool').sql}",
             0.5, lambda: f"{self.column(row, 'text').sql} {self.pick('LIKE', '~*')} 'a'",
-            0.5, lambda: self.pick("random() < 2", f"{time} < clock_timestamp()", f"{time} < now()"),
+            0.3, lambda: f"{time} < {self.pick('clock_timestamp()', 'now()')}",
+            0.2, lambda: "random() < 2",
             0.1, lambda: f"6 / {self.column(row, 'int').sql} > 1",
             3, lambda: f"{no}({self.test(row)} {self.pick('OR', 'OR', 'AND')} {self.test(row)})",
         )  # fmt: skip
@@ -229,7 +230,7 @@ class Expressions:
         spread = self.pick("avg", "avg", "stddev", "var_pop", "variance", "stddev_pop")
         sql, type, _ = self.one_of(
             4, lambda: Value("count(*)", "int"),
-            3, lambda: Value(f"count({any.sql})", "int"),
+            3, lambda: Value(f"count({self.pick(*row).sql})", "int"),
             4, lambda: Value(f"sum({exact.sql})", "int" if exact.type == "int" else "opaque"),
             3, lambda: Value(f"{spread}({exact.sql})", "opaque"),
             5, lambda: Value(f"{self.pick('min', 'max')}({ranked.sql})", ranked.type),
@@ -308,7 +309,7 @@ class Grammar(Expressions):
         marked = f"(SELECT id, 1, at FROM sites WHERE id < {self.pick(2, 3, 11)})"
         return self.one_of(
             4, lambda: self.named("sites", list(SITES.values())),
-            1, lambda: self.named(marked, ["int", "int", "timestamptz"]),
+            2, lambda: self.named(marked, ["int", "int", "timestamptz"]),
             3, values,
             1, lambda: self.named(f"generate_series(0, {self.pick(-1, 2, 4)})", ["int"]),
             1, lambda: self.named(f"generate_series({times})", ["timestamptz"]),
@@ -373,7 +374,8 @@ class Grammar(Expressions):
         if aggregated and not any(each.sql in value.sql for each in row):
             value = Value("count(*)", "int")
         order = "" if aggregated else f" ORDER BY {row[1].sql}{self.direction()}, 1 LIMIT 1"
-        return Value(f"(SELECT {value.sql} FROM {table}{self.where(row, outer)}{order})", value.type)
+        where = self.where(row, outer)
+        return Value(f"(SELECT {value.sql} FROM {table}{where}{order})", value.type)
 
     def select(self, outer=()):
         if self.room > 1 and self.maybe(0.08):
@@ -438,7 +440,9 @@ class Grammar(Expressions):
         def key():
             device = [each for each in row if each.role == "d"] or row
             return self.one_of(
-                3, lambda: self.column(device), 2, lambda: self.time(row), 3, lambda: self.value(row)
+                3, lambda: self.column(device),
+                2, lambda: self.time(row),
+                3, lambda: self.value(row),
             )  # fmt: skip
 
         keys = [key() for _ in range(self.pick(0, 0, 1, 1, 1, 2))]
@@ -446,7 +450,8 @@ class Grammar(Expressions):
         places = ", ".join(str(at + 1) for at in range(len(keys)))
         # Before version 18, PostgreSQL misplaces the NULLs of keys that it takes to be equal.
         if keys and len(set(keys)) == len(keys) and self.maybe(0.15):
-            places = self.pick("ROLLUP ({})", "CUBE ({})", "GROUPING SETS (({}), ())").format(places)
+            sets = self.pick("ROLLUP ({})", "CUBE ({})", "GROUPING SETS (({}), ())")
+            places = sets.format(places)
             outputs += [Value(f"grouping({keys[0].sql})", "int")] * self.maybe(0.5)
         rest += f" GROUP BY {places}" if keys else ""
         rest += f" HAVING count(*) {self.pick(*SIGNS)} 2" if self.maybe(0.12) else ""

@@ -68,18 +68,21 @@ def rows_of(shape):
     return rows
 
 
+def fill(world, shape, rows):
+    columns = ", ".join(f"{name} {type}" for name, type in shape.columns.items())
+    options = f"device = 'd', time = 'ts', {shape.options}"
+    world.create(f"CREATE TABLE {shape.name} ({columns}) WITH ({options})")
+    with world.session() as session:
+        admin.enrol(session, shape.name, {str(DEVICES[shape.device][-1]): None})
+    for part in (rows[:-8], rows[-8:]) if rows else ():
+        with world.conn.transaction():
+            world.insert(shape.name, part)
+    world.twin.execute(f"ANALYZE {shape.name}")
+
+
 def create(world):
     for shape in SHAPES:
-        columns = ", ".join(f"{name} {type}" for name, type in shape.columns.items())
-        options = f"device = 'd', time = 'ts', {shape.options}"
-        world.create(f"CREATE TABLE {shape.name} ({columns}) WITH ({options})")
-        with world.session() as session:
-            admin.enrol(session, shape.name, {str(DEVICES[shape.device][-1]): None})
-        rows = rows_of(shape)
-        for part in (rows[:-8], rows[-8:]) if rows else ():
-            with world.conn.transaction():
-                world.insert(shape.name, part)
-        world.twin.execute(f"ANALYZE {shape.name}")
+        fill(world, shape, rows_of(shape))
     chance = random.Random("sites")
     world.raw.execute(f"CREATE TABLE sites ({', '.join(map(' '.join, SITES.items()))})")
     for id, name, u in zip([1, 2, 2, 4, 10, None], WORDS, [*UUIDS, None], strict=False):

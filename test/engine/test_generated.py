@@ -5,9 +5,9 @@ from contextlib import closing
 from unittest import mock
 
 import pytest
-
 from engine import tables
 from engine.compare import Comparison
+
 from pgbulla.postgres import module
 from pgbulla.postgres.private import PrivateServer
 from pgbulla.query.plan import scope

@@ -111,7 +111,8 @@ def replacement(source: Source, call: Expression) -> Replacement | None:
     schema, name = source.table.schema, call.name
     column = source.column(call.args[0]) if call.args else None
     if name == "count":
-        always = not call.args or call.args[0].bare.value is not None
+        # A constant that a lower step computes may have been made NULL by an outer join.
+        always = not call.args or call.args[0].value is not None
         if always or column in (schema.device, schema.time):
             return Replacement("", [("tally", ROWS)])
         return Replacement("", [("tally", Part("count", column))]) if column else None
