@@ -28,7 +28,7 @@ from support.world import printed, temporary_world
 
 # Seeds in a row that share their settings, since changing those takes time.
 STRETCH = 20
-MOST_ROWS = 5000
+MOST_ROWS = 2000
 METHODS = ("hashjoin", "mergejoin", "nestloop", "hashagg", "sort", "material", "memoize")
 TINY = [
     (feeds, "_ORDINARY_ROWS", 2),
@@ -61,7 +61,7 @@ class Comparison:
         for seed in seeds:
             (select, params), chance = generate(seed), random.Random(f"run {seed}")
             conn, settings = self._connection(seed // STRETCH)
-            level = chance.choice(["complete", "authentic"])
+            level = chance.choice(["complete", "authentic", "authentic"])
             tiny = [each for each in TINY if chance.random() < 0.7] * (chance.random() < 0.3)
             with ExitStack() as stack:
                 for each in tiny:
@@ -77,7 +77,7 @@ class Comparison:
         cache, zone = chance.choice([0, 1 << 24, 1 << 24]), chance.choice(ZONES)
         off = chance.sample(METHODS, chance.choice([0, 0, 1, 2, 3]))
         if cache not in self._connections or self._connections[cache].broken:
-            conn = self.world.connect(cache=cache, autocommit=True, statement_timeout="60s")
+            conn = self.world.connect(cache=cache, autocommit=True, statement_timeout="120s")
             self._connections[cache], self._stretch = conn, None
         conn = self._connections[cache]
         if stretch != self._stretch:

@@ -8,7 +8,7 @@ differently, such as an average, is "opaque": it is shown, and never grouped or 
 import random
 from typing import NamedTuple
 
-from engine.tables import DEVICES, FLOATS, NUMBERS, SHAPES, SITES, UUIDS, WIDE, WORDS, moment
+from engine.tables import DEVICES, FEW, FLOATS, NUMBERS, SHAPES, SITES, UUIDS, WIDE, WORDS, moment
 
 ZONES = [
     *("UTC", "America/New_York", "America/Havana", "America/St_Johns", "Pacific/Apia"),
@@ -150,7 +150,7 @@ class Expressions:
         return Value(sql, "int")
 
     def value(self, row):
-        if self.focus == "terms" and self.maybe(0.7):
+        if self.focus != "any" and self.maybe(0.6):
             return self.column(row)
         return self.one_of(
             6, lambda: self.column(row),
@@ -224,10 +224,13 @@ class Expressions:
         return f"{left.sql} {self.pick('=', *SIGNS[:-1])} {right.sql}"
 
     def aggregate(self, row):
-        payload = [each for each in row if each.role != "d" or self.focus == "any"]
+        unfit = {"any": (), "time": ("d",), "terms": ("d", "p", "w")}[self.focus]
+        payload = [each for each in row if each.role not in unfit]
         exact, any = self.column(payload, *EXACT), self.column(row)
         ranked = self.column(payload, *EXACT, *TIMES, *["text", "float8"] * (self.focus != "time"))
-        spread = self.pick("avg", "avg", "stddev", "var_pop", "variance", "stddev_pop")
+        spread = self.pick("avg", "avg", self.pick("stddev", "var_pop", "variance", "stddev_pop"))
+        ranking = self.pick("percentile_disc(0.5)", "mode()")
+        rare = 0.6 if self.focus == "any" else 0.15
         sql, type, _ = self.one_of(
             4, lambda: Value("count(*)", "int"),
             3, lambda: Value(f"count({self.pick(*row).sql})", "int"),
@@ -236,10 +239,10 @@ class Expressions:
             5, lambda: Value(f"{self.pick('min', 'max')}({ranked.sql})", ranked.type),
             1, lambda: Value(f"max({(time := self.time(row)).sql})", time.type),
             1, lambda: Value(f"count(DISTINCT {self.value(row).sql})", "int"),
-            0.5, lambda: Value(f"sum({self.column(row, 'float8').sql})", "float8"),
-            0.5, lambda: Value(f"bool_or({self.test(row)})", "bool"),
-            0.5, lambda: Value(f"array_agg({any.sql} ORDER BY {any.sql})", "opaque"),
-            0.5, lambda: Value(f"percentile_disc(0.5) WITHIN GROUP (ORDER BY {any.sql})", any.type),
+            rare, lambda: Value(f"sum({self.column(row, 'float8').sql})", "float8"),
+            rare, lambda: Value(f"bool_or({self.test(row)})", "bool"),
+            rare, lambda: Value(f"array_agg({any.sql} ORDER BY {any.sql})", "opaque"),
+            rare, lambda: Value(f"{ranking} WITHIN GROUP (ORDER BY {any.sql})", any.type),
         )  # fmt: skip
         return Value(f"{sql} FILTER (WHERE {self.test(row)})" if self.maybe(0.12) else sql, type)
 
@@ -248,17 +251,17 @@ class Expressions:
 
 
 class Grammar(Expressions):
-    """`room` is how many more relations the statement may read, which bounds its cost."""
+    """To bound its cost, a statement reads about `room` relations, of which two may be large."""
 
     def __init__(self, seed):
         super().__init__(seed)
-        self.room, self.names, self.shared = self.pick(1, 1, 2, 2, 2, 3, 3, 4), 0, []
-        self.favourite = self.shape()
+        self.room, self.names, self.shared = self.pick(1, 1, 1, 1, 2, 2, 2, 2, 3, 4), 0, []
+        self.favourite, self.large = self.shape(), 2 if self.room < 3 else self.pick(1, 1, 2)
 
     def shape(self):
         if self.focus == "terms":
             return self.pick(*(shape for shape in SHAPES if "equality" in shape.options))
-        return self.chance.choices(SHAPES, [5, 4, 3, 3, 5, 2, 0.3])[0]
+        return self.chance.choices(SHAPES, [5, 4, 3, 3, 2, 1, 1, 0.3])[0]
 
     def name(self):
         self.names += 1
@@ -287,6 +290,7 @@ class Grammar(Expressions):
     def table(self):
         self.room -= 1
         shape, name = self.favourite if self.maybe(0.6) else self.shape(), self.name()
+        shape, self.large = shape if self.large > 0 else FEW, self.large - 1
         row = [Value(f"{name}.{column}", type, column) for column, type in shape.columns.items()]
         return f"{shape.name} {name}", row
 
@@ -439,10 +443,13 @@ class Grammar(Expressions):
     def groups(self, row, rest):
         def key():
             device = [each for each in row if each.role == "d"] or row
+            time = self.column(row, *TIMES)
             return self.one_of(
                 3, lambda: self.column(device),
-                2, lambda: self.time(row),
-                3, lambda: self.value(row),
+                3, lambda: self.moved(time) if time.role else time,
+                1, lambda: self.time(row),
+                1, lambda: self.field(row),
+                8 if self.focus == "terms" else 1, lambda: self.value(row),
             )  # fmt: skip
 
         keys = [key() for _ in range(self.pick(0, 0, 1, 1, 1, 2))]

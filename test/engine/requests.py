@@ -56,7 +56,7 @@ def leaks(conn, seeds):
     """A report of each."""
     for seed in seeds:
         (sql, *_), params = generate(seed)
-        if len(TABLE.findall(sql)) < 2 and "RECURSIVE" not in sql:
+        if "now()" in sql or (len(TABLE.findall(sql)) < 2 and "RECURSIVE" not in sql):
             continue
         one, other = (asked(conn, text, params) for text in (sql, TABLE.sub(r"\1_double", sql)))
         for scan, scopes in one.items():

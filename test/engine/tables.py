@@ -24,7 +24,7 @@ class Shape(NamedTuple):
     device: str
     time: str
     options: str
-    rows: int = 40
+    rows: int = 28
     ties: bool = True
 
     @property
@@ -35,13 +35,15 @@ class Shape(NamedTuple):
 
 
 TERMS = "equality = 'k:words, p:peers, b', ordered = 'v, f, n', summable = 'v, n'"
+FEW = Shape("few", "int", "timestamptz", "epoch = '1 hour'", rows=5)
 SHAPES = [
-    Shape("plain", "int", "timestamptz", "epoch = '15 min'", rows=56),
+    Shape("plain", "int", "timestamptz", "epoch = '15 min'", rows=40),
     Shape("keyed", "text", "timestamptz", "epoch = '1 hour', key = 'k', keys = 8"),
     Shape("naive", "uuid", "timestamp", "epoch = '30 min', key = 'p', keys = 8"),
     Shape("spaced", "int", "timestamptz", "epoch = '1 day'", ties=False),
     Shape("termed", "int", "timestamptz", f"epoch = '1 hour', {TERMS}"),
-    Shape("worded", "text", "timestamp", f"epoch = '1 hour', {TERMS}", rows=24),
+    Shape("worded", "text", "timestamp", f"epoch = '1 hour', {TERMS}", rows=20),
+    FEW,
     Shape("vacant", "int", "timestamptz", "epoch = '1 hour'", rows=0),
 ]
 SITES = {"id": "int", "name": "text", "at": "timestamptz", "u": "uuid"}
@@ -74,7 +76,7 @@ def fill(world, shape, rows):
     world.create(f"CREATE TABLE {shape.name} ({columns}) WITH ({options})")
     with world.session() as session:
         admin.enrol(session, shape.name, {str(DEVICES[shape.device][-1]): None})
-    for part in (rows[:-8], rows[-8:]) if rows else ():
+    for part in filter(None, (rows[:-8], rows[-8:])):
         with world.conn.transaction():
             world.insert(shape.name, part)
     world.twin.execute(f"ANALYZE {shape.name}")

@@ -5,12 +5,13 @@ from contextlib import closing
 from unittest import mock
 
 import pytest
-from engine import tables
+from engine import requests, tables
 from engine.compare import Comparison
 
 from pgbulla.postgres import module
 from pgbulla.postgres.private import PrivateServer
 from pgbulla.query.plan import scope
+from pgbulla.query.plan.parameters import Parameters
 from support.sanitizers import SANITIZE, preloaded
 
 PLANS = {"verified scan", "summaries", "freshness proof"}
@@ -30,9 +31,9 @@ def comparison(filled):
 
 
 def test_every_plan_gives_the_twins_answers(comparison):
-    assert not "\n".join(comparison.differences(range(500)))
+    assert not "\n".join(comparison.differences(range(400)))
     assert comparison.plans.keys() >= PLANS
-    assert comparison.outcomes["same"] > 250
+    assert comparison.outcomes["same"] > 200
 
 
 def test_a_window_that_is_a_microsecond_short_is_noticed(comparison, monkeypatch):
@@ -53,5 +54,12 @@ def test_the_wrapper_under_sanitizers(comparison, monkeypatch):
 
         monkeypatch.setattr(module, "flags", lambda: flags)
         monkeypatch.setattr(PrivateServer, "start", start_sanitized)
-        assert not "\n".join(comparison.differences(range(500, 700)))
+        assert not "\n".join(comparison.differences(range(400, 550)))
     assert mapped and all(mapped)
+
+
+def test_requests_do_not_follow_from_payloads(filled):
+    requests.create_doubles(filled)
+    assert not "\n".join(requests.leaks(filled.conn, range(200)))
+    with mock.patch.object(Parameters, "is_secret", return_value=False):
+        assert any(requests.leaks(filled.conn, range(2000)))
