@@ -22,7 +22,8 @@ from engine.grammar import ZONES, generate
 from psycopg import errors
 
 from pgbulla.query import feeds, repeats
-from pgbulla.read import history, packs, streams
+from pgbulla.read import cache, packs
+from pgbulla.verify import streams
 from support.servers import temporary_server
 from support.world import printed, temporary_world
 
@@ -31,8 +32,8 @@ STRETCH = 20
 MOST_ROWS = 2000
 METHODS = ("hashjoin", "mergejoin", "nestloop", "hashagg", "sort", "material", "memoize")
 TINY = [
+    (cache, "_BATCH_ROWS", 3),
     (feeds, "_ORDINARY_ROWS", 2),
-    (history, "_CACHED_ROWS", 3),
     (packs, "_FIRST_BATCH_ROWS", 3),
     (packs, "_BATCH_BYTES", 2000),
     (repeats, "_FIRST_ROWS", 1),
@@ -74,12 +75,12 @@ class Comparison:
 
     def _connection(self, stretch):
         chance = random.Random(f"settings {stretch}")
-        cache, zone = chance.choice([0, 1 << 24, 1 << 24]), chance.choice(ZONES)
+        size, zone = chance.choice([0, 1 << 24, 1 << 24]), chance.choice(ZONES)
         off = chance.sample(METHODS, chance.choice([0, 0, 1, 2, 3]))
-        if cache not in self._connections or self._connections[cache].broken:
-            conn = self.world.connect(cache=cache, autocommit=True, statement_timeout="120s")
-            self._connections[cache], self._stretch = conn, None
-        conn = self._connections[cache]
+        if size not in self._connections or self._connections[size].broken:
+            conn = self.world.connect(cache=size, autocommit=True, statement_timeout="120s")
+            self._connections[size], self._stretch = conn, None
+        conn = self._connections[size]
         if stretch != self._stretch:
             self._stretch = stretch
             for each in (conn, self.world.twin):
@@ -87,7 +88,7 @@ class Comparison:
             # Users cannot set these. They bring on the plans that other tables would get.
             script = "".join(f"SET enable_{each} = {each not in off};" for each in METHODS)
             conn.executor.evaluator.run(script)
-        return conn, f"cache {cache}, zone {zone}, without {off}"
+        return conn, f"cache {size}, zone {zone}, without {off}"
 
     def _compare(self, conn, select, params, level):
         try:
