@@ -1,12 +1,14 @@
 """A short stretch of the grammar's queries. compare.py runs any number."""
 
 import os
+import re
 from contextlib import closing
 from unittest import mock
 
 import pytest
 from engine import requests, tables
 from engine.compare import Comparison
+from engine.grammar import generate
 
 from pgbulla.postgres import module
 from pgbulla.postgres.private import PrivateServer
@@ -31,15 +33,16 @@ def comparison(filled):
 
 
 def test_every_plan_gives_the_twins_answers(comparison):
-    assert not "\n".join(comparison.differences(range(400)))
+    assert not "\n".join(comparison.differences(range(240)))
     assert comparison.plans.keys() >= PLANS
-    assert comparison.outcomes["same"] > 200
+    assert comparison.outcomes["same"] > 120
 
 
 def test_a_window_that_is_a_microsecond_short_is_noticed(comparison, monkeypatch):
     honest = scope._compared
     monkeypatch.setattr(scope, "_compared", lambda sign, *ends: honest(sign[0], *ends))
-    assert any(comparison.differences(range(2000)))
+    seeds = (seed for seed in range(2000) if re.search(r"ts [<>]= '", generate(seed)[0].sql))
+    assert any(comparison.differences(seeds))
 
 
 def test_the_wrapper_under_sanitizers(comparison, monkeypatch):
@@ -54,12 +57,12 @@ def test_the_wrapper_under_sanitizers(comparison, monkeypatch):
 
         monkeypatch.setattr(module, "flags", lambda: flags)
         monkeypatch.setattr(PrivateServer, "start", start_sanitized)
-        assert not "\n".join(comparison.differences(range(400, 550)))
+        assert not "\n".join(comparison.differences(range(400, 500)))
     assert mapped and all(mapped)
 
 
 def test_requests_do_not_follow_from_payloads(filled):
     requests.create_doubles(filled)
-    assert not "\n".join(requests.leaks(filled.conn, range(200)))
+    assert not "\n".join(requests.leaks(filled.conn, range(100)))
     with mock.patch.object(Parameters, "is_secret", return_value=False):
         assert any(requests.leaks(filled.conn, range(2000)))

@@ -138,6 +138,8 @@ def test_round_trips(fleet):
 )
 def test_what_only_looks_narrow(fleet, query):
     if "words" in query:
+        if not fleet.raw.execute("SELECT FROM pg_collation WHERE collname = 'en-x-icu'").rowcount:
+            pytest.skip("this PostgreSQL was built without ICU")
         fleet.create("CREATE TABLE words (w text, t timestamp, v int) WITH (device='w', time='t')")
         fleet.insert("words", [[word, "2024-01-01", 1] for word in ("a", "B", "c", "D")])
     fleet.same(query)
