@@ -38,11 +38,11 @@ TERMS = "equality = 'k:words, p:peers, b', ordered = 'v, f, n', summable = 'v, n
 FEW = Shape("few", "int", "timestamptz", "epoch = '1 hour'", rows=5)
 SHAPES = [
     Shape("plain", "int", "timestamptz", "epoch = '15 min'", rows=40),
-    Shape("keyed", "text", "timestamptz", "epoch = '1 hour', key = 'k', keys = 8"),
+    Shape("keyed", "text", "timestamptz", "epoch = '1 hour', key = 'k', skipping = 'v, n, w'"),
     Shape("naive", "uuid", "timestamp", "epoch = '30 min', key = 'p', keys = 8"),
-    Shape("spaced", "int", "timestamptz", "epoch = '1 day'", ties=False),
+    Shape("spaced", "int", "timestamptz", "epoch = '1 day', skipping = 'v, n'", ties=False),
     Shape("termed", "int", "timestamptz", f"epoch = '1 hour', {TERMS}"),
-    Shape("worded", "text", "timestamp", f"epoch = '1 hour', {TERMS}", rows=20),
+    Shape("worded", "text", "timestamp", f"skipping = 'v, n', {TERMS}", rows=20),
     FEW,
     Shape("vacant", "int", "timestamptz", "epoch = '1 hour'", rows=0),
 ]

@@ -16,7 +16,7 @@ from pgbulla.query.plan import scope
 from pgbulla.query.plan.parameters import Parameters
 from support.sanitizers import SANITIZE, preloaded
 
-PLANS = {"verified scan", "summaries", "freshness proof"}
+PLANS = {"verified scan", "skipping scan", "summaries", "freshness proof"}
 PLANS |= {"rows by terms", "groups by terms", "top rows by terms"}
 
 
