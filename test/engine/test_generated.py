@@ -66,3 +66,9 @@ def test_requests_do_not_follow_from_payloads(filled):
     assert not "\n".join(requests.leaks(filled.conn, range(100)))
     with mock.patch.object(Parameters, "is_secret", return_value=False):
         assert any(requests.leaks(filled.conn, range(2000)))
+
+
+def test_a_constant_that_an_outer_join_makes_null_is_not_counted(filled):
+    filled.same(
+        "SELECT count(one) FROM plain LEFT JOIN (SELECT id, 1 AS one FROM sites) s ON id = d"
+    )
