@@ -18,7 +18,8 @@ from pgbulla.files.layout import Layout, is_date, is_value, split
 _REACH = 16 << 10
 _SUMMARY = re.compile(
     r"#.*|.*:|(grand |sub)?(totals?|sum|summe|gesamt|avg|average|mean|median|min|minimum|max"
-    r"|maximum|count|std|stdev|end|eof)(\s.*)?",
+    r"|maximum|count|std|stdev|end|eof|mittel(wert)?|durchschnitt|moyenne|somme|totale|totaal"
+    r"|summa|suma|promedio|gemiddelde)(\s.*)?",
     re.I,
 ).fullmatch
 # Words before a date, as in "Printed on 2024-03-14 10:00:00".
@@ -32,6 +33,7 @@ def _shape(cell: str) -> str:
 class Asides:
     def __init__(self, layout: Layout, notes: dict[str, None]) -> None:
         self._layout, self._notes = layout, notes
+        self._titled = False
         self._heading = [text for line in layout.heading if (text := line.strip("\r\n").encode())]
         first = next((row.cells for row in layout.body if not row.wordy), [""])
         # Data is known by its time, or failing that by its first number.
@@ -53,11 +55,15 @@ class Asides:
                 held = held[cut:]
             held, position = self._without_headings(held + block, quotes), reached
         start = self._start_of_aside(held, len(held), certain=False)
-        if footer := [line for line in held[start:].splitlines() if line.strip(b',;|\t \x1a"')]:
-            more = f" and {len(footer) - 1} more" * (len(footer) > 1)
-            shown = quoted(footer[0].decode(errors="replace"))
-            self._notes[f"skipped the footer: the line {shown}{more}"] = None
+        self._note_skipped("the footer", held[start:])
         yield held[:start], position
+
+    def _note_skipped(self, what: str, text: bytes) -> bool:
+        if lines := [line for line in text.splitlines() if line.strip(b',;|\t \x1a"')]:
+            more = f" and {len(lines) - 1} more" * (len(lines) > 1)
+            shown = quoted(lines[0].decode(errors="replace"))
+            self._notes[f"skipped {what}: the line {shown}{more}"] = None
+        return bool(lines)
 
     def _without_headings(self, text: bytes, quotes: int) -> bytes:
         pieces, done = [], 0
@@ -69,10 +75,13 @@ class Asides:
             pieces += [text[done:start], re.sub(rb"[^\r\n]+", b" ", text[start:end])]
             quotes, done = 0, end
             self._notes["the header comes again, and the rows below it are loaded too"] = None
+            # One is enough to show that the tables may be of different things.
+            if not self._titled:
+                self._titled = self._note_skipped("the title of a further table", text[start:at])
         return b"".join([*pieces, text[done:]]) if pieces else text
 
     def _start_of_aside(self, text: bytes, end: int, certain: bool) -> int:
-        """Where the lines before `end` stop being data. A blank line makes what follows certain."""
+        """Where the lines before `end` stop being data. None follows a blank line or a total."""
         start = at = end
         plain = True
         for line in reversed(text[_line_start(text, end - _REACH) : end].splitlines(True)):
@@ -84,6 +93,8 @@ class Asides:
                 start, plain = at, True
             elif self._may_be_data(rows[0].cells):
                 break
+            elif _SUMMARY(next(filter(None, rows[0].cells))):
+                start, plain = at, True
             elif plain := plain and (certain or self._is_remark(rows[0].cells)):
                 start = at
         return start
@@ -119,7 +130,7 @@ class Asides:
         filled = list(filter(None, cells))
         prose = " " in filled[0] and not any(map(is_value, filled))
         odd = len(cells) != len(self._layout.names) or len(filled) == 1
-        return prose or odd or bool(_SUMMARY(filled[0]))
+        return prose or odd
 
 
 def _line_start(text: bytes, at: int) -> int:

@@ -230,7 +230,8 @@ class Delimited:
 
     def _misfit(self, fields: int) -> str:
         expected = len(self._layout.names)
-        reason = f"the row has {fields} field{'s' * (fields != 1)} and the header has {expected}"
+        named = "the header has" if self._layout.heading else "--columns names"
+        reason = f"the row has {fields} field{'s' * (fields != 1)} and {named} {expected}"
         if fields < expected:
             return reason
         return f"{reason}; put quotes around values that hold the delimiter, or see --delimiter"

@@ -4,13 +4,15 @@ import pyarrow.compute as pc
 
 from pgbulla.errors import DataError
 from pgbulla.files import names
-from pgbulla.files.chunk import listed
+from pgbulla.files.chunk import listed, quoted
 from pgbulla.files.headers import Headers
 from pgbulla.files.profile import Profile
+from pgbulla.model.types import Family
 
 DEVICE_HINT = "use --device-column COLUMN, --device NAME or --device-from-filename"
 # Enough to show that one candidate does not follow from another.
 _MAX_PAIRS = 100_000
+_MAX_LIKELIEST = 6
 
 
 class DeviceFinder:
@@ -21,13 +23,14 @@ class DeviceFinder:
 
     def __init__(self) -> None:
         self._pairs: dict[tuple[str, str], set[str]] = {}
+        self.notes: list[str] = []
 
     def add(self, headers: Headers) -> None:
         ranks = {
             h: rank for h, n in headers.names.items() if (rank := names.device_rank(n)) is not None
         }
         found = sorted(ranks, key=ranks.__getitem__)
-        for at, first in enumerate(found):
+        for at, first in enumerate(found[:_MAX_LIKELIEST]):
             for other in found[at + 1 :]:
                 key = names.sql_name(headers.names[first]), names.sql_name(headers.names[other])
                 if len(pairs := self._pairs.setdefault(key, set())) < _MAX_PAIRS:
@@ -37,36 +40,45 @@ class DeviceFinder:
                     pairs.update(pc.unique(both).drop_null().to_pylist())
 
     def _implies(self, first: str, other: str) -> bool:
-        pairs = self._pairs.get((first, other), ())
-        return len({pair.partition("\0")[0] for pair in pairs}) == len(pairs)
+        pairs = self._pairs.get((first, other))
+        return pairs is not None and len({pair.partition("\0")[0] for pair in pairs}) == len(pairs)
+
+    def _note_rivals(self, device: str, profiles: dict[str, Profile]) -> None:
+        self.notes = [
+            f"one {quoted(profiles[device].header)} has several {quoted(profiles[name].header)};"
+            " if those are the devices, give --device-column"
+            for name in ("name", "source")
+            if name in profiles
+            and (device, name) in self._pairs
+            and not self._implies(device, name)
+        ]
 
     def find(self, headers: Headers, profiles: dict[str, Profile]) -> str:
         ranks = {
-            name: rank
+            # Decimals and dates are seldom names.
+            name: (not profile.apparent_type.may_be("device"), rank)
             for name, profile in profiles.items()
             if (rank := names.device_rank(profile.name)) is not None and _may_name(profile)
         }
         found = sorted(ranks, key=ranks.__getitem__)
-        found = found[:1] + [name for name in found[1:] if name != "id"]
-        if found and (
-            names.key(found[0]) in ("device", "deviceid")
-            or all(self._implies(found[0], other) for other in found[1:])
-        ):
-            return found[0]
-        shown = [profiles[name].header for name in found] or headers.names
-        raise DataError(
-            f"{headers.file}: cannot tell which of {listed(shown)} is the device; {DEVICE_HINT}"
-        )
+        found = found[:1] + [name for name in found[1:] if name not in names.VAGUE_NAMES]
+        if found and names.may_be_guessed(profiles[found[0]].name):
+            certain = names.key(found[0]) in ("device", "deviceid", "tagsdevice")
+            if certain or all(self._implies(found[0], other) for other in found[1:]):
+                self._note_rivals(found[0], profiles)
+                return found[0]
+        shown = listed([profiles[name].header for name in found] or headers.names)
+        doubt = f"whether {shown}" if len(found) == 1 else f"which of {shown}"
+        raise DataError(f"{headers.file}: cannot tell {doubt} is the device; {DEVICE_HINT}")
 
 
 def _may_name(profile: Profile) -> bool:
     """A "meter" that seldom repeats is the meter's reading, and such an "id" numbers the rows."""
     key, kind = names.key(profile.name), profile.apparent_type
-    if not profile.filled or (
-        not kind.may_be("device") and not kind.exact and not key.startswith("dev")
-    ):
+    fits = kind.may_be("device") or kind.exact or kind.family is Family.DATE
+    if not profile.filled or not (fits or key.startswith("dev")):
         return False
-    if key == "id":
+    if key in names.VAGUE_NAMES:
         return profile.repeats and not kind.scale
     if key in ("meter", "sensor") and kind.exact:
         return not kind.scale and (profile.repeats or profile.filled == 1)

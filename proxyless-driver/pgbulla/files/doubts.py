@@ -18,12 +18,24 @@ from pgbulla.files.times import ORDERS, by_pattern, format_reader
 Cells = Iterable[tuple[pa.Array, Integers]]
 Where = Callable[[int], str]
 
-# Two clocks of one shape around a dash: "08:00-08:30" is half an hour, or eight at UTC-08:30.
-_SPAN = r"(\d\d?:\d\d)( ?[-\u2013] ?)(\d\d?:\d\d)|(\d\d?:\d\d):\d\d( ?[-\u2013] ?)(\d\d?:\d\d):\d\d"
-SPAN = re.compile(rf".*[ T](?:{_SPAN})")
-SPAN_END = r" ?[-\x{2013}] ?\d\d?:\d\d(?::\d\d)?$"
-_MINUTES = 24 * 60
-_PACKED = {"%Y%m%d%H": r"19\d{8}", "%Y%m%d%H%M%S%f": r"19\d{14,17}", "%y%m%d%H%M": r"1\d{9}"}
+# Two clocks around a dash: "08:00-08:30" is half an hour, or eight at UTC-08:30.
+_DASH = " ?[-\u2013] ?"
+_SPANS = (
+    rf"(\d\d?:\d\d)({_DASH})(\d\d?(?::\d\d)?)",
+    rf"(\d\d?:\d\d):\d\d({_DASH})(\d\d?:\d\d):\d\d",
+    rf"(\d{{4}})({_DASH})(\d{{4}})",
+)
+SPAN = re.compile(rf".*[ T](?:{'|'.join(_SPANS)})")
+_SPAN_END = rf"([ T][\d:]{{4,8}}){_DASH}[\d:]{{1,8}}$"
+_HALF_DAY = 12 * 60
+# The offsets west of Greenwich that are in use, in minutes.
+_WESTERN = {*range(0, _HALF_DAY + 1, 60), 150, 210, 270, 570}
+_PACKED = {
+    "%Y%m%d%H": r"19\d{8}",
+    "%Y%m%d%H%M%S%f": r"19\d{14,17}",
+    "%d%m%Y%H": r"1\d{3}20[0-3]\d{3}",
+    "%y%m%d%H%M": r"1\d{9}",
+}
 
 
 def find_order(columns: Cells, where: Where) -> str:
@@ -70,11 +82,12 @@ def are_spans(columns: Cells, where: Where) -> bool:
         if len(spans) >= 24:
             break
     ends = len({end for _, end in spans})
-    lengths = len({(end - start) % _MINUTES for start, end in spans})
-    if lengths < ends:
+    lengths = len({end - start for start, end in spans})
+    if len({(end - start) % _HALF_DAY for start, end in spans}) < ends:
         return True
     forward = sum(end > start or not end for start, end in spans)
-    if doubt is None or 1 == ends < lengths or 2 * forward <= len(spans):
+    real = all(end in _WESTERN for _, end in spans)
+    if doubt is None or 1 == ends < lengths or (real and 2 * forward <= len(spans)):
         return False
     raise DataError(
         f"{where(doubt[0])}: {quoted(doubt[1])} could be a span of time, or a time and its offset"
@@ -83,8 +96,13 @@ def are_spans(columns: Cells, where: Where) -> bool:
     )
 
 
+def starts(spans: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(spans, _SPAN_END, r"\1")
+
+
 def _minutes(clock: str) -> int:
-    return int(clock[:-3]) * 60 + int(clock[-2:])
+    digits = clock.replace(":", "") + "00" * (len(clock) <= 2)
+    return int(digits[:-2]) * 60 + int(digits[-2:])
 
 
 def check_unix(columns: Cells, where: Where) -> None:

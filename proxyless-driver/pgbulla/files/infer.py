@@ -106,7 +106,10 @@ def infer_schema(
             finder.add(headers)
         if first is None and len(chunk.lines):
             first, reader.time = headers, time_columns(headers, options)
-            if not (parts := [names.sql_name(headers.names[header]) for header in reader.time]):
+            # A zone's column that no option made part of the time is a column of the table too.
+            kept = () if options.time else headers.keyed(names.ZONE_NAMES)
+            parts = [names.sql_name(headers.names[h]) for h in reader.time if h not in kept]
+            if not parts:
                 raise DataError(
                     f"{file}: cannot tell which of {listed(headers.names)} is the time; {TIME_HINT}"
                 )
@@ -133,7 +136,9 @@ def infer_schema(
     time = _unused(parts[0] if single else "time", [device, *types])
     layout = {device: kind, time: stated.get(parts[0], Type("timestamptz")), **types}
     columns = tuple(Column(id, *column) for id, column in enumerate(layout.items(), 1))
-    return Schema(columns, columns[0], columns[1], DAY), profiles.notes(types, stated)
+    return Schema(columns, columns[0], columns[1], DAY), finder.notes + profiles.notes(
+        types, stated
+    )
 
 
 def extend_schema(

@@ -16,11 +16,13 @@ _DEVICE_NAMES = tuple(
     noun + suffix
     for noun in (
         *("device", "dev", "station", "sensor", "logger", "meter", "node", "mote", "tracker"),
-        *("machine", "vehicle", "asset", "host", "serial", "mac", "entity", "site", "location"),
-        "origin",
+        *("machine", "vehicle", "asset", "host", "serial", "mac", "site", "location", "origin"),
     )
     for suffix in ("id", "", "name", "eui", "code", "no", "number")
 )
+# These mean a device only if they repeat. The last two are as often a kind of reading.
+VAGUE_NAMES = ("id", "name", "source")
+_DEVICE_RANKS = (*_DEVICE_NAMES, *VAGUE_NAMES, "entityid", "entity")
 TIME_PARTS = (
     ("year", "yr", "yyyy"),
     ("month", "mon", "mo"),
@@ -29,14 +31,21 @@ TIME_PARTS = (
     ("minute", "min", "mn"),
     ("second", "sec"),
 )
+# After so many parts of a time, these may be the rest of it, or a duration.
+LOOSE_PARTS = {
+    3: ("minute", "second", "minuteofday", "secondofday", "secondsofday", "secondssincemidnight"),
+    4: ("minutes", "mins", "mi"),
+    5: ("seconds", "secs", "ss"),
+}
 ZONE_NAMES = ("tz", "tzcd", "timezone", "utcoffset", "tzoffset", "gmtoffset", "timeoffset")
 _CLOCK_WORDS = (
     "time|clock|tod|hhmm|hhmmss|hrmn|hrmin|hour|hr|he"
-    "|zeit|uhrzeit|stunde|heure|hora|ora|tijd|tid|klo"
+    "|zeit|uhrzeit|stunde|heure|hora|ora|tijd|uur|tid|kl|klo|godzina|saat|время|時刻|时间"
 )
 _CLOCK = re.compile(
     rf"(local|utc|gmt|start|obs)?({_CLOCK_WORDS})(s?(of)?day|local|utc|gmt|lst|ending|hhmm|hhmmss)?"
 )
+_NEAR_CLOCK = re.compile(rf"(.*_)?({_CLOCK_WORDS}|start|begin|from|end)(_.*)?|.*(time|zeit)")
 _DAY = re.compile("dat[eauo]|day|^tag$|fecha|jour|^dia$|ymd|yyyymmdd")
 _IDENTIFIER = re.compile(
     r"(.*_)?(id|serial|sn|s_n|version|ver|fw|firmware|revision|rev)(_no|_number)?"
@@ -46,6 +55,12 @@ _IDENTIFIER = re.compile(
 # the serial number belongs to the name: the next export may have others.
 _OFFSET = re.compile(r"(?<![a-z])(?:GMT|UTC) ?([+-]\d\d?(?::?\d\d)?)(?!\d)", re.I)
 _UTC = re.compile(r"(?<![a-z])(?:GMT|UTC)(?![a-z])", re.I)
+# Only common ones, since a header has other short words too.
+_ABBREVIATION = re.compile(
+    r"(?<![a-z])(?:(?:[ACEHMP]|AK|A[CEW]|NZ)[SD]T|[CEW]ES?T|MES?Z|[BIJK]ST"
+    r"|(?:Africa|America|Asia|Australia|Europe|Pacific)/[\w/]+)(?![a-z])",
+    re.I,
+)
 _DETAILS = re.compile(r"\([^()]*:[^()]*\)")
 _UNNAMED = re.compile(r"column_\d+")
 
@@ -93,6 +108,11 @@ def is_clock(name: str) -> bool:
     return bool(_CLOCK.fullmatch(key(re.sub(r"[(\[].*", "", name))))
 
 
+def hints_at_clock(name: str) -> bool:
+    """As "Sample time" and "Start" do, which may as well be something else."""
+    return bool(_NEAR_CLOCK.fullmatch(sql_name(name)))
+
+
 def is_day(name: str) -> bool:
     return bool(_DAY.search(key(name)))
 
@@ -102,11 +122,23 @@ def is_identifier(name: str) -> bool:
 
 
 def device_rank(name: str) -> int | None:
-    """How far down the usual names of a device this one is. "tags.host" counts as "host"."""
-    for spelled in (key(name), key(name.rpartition(".")[2])):
-        if spelled in _DEVICE_NAMES:
-            return _DEVICE_NAMES.index(spelled)
-    return len(_DEVICE_NAMES) if key(name) == "id" else None
+    """How far down the usual names of a device this one is.
+
+    Nested fields come after all others. Telegraf's tags do not, and any of them may tell devices
+    apart.
+    """
+    outer, _, inner = name.rpartition(".")
+    if key(name) in _DEVICE_RANKS:
+        return _DEVICE_RANKS.index(key(name))
+    if outer and key(inner) in _DEVICE_NAMES:
+        return _DEVICE_NAMES.index(key(inner)) + len(_DEVICE_RANKS) * (outer != "tags")
+    return 2 * len(_DEVICE_RANKS) if outer == "tags" else None
+
+
+def may_be_guessed(name: str) -> bool:
+    """Other names with a rank only cast doubt on those that come after them."""
+    spellings = {key(name), key(name.rpartition(".")[2])}
+    return key(name) in ("id", "entityid", "entity") or not spellings.isdisjoint(_DEVICE_NAMES)
 
 
 def is_unnamed(name: str) -> bool:
@@ -115,6 +147,12 @@ def is_unnamed(name: str) -> bool:
 
 def stated_offset(header: str) -> str | None:
     """The UTC offset that a time column's header gives, such as "-08:00"."""
-    if found := _OFFSET.search(header):
+    if found := _OFFSET.search(header) or re.search(r"[(\[]([+-]\d\d:\d\d)[)\]]", header):
         return found[1]
     return "+00:00" if _UTC.search(header) else None
+
+
+def stated_abbreviation(header: str) -> str | None:
+    """The zone that a time column's header names, such as "PDT" or "EUROPE/ROME"."""
+    found = _ABBREVIATION.search(header)
+    return found[0].upper() if found else None

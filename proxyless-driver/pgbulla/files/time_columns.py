@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable
 import pyarrow.compute as pc
 
 from pgbulla.errors import DataError
-from pgbulla.files import names, times
+from pgbulla.files import names, times, zones
 from pgbulla.files.chunk import listed, matches, present
 from pgbulla.files.headers import Headers
 from pgbulla.files.options import Options
@@ -24,9 +24,11 @@ _CLOCK = (
     rf"(?:\s*{times.HALF})?(?:\s?[A-Z+\u2013-].*)?"
 )
 _CLOCK_LIKE = (
-    rf"(?i)T?\d\d?:\d\d.*|\d\d? ?(?:h|uhr|{times.HALF})(?: ?\d\d.*)?"
+    rf"(?i)T?\d\d?:\d\d.*|\d\d? ?(?:h|uhr|[時时시]|{times.HALF})(?: ?\d\d.*)?"
     r"|[0-2]\d[.-][0-5]\d[.-][0-5]\d|\d\.[0-5]\d\.00|\d{4}-\d{4}"
 )
+# A clock with no colon, as 930, 0930 or 9.30.
+_BARE_CLOCK = r"(?:[01]?\d|2[0-4])(?:\.?[0-5]\d){1,2}"
 _MAYBE_TIME = re.compile(r"\d{8}|\d:\d|\d\D+\d+\D+\d|\d\D+\d{4}|\d\d?\W?[A-Za-z]{3}").search
 _AM_OR_PM = f"(?i){times.HALF}"
 # A clock that has its own AM or PM, or a zone.
@@ -42,9 +44,10 @@ def time_columns(
     if options.time:
         wanted = [name for given in options.time for name in headers.split(given)]
         chosen = finder.in_calendar_order([headers.one(name, "--time") for name in wanted])
-    elif chosen := finder.guess():
-        finder.check_zone(chosen)
-    return (*chosen, *finder.half_of_day(chosen))
+        return (*chosen, *finder.half_of_day(chosen))
+    if not (chosen := finder.guess()):
+        return ()
+    return (*chosen, *finder.half_of_day(chosen), *finder.zone(chosen))
 
 
 class _Finder:
@@ -53,6 +56,8 @@ class _Finder:
     ) -> None:
         self._headers, self._options, self._named = headers, options, named
         self._free = [header for header in headers.names if header == named or header not in taken]
+        self._devices = [h for h, n in headers.names.items() if names.device_rank(n) is not None]
+        self._devices += headers.keyed([names.key(options.device_column or "id")])
         # A "T" with short numbers is a temperature.
         warm = [h for h in headers.keyed(["t"]) if headers.mostly(h, r"-?\d{1,4}([.,]\d+)?")]
         self._usual = [header for header in headers.keyed(names.TIME_NAMES) if header not in warm]
@@ -116,7 +121,7 @@ class _Finder:
         if named and named not in (*date, *clocks) and not names.is_clock(headers.names[named]):
             return (named,)
         if len(parts) > 3 and not named and not clocks:
-            return tuple(parts)
+            return (*parts[:3], *self._whole(parts[:3], parts[3:]))
         clocks = [h for h in clocks if h == named] or [h for h in clocks if h in self._free]
         return (*date, *self._clock(date, clocks, self._parts(3, self._free)))
 
@@ -148,8 +153,8 @@ class _Finder:
         if len(clocks) == 1 and (len(self._free) < len(self._headers.names) or self._repeats(date)):
             return clocks
         if hours and not clocks:
-            return hours
-        if suspects := self._suspects(date) or self._counters(date):
+            return self._whole(date, hours)
+        if suspects := self._suspects(date) or self._loose(3) or self._counters(date):
             raise DataError(
                 f"{self._headers.file}: the date is in {listed(date)}, and the time of day may be"
                 f" in {listed(suspects)}; give {_option([*date, suspects[0]])} or the like, or"
@@ -157,28 +162,47 @@ class _Finder:
             )
         return []
 
+    def _whole(self, date: list[str], hours: list[str]) -> list[str]:
+        if loose := self._loose(3 + len(hours)):
+            raise DataError(
+                f"{self._headers.file}: {listed(loose)} may be part of the time; give"
+                f" {_option([*date, *hours, loose[0]])}, or {_option([*date, *hours])}"
+            )
+        return hours
+
+    def _loose(self, count: int) -> list[str]:
+        """The columns that may carry on a time of which `count` parts are known."""
+        keyed = self._headers.keyed
+        pair = keyed(("hours", "hrs")) if count == 3 and keyed(("minutes", "mins")) else []
+        return [h for h in (*pair, *keyed(names.LOOSE_PARTS.get(count, ()))) if h in self._free]
+
     def _suspects(self, date: list[str]) -> list[str]:
         headers = self._headers
         return [
             header
             for header in self._free
-            if header not in date
+            if header not in (*date, *self._devices)
             and headers.sample(header)
             and not names.is_identifier(headers.names[header])
-            and names.device_rank(headers.names[header]) is None
             and not headers.mostly(header, r"\d{4}-\d\d-\d\d")
-            and (names.is_clock(headers.names[header]) or headers.mostly(header, _CLOCK_LIKE))
+            and self._may_be_clock(header)
         ]
+
+    def _may_be_clock(self, header: str) -> bool:
+        name, sample = self._headers.names[header], self._headers.sample(header)
+        if names.is_clock(name) or self._headers.mostly(header, _CLOCK_LIKE):
+            return True
+        # No quantity is written 0930.
+        padded = any(re.fullmatch(r"0\d{3}(\d\d)?", cell) for cell in sample)
+        return (padded or names.hints_at_clock(name)) and self._headers.mostly(header, _BARE_CLOCK)
 
     def _counters(self, date: list[str]) -> list[str]:
         """If only numbers tell a device's rows of one day apart, one may be the time of day."""
         headers = self._headers
         if len(date) == 1 and headers.keyed(("timestamp", "ts", "time")) == date:
             return []
-        devices = [h for h, name in headers.names.items() if names.device_rank(name) is not None]
-        devices += headers.keyed(["id", names.key(self._options.device_column or "id")])
-        numbers = [h for h in self._free if headers.mostly(h, r"[-+]?[\d.,]+(-\d+)?")]
-        numbers = [header for header in numbers if header not in (*date, *devices)]
+        numbers = [h for h in self._free if headers.mostly(h, r"[-+.,]?\d.*")]
+        numbers = [header for header in numbers if header not in (*date, *self._devices)]
         if len(numbers) < 2 or not self._repeats([h for h in headers.names if h not in numbers]):
             return []
         return numbers
@@ -199,7 +223,10 @@ class _Finder:
     def half_of_day(self, chosen: tuple[str, ...]) -> list[str]:
         """A column of AM and PM, if the clock needs one."""
         headers = self._headers
-        halves = [h for h in headers.names if h not in chosen and headers.mostly(h, _AM_OR_PM)]
+        # Words of another language in a column so named must fail, and not be passed over.
+        called = [h for h in headers.keyed(("ampm", "meridiem")) if headers.mostly(h, r"\D+")]
+        halves = [h for h in headers.names if h in called or headers.mostly(h, _AM_OR_PM)]
+        halves = [h for h in halves if h not in chosen and h not in self._devices]
         if not halves or not chosen or any(headers.mostly(h, _SETTLED) for h in chosen):
             return []
         clock = times.joined([pc.utf8_trim_whitespace(headers.text(header)) for header in chosen])
@@ -209,35 +236,36 @@ class _Finder:
             return []
         # A lone "A" or "P" is many things, so it must stand beside the clock or say what it is.
         order = list(headers.names)
-        return [
-            header
-            for header in halves
-            if not headers.mostly(header, ".")
-            or (
-                order.index(header) == order.index(chosen[-1]) + 1
-                and len(
-                    {cell.lower() for cell in headers.text(header).drop_null().unique().to_pylist()}
-                )
-                == 2
-            )
-            or names.key(headers.names[header]) in ("ampm", "ap", "meridiem")
-        ][:1]
+        for header in halves:
+            beside = abs(order.index(header) - order.index(chosen[-1])) == 1
+            letters = pc.unique(pc.utf8_lower(headers.text(header))).drop_null().to_pylist()
+            said = header in (*called, *headers.keyed(["ap"])) or not headers.mostly(header, ".")
+            if said or (beside and sorted(letters) == ["a", "p"]):
+                return [header]
+        return []
 
-    def check_zone(self, chosen: tuple[str, ...]) -> None:
-        """A zone in a column of its own may be that of the times, or say where they were taken."""
-        headers = self._headers
-        zones = [h for h in headers.keyed(names.ZONE_NAMES) if headers.mostly(h, _ZONE)]
+    def zone(self, chosen: tuple[str, ...]) -> list[str]:
+        """The column of abbreviations such as EDT, if --timezone uses them. Without that option,
+        a zone's column may be that of the times, or say where they were taken."""
+        headers, given = self._headers, self._options.timezone
+        found = [h for h in headers.keyed(names.ZONE_NAMES) if headers.mostly(h, _ZONE)][:1]
         zoned = r"(?i).*\d(:\d\d.*[+-]\d.*|z| ?[a-z]{3,5})|\d{10}.*"
         if (
-            zones
-            and self._options.timezone is None
-            and not any(headers.mostly(h, zoned) or names.stated_offset(h) for h in chosen)
-            and (len(chosen) > 1 or self._kind(chosen[0]) == "stamp")
+            not found
+            or any(headers.mostly(h, zoned) or names.stated_offset(h) for h in chosen)
+            or (len(chosen) == 1 and self._kind(chosen[0]) != "stamp")
         ):
+            return []
+        if given is None:
             raise DataError(
-                f"{headers.file}: {listed(zones[:1])} may be the zone of {listed(chosen)}; name the"
-                f" zone with --timezone, or for offsets give {_option([*chosen, zones[0]])}"
+                f"{headers.file}: {listed(found)} may be the zone of {listed(chosen)}; name the"
+                f" zone with --timezone, or for offsets give {_option([*chosen, *found])}"
             )
+        zone, words = zones.find_zone(given)[1], pc.unique(headers.text(found[0])).to_pylist()
+        clocked = headers.mostly(chosen[-1], r".*\d:\d\d[\d:.]*")
+        plain = clocked and self._options.time_format in (None, *times.ORDERS)
+        changes = zone.utcoffset(None) is None
+        return found if plain and changes and all(zones.uses(zone, w) for w in words) else []
 
     def in_calendar_order(self, chosen: list[str]) -> tuple[str, ...]:
         parts = [header for keys in names.TIME_PARTS for header in self._headers.keyed(keys)]

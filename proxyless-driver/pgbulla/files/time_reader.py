@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pgbulla.errors import DataError
 from pgbulla.files import doubts, names, times, zones
 from pgbulla.files.chunk import Converted, Integers, indices, present, quoted
 from pgbulla.files.options import Options
@@ -60,18 +61,18 @@ class TimeReader:
 
     def _undoubted(self, text: pa.Array) -> pa.Array:
         stated = self._options.time_format
-        if stated not in (None, *times.ORDERS) and (self._main or "%z" in (stated or "")):
+        described = stated not in (None, *times.ORDERS)
+        if described and (self._main or "%z" in (stated or "")):
             return text
         ends = [cell for cell in (*text[:3].to_pylist(), *text[-1:].to_pylist()) if cell]
         if any(re.fullmatch(r"1\d{9,}", cell) for cell in ends):
-            if not self._is_unix and stated in (None, *times.ORDERS):
+            if not self._is_unix and not described:
                 doubts.check_unix(self._cells(), self._where)
                 self._is_unix = True
         elif any(map(doubts.SPAN.fullmatch, ends)) and self._are_spans:
-            self._notes[f"{quoted(self._header)} holds spans of time; their starts are taken"] = (
-                None
-            )
-            return pc.replace_substring_regex(text, doubts.SPAN_END, "")
+            note = f"{quoted(self._header)} holds spans of time; their starts are taken"
+            self._notes[note] = None
+            return doubts.starts(text)
         return text
 
     @cached_property
@@ -121,6 +122,12 @@ class TimeReader:
             self._notes[f"times are at UTC{self._offset}, as the header says"] = None
             return self._stated
         name, zone = zones.find_zone(given)
+        if (word := names.stated_abbreviation(self._header)) and not zones.uses(zone, word):
+            clash = f"the header says {word}, and the zone is {name}"
+            if given is None and self._main:
+                first = next(int(lines[0]) for _, lines in self._cells() if len(lines))
+                raise DataError(f"{self._where(first)}: {clash}; name the zone with --timezone")
+            self._notes[f"in {quoted(self._header)}, {clash}; see --timezone"] = None
         if given is None:
             self._notes[f"times without an offset are read as {name}; see --timezone"] = None
         return zone

@@ -31,6 +31,7 @@ _PLAIN = (
     rf"(?P<Y>\d{{4}})[-/.](?P<m>\d\d?)[-/.](?P<d>\d\d?){_TIME}",
     rf"(?:{_WEEKDAY},? )?(?P<d>\d\d?)\.?[- /]?{_MONTH}\.?[- /,]*(?P<Y>\d{{4}}|\d\d){_TIME}",
     rf"(?:{_WEEKDAY},? )?{_MONTH}\.?[- /]+(?P<d>\d\d?)[- /,]+(?P<Y>\d{{4}}){_TIME}",
+    rf"{_WEEKDAY} {_MONTH} +(?P<d>\d\d?) {_CLOCK}(?: {_ZONE})? (?P<Y>\d{{4}})",
     r"(?P<Y>(?:19|20)\d\d)(?P<m>\d\d)(?P<d>\d\d)"
     rf"(?:[T _]?(?P<H>\d\d):?(?P<M>\d\d)(?::?(?P<S>\d\d)(?:\.(?P<f>\d+))?)?{_ZONE}?)?",
 )
@@ -63,7 +64,7 @@ _NUMERIC = ("%Y", "%y", "%m", "%d", "%H", "%I", "%M", "%S")
 _UNIX = {"unix": 6, "unix_ms": 3, "unix_us": 0, "unix_ns": -3}
 _SPREADSHEET_EPOCH = -25_569 * DAY
 _DOTTED_CLOCK = r"([ T])(\d\d?)\.(\d\d)\.(\d\d)"
-_ANY = re.sub(r"\?P<\w>", "?:", "|".join((*_PLAIN[:3], *ORDERS.values())))
+_ANY = re.sub(r"\?P<\w>", "?:", "|".join((*_PLAIN[:-1], *ORDERS.values())))
 _DAY = _ANY.replace(re.sub(r"\?P<\w>", "?:", _TIME), "")
 # What surely spells a date, as a bare number does not; and that with a clock of any spelling.
 DATED = rf"(?i:{_ANY}|(?:{_DAY}) \d\d?\.\d\d\.\d\d)|\d{{8}}T\d{{4}}.*"

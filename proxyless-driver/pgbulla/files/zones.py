@@ -18,6 +18,7 @@ from pgbulla.model.schema import DAY, MAX_TIME, MIN_TIME, SECOND
 
 _OFFSET = re.compile(r"([+-]?)(0?\d|1[0-5])(?::?([0-5]\d))?")
 _POSIX = re.compile(r"(?:[A-Za-z]{3,}|<[^>]+>)?([+-]?\d\d?(?::\d\d)?)")
+_GERMAN = {"CET": "MEZ", "CEST": "MESZ"}
 _HINT = "give --timezone a name such as Europe/Paris, or an offset from UTC such as +01:00"
 
 
@@ -98,13 +99,20 @@ def abbreviated(names: pa.Array, local: Integers, zone: tzinfo) -> tuple[Integer
     return np.array([offset or 0 for offset in found], np.int64)[at], known[at]
 
 
+def uses(zone: tzinfo, abbreviation: str) -> bool:
+    """Whether the zone has gone by this name in recent decades."""
+    known = (name for day in range(10_000, 22_000, 2_000) for name in _names(zone, day))
+    return abbreviation in (str(zone).upper(), *known)
+
+
 @lru_cache(maxsize=1 << 14)
-def _names(zone: tzinfo, day: int) -> dict[str | None, int]:
+def _names(zone: tzinfo, day: int) -> dict[str, int]:
     """Some loggers keep winter time all year. What a name means nearest the day counts."""
     noon = datetime(1970, 1, 1, 12, tzinfo=zone) + timedelta(days=day)
     moments = (noon + timedelta(days=days) for days in (182, -182, 91, -91, 1, -1, 0))
     micro = timedelta(microseconds=1)
-    return {moment.tzname(): (moment.utcoffset() or timedelta()) // micro for moment in moments}
+    found = {at.tzname() or "?": (at.utcoffset() or timedelta()) // micro for at in moments}
+    return found | {_GERMAN[name]: found[name] for name in _GERMAN if name in found}
 
 
 @lru_cache(maxsize=1 << 14)
