@@ -11,6 +11,7 @@ import pytest
 import pgbulla
 from pgbulla.server.proofs import Prover
 from support.latency import relayed
+from support.manual import AIR, following
 
 SKIPPING = "skipping scan"
 # Six devices with 70 epochs of 4 records. Some records are late, `pm` has three spikes, and each
@@ -320,3 +321,10 @@ def test_a_proof_whose_summaries_are_changed_or_left_out(world, tmp_path):
         proof["items"]["1/summary"] = lie
         path.write_text(json.dumps(proof))
         assert world.bulla("verify", path).status == 3
+
+
+def test_the_guide(world, tmp_path):
+    world.conn.execute(AIR)
+    world.conn.execute("INSERT INTO air VALUES ('Dongsi', '2024-01-01', 991, 0, 'N')")
+    with following("docs/guides/skipping.md", tmp_path, world.environment) as page:
+        assert page.finish().count("by skipping scan") == 2
