@@ -30,7 +30,7 @@ from pgbulla.verify.tree import NO_NODES
 Scores: TypeAlias = NDArray[np.bytes_]
 # A score's first byte. A floor is empty until there are enough records.
 _NULL_LAST, _VALUE, _NULL_FIRST, _UNKNOWN = 1, 2, 3, 4
-_FIRST_WIDTH, _GROWTH = 128, 8
+_FIRST_WIDTH, _GROWTH, _MOST_SPREAD = 128, 8, 128
 
 
 class Ranking(NamedTuple):
@@ -97,6 +97,7 @@ def leading_rows(
     waiting, bounds = NO_NODES, ranking.scores(pa.array([], column.type.arrow))
     leaders = _Leaders(ranking, len(history.table.roster), bounds)
     fresh, width = sieve.inside(wanted.window), min(ranking.rows, _FIRST_WIDTH)
+    best, spread = b"", _MOST_SPREAD if column == history.table.schema.time else 1
     while True:
         kept = sieve.keeps(outlines := sieve.outlines(fresh)) & wanted.window.touches(fresh)
         if wanted.subtrees and kept.any():
@@ -111,11 +112,15 @@ def leading_rows(
         waiting, bounds = pick(waiting, matter), bounds[matter]
         # Among equals the lowest come first, so that the search gets down to records.
         groups = leaders.groups(waiting["device"])
-        chosen = _places(groups, bounds, -waiting["height"].astype(np.int64)) < width
-        chosen |= bounds >= bytes([_UNKNOWN])
-        if (inner := chosen & (waiting["height"] > 0)).any():
-            sieve.will_open(parents := pick(waiting, inner))
-            fresh, chosen = walk.children(parents), inner
+        places = _places(groups, bounds, -waiting["height"].astype(np.int64))
+        chosen, inner = (places < width) | (bounds >= bytes([_UNKNOWN])), waiting["height"] > 0
+        # A subtree's best record may fail the filter. Trying a few at a time would take many trips.
+        best, before = max(bounds[places == 0].tolist()), best
+        spread = min(spread * _GROWTH, _MOST_SPREAD) if best < before else spread
+        if (chosen & inner).any():
+            chosen = inner & (chosen | (places * len(np.unique(groups)) < spread))
+            sieve.will_open(parents := pick(waiting, chosen))
+            fresh = walk.children(parents)
         else:
             yield from _read(sieve, pick(waiting, chosen), wanted, ranking, keys, leaders)
             fresh, width = NO_NODES, width * _GROWTH
