@@ -9,9 +9,10 @@ import psycopg
 
 from pgbulla.errors import DataError, NotSupportedError, OperationalError, ProgrammingError
 from pgbulla.manifest.state import SIGNINGS, Change, Device, Manifest, Table, filter_size
-from pgbulla.model.schema import MAX_DEVICE_BYTES, MAX_NAME_BYTES, Column, Schema, Type
+from pgbulla.model.schema import MAX_DEVICE_BYTES, MAX_NAME_BYTES, Column, Schema
 from pgbulla.model.skipping import skipping_columns
 from pgbulla.model.terms.declare import declare
+from pgbulla.model.types import Type, names_for
 from pgbulla.owner.restores import with_lost
 from pgbulla.owner.signing import before_sending_entry, pinning_committed
 from pgbulla.read.session import Session, Snapshot
@@ -26,7 +27,6 @@ DEFAULT_FILTER_HEIGHT = 8
 MAX_BUDGET = 10**15
 MAX_KEYS = 500_000
 MAX_DEVICES = 1 << 24
-_KEY_TYPES = ("text", "bytea", "uuid", "smallint", "integer", "bigint", "numeric")
 _RESERVED = ("tableoid", "ctid", "xmin", "xmax", "cmin", "cmax")
 _TRIES = 20
 _ONE_AT_A_TIME = "SHARE ROW EXCLUSIVE"
@@ -128,8 +128,8 @@ def create_table(
     if device_budget is not None and not 1 <= device_budget <= (budget or 0):
         raise ProgrammingError("device_budget must be from 1 to the table's budget, and needs one")
     key = key or schema.device
-    if key.type.name not in _KEY_TYPES:
-        raise NotSupportedError(f"the key column must be one of {', '.join(_KEY_TYPES)}")
+    if not key.type.may_be("key"):
+        raise NotSupportedError(f"the key column must be one of {', '.join(names_for('key'))}")
     if not 1 <= keys <= MAX_KEYS or not 0 <= filter_height <= 32:
         raise ProgrammingError(f"keys must be from 1 to {MAX_KEYS}, and filter_height from 0 to 32")
     if not 0 < len(name.encode()) <= (longest := MAX_NAME_BYTES - len("_latest")):
