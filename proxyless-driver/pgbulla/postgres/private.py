@@ -117,7 +117,7 @@ def _dismiss(watchdog: "subprocess.Popen[Any]", owner: int) -> None:
 
 
 def template(locale: Mapping[str, str]) -> Path:
-    """The wrapper, and an empty cluster with the scripts applied, for this PostgreSQL and locale."""
+    """The wrapper, and a cluster with only the scripts applied, for this PostgreSQL and locale."""
     setup = "".join(files(__package__).joinpath(name).read_text() for name in _SCRIPTS)
     sources = setup, module.fingerprint(), module.flags()
     identity = repr([cluster.pg_config("version"), os.geteuid(), sorted(locale.items()), sources])
