@@ -9,12 +9,10 @@ from pgbulla.errors import NotSupportedError, ProgrammingError
 
 # The units and limits of a table's time.
 from pgbulla.model.types import DAY as DAY
-from pgbulla.model.types import MAX_PRECISION as MAX_PRECISION
 from pgbulla.model.types import MAX_TIME as MAX_TIME
 from pgbulla.model.types import MIN_TIME as MIN_TIME
 from pgbulla.model.types import SECOND as SECOND
-from pgbulla.model.types import Role, names_for
-from pgbulla.model.types import Type as Type
+from pgbulla.model.types import Role, Type, names_for
 
 # Arrow is imported where it is used, since a device runs without it.
 if TYPE_CHECKING:

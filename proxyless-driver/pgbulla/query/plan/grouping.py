@@ -9,7 +9,8 @@ columns. Summaries and terms both make stand-ins, and each says which records it
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from pgbulla.model.schema import MAX_PRECISION, Column, Type
+from pgbulla.model.schema import Column
+from pgbulla.model.types import MAX_PRECISION, Type
 from pgbulla.query.plan.source import Source
 from pgbulla.query.plan.tree import NUMERIC, Expression, Step
 
