@@ -92,6 +92,8 @@ def test_buckets_under_an_epoch_are_read_as_records(fleet):
         "SELECT sum(b.f) FROM m a, LATERAL (SELECT f FROM m WHERE d = a.d AND ts < a.ts"
         " ORDER BY ts DESC LIMIT 1) b WHERE a.v = %s AND a.d = 1",
         "SELECT sum((SELECT max(v) FROM m WHERE d = a.peer)) FROM m a WHERE v = %s AND d = 2",
+        "SELECT sum((SELECT f FROM m WHERE d = id AND EXISTS (SELECT FROM m WHERE d = id"
+        " AND v = %s AND ts < '2024-03-01 01:00Z') ORDER BY ts DESC LIMIT 1)) FROM sites",
         "WITH a AS MATERIALIZED (SELECT ts FROM m WHERE v = %s AND d = 3)"
         " SELECT sum(f) FROM a JOIN m USING (ts)",
         "SELECT sum((SELECT sum(f) FROM m WHERE d = id)) FROM sites"

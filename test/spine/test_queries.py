@@ -136,6 +136,7 @@ def test_insert_of_an_aggregate(air):
         ("SELECT query_to_xml('SELECT * FROM air', true, true, '')", "permission denied"),
         ("SELECT pg_read_file('PG_VERSION')", "permission denied"),
         ("SELECT * INTO copy FROM air", "read-only"),
+        ("SELECT count(DISTINCT ctid) FROM air", "no system columns"),
         ("SELECT * FROM nowhere", '"nowhere" does not exist'),
         ("SELECT nothing FROM air", "LINE 1: SELECT nothing"),
         ("CREATE INDEX ON air (ts)", "not supported"),

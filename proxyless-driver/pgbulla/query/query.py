@@ -12,7 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from pgbulla.errors import InternalError
+from pgbulla.errors import InternalError, NotSupportedError
 from pgbulla.manifest.state import Table
 from pgbulla.postgres.batches import END
 from pgbulla.postgres.channel import Parts, words
@@ -153,7 +153,9 @@ class Query:
         for oid in [*(step.table for step in plan.scans), *named]:
             if oid not in tables:
                 self._unverified[oid] = self.ordinary.by_oid[oid].table.name
-        parameters = Parameters(plan, lambda step: step in sources and sources[step].reads_payload)
+        if any(number < 0 for step in plan.scans for number in step.columns):
+            raise NotSupportedError("rows have no system columns here, such as ctid or xmin")
+        parameters = Parameters(plan, sources)
         planner = Planner(
             *(plan, list(sources.values()), parameters, self.session, self.level),
             *(self.evaluator.byte_orders, self.uncommitted, self.manner.after),

@@ -5,16 +5,17 @@ subquery, or out of one. A request that followed a secret one would tell the ser
 value, or about which rows passed a test of one.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
+from pgbulla.query.plan.source import Source
 from pgbulla.query.plan.tree import Expression, Plan, Step, inside
 
 
 class Parameters:
-    """`reads_payload` tells that of a scan. `varying` parameters are set more than once."""
+    """`sources` are the scans of Bulla's tables. `varying` parameters are set more than once."""
 
-    def __init__(self, plan: Plan, reads_payload: Callable[[Step], bool]) -> None:
-        self._plan, self._reads_payload = plan, reads_payload
+    def __init__(self, plan: Plan, sources: Mapping[Step, Source]) -> None:
+        self._plan, self._sources = plan, sources
         self.secret: set[int] = set()
         self.varying: set[int] = set()
         if any(step.parameters for step in plan.steps):
@@ -38,17 +39,29 @@ class Parameters:
 
     def _is_secret_itself(self, step: Step) -> bool:
         return (
-            (step.kind == "scan" and self._reads_payload(step))
+            (step in self._sources and self._sources[step].reads_payload)
             or not self.secret.isdisjoint(step.parameters)
             or (step.shared is not None and self.is_secret(self._plan.subplans[step.shared]))
         )
+
+    def _gates(self, repeated: Step) -> bool:
+        """Whether in each run of this, a payload that one scan reads may decide if another runs."""
+        return len(self._scans_in(repeated)) > 1 and self.is_secret(repeated)
+
+    def _scans_in(self, root: Step) -> set[Step]:
+        found = {step for step in root.below if step in self._sources}
+        for step in root.below:
+            numbers = [subquery.number for subquery in (*step.first, *step.subqueries)]
+            for number in numbers if step.shared is None else [*numbers, step.shared]:
+                found |= self._scans_in(self._plan.subplans[number])
+        return found
 
     def _any_secret(self, subqueries: Iterable[Expression]) -> bool:
         return any(self.is_secret(self._plan.subplans[each.number]) for each in subqueries)
 
     def _secret_ones(self) -> Iterator[int]:
         for step in self._plan.steps:
-            if step.passes and self.is_secret(step.inputs[0]):
+            if step.passes and (self.is_secret(step.inputs[0]) or self._gates(step.inputs[1])):
                 yield from step.passes
             if step.feeds and self.is_secret(step):
                 yield from step.feeds
@@ -61,6 +74,7 @@ class Parameters:
                     others = _subqueries([expression, *step.conditions, *step.more])
                     if (
                         self._is_secret_itself(step)
+                        or self._gates(self._plan.subplans[subquery.number])
                         or any(map(self.is_secret, step.inputs))
                         or self._any_secret(other for other in others if other is not subquery)
                     ):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from decimal import Decimal
 from fractions import Fraction
-from functools import cache, partial, reduce
+from functools import cache, lru_cache, partial, reduce
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 from uuid import UUID
 
@@ -173,8 +173,20 @@ class Narrowing:
                 if operator == "=" and side.type not in TIMES | INTEGERS:
                     return None
                 self._watch_parameters(test)
-                return lambda: self._searched(test, found, operator, constant)
+                return self._once_each(
+                    test, partial(self._searched, test, found, operator, constant)
+                )
         return None
+
+    def _once_each(
+        self, test: Expression, search: Callable[[], Scope | None]
+    ) -> Callable[[], Scope | None]:
+        """A search takes several probes, and a join may bring the same values again and again."""
+        given = [part for part in test.parts if part.kind == "parameter"]
+        if not all(part.type in TIMES | INTEGERS for part in given):
+            return search
+        remembered = lru_cache(_MOST_KEYS)(lambda *_: search())
+        return lambda: remembered(*map(self._source.values.of, given))
 
     def _bounded(self, own: int, operator: str, constant: Expression, type: int) -> Scope | None:
         if (value := self._source.values.of(constant)) is UNKNOWN:
