@@ -165,6 +165,17 @@ static void PutFields(StringInfo out, Node *node)
     }
 }
 
+/* Whether it has no value of its own, and only holds expressions. */
+static bool OnlyHolds(const Node *node)
+{
+#if PG_VERSION_NUM >= 170000
+    if (IsA(node, WindowFuncRunCondition))
+        return true;
+#endif
+    return IsA(node, List) || IsA(node, TargetEntry) || IsA(node, RangeTblFunction) ||
+           IsA(node, TableFunc);
+}
+
 static bool PutExpression(Node *node, void *context)
 {
     Writer *writer = context;
@@ -172,8 +183,7 @@ static bool PutExpression(Node *node, void *context)
 
     if (!node)
         return false;
-    if (IsA(node, List) || IsA(node, TargetEntry) || IsA(node, RangeTblFunction) ||
-        IsA(node, TableFunc))
+    if (OnlyHolds(node))
         return expression_tree_walker(node, PutExpression, writer);
     appendStringInfo(out, "{\"id\":%d,\"type\":%u,", list_length(*writer->numbered),
                      exprType(node));
