@@ -150,7 +150,7 @@ def test_a_vague_name_is_not_silently_outranked(write, first, second, device):
 
 
 def test_a_vague_name_that_varies_within_the_device_is_noted(write):
-    path = write(lines("ts,site,source", "2024-06-18 09:15,x,a", "2024-06-18 09:15,x,b"))
+    path = write(lines("ts,site,source", "2024-06-18 09:15,x,a", "2024-06-18 09:16,x,b"))
     assert any('several "source"' in note for note in read(path)[0].notes)
     assert not any("several" in note for note in read(path, device_column="site")[0].notes)
 
@@ -172,3 +172,76 @@ def test_the_title_of_a_further_table_is_shown(write):
 def test_a_row_wider_than_the_named_columns_names_the_option(write):
     with pytest.raises(DataError, match="3 fields and --columns names 2"):
         read(write(lines("2024-06-18 09:15,1.5,3")), device="d", columns=["ts,a"])
+
+
+def clocks(write, *cells):
+    return write(lines("ts,v", *(f"2024-06-18 {cell},1" for cell in cells)))
+
+
+def test_a_span_with_seconds_on_the_left_is_no_offset(write):
+    rows = read(clocks(write, "08:00:00-08:30", "08:30:00-09:00"), device="d")[1]
+    assert times(rows) == ["2024-06-18 08:00:00", "2024-06-18 08:30:00"]
+    for cells in (["08:00:00-08:30"], ["08:00:00-09:00", "09:00:00-10:00"]):
+        with pytest.raises(DataError, match=r"could be a span.*%H:%M:%S-%\*"):
+            read(clocks(write, *cells), device="d")
+        rows = read(clocks(write, *cells), device="d", time_format="%F %H:%M:%S-%*")[1]
+        assert times(rows)[0] == "2024-06-18 08:00:00"
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["00:00:00-08:00"],
+        ["00:00:00-08:00", "03:00:00-07:00"],
+        ["04:00:00-04:00", "05:00:00-05:00"],
+        [f"00:{n // 60:02}:{n % 60:02}-08:00" for n in range(1200)],
+    ],
+)
+def test_standard_offsets_stay_offsets(write, cells):
+    assert times(read(clocks(write, *cells), device="d")[1])[0] == "2024-06-18 08:00:00"
+
+
+def test_quoted_nan_and_inf_alone_stay_text(write):
+    rows = [json.dumps({"ts": "2024-06-18 09:15", "v": v}) for v in ("NaN", "inf", None)]
+    found = read(write(lines(*rows), "in.jsonl"), device="d")[1]
+    assert [row[2] for row in found] == ["NaN", "inf", None]
+
+
+@pytest.mark.parametrize(
+    ("name", "clock"),
+    [("Sec", "09:15"), ("Sec", "09:15:00"), ("ms", "09:15:07"), ("Minute", "9:00")],
+)
+def test_a_finer_part_beside_a_clock_is_asked_about(write, name, clock):
+    for time, gap in (("Date,Time", ","), ("ts", " ")):
+        path = write(lines(f"{time},{name}", f"2024-06-18{gap}{clock},30"))
+        with pytest.raises(DataError, match=f'"{name}" may be part of the time.*--time {time} '):
+            read(path, device="d")
+        source, rows = read(path, device="d", time=[time])
+        assert rows[0][2] == 30
+        assert read(path, source.schema, device="d")[1] == rows
+
+
+def test_seconds_can_be_joined_and_repeated_parts_need_no_option(write):
+    path = write(lines("Date,Time,Sec", "2024-06-18,09:15,7"))
+    rows = read(path, device="d", time=["Date,Time,Sec"], time_format="%F %H:%M %S")[1]
+    assert times(rows) == ["2024-06-18 09:15:07"]
+    path = write(lines("ts,Minute,Sec,m/s", "2024-06-18 09:15:07,15,7,3"))
+    assert times(read(path, device="d")[1]) == ["2024-06-18 09:15:07"]
+
+
+@pytest.mark.parametrize(("second", "noted"), [("a", True), ("b", False)])
+def test_a_device_with_several_rows_at_one_midnight_is_noted(write, second, noted):
+    path = write(lines("device,ts,slot,v", "a,2024-06-18,1,5", f"{second},2024-06-18,2,6"))
+    assert any("one midnight" in note for note in read(path)[0].notes) == noted
+
+
+@pytest.mark.parametrize("shared", ["host", "site", "id"])
+@pytest.mark.parametrize("rival", ["topic", "source", "name"])
+def test_a_shared_name_does_not_merge_devices(write, shared, rival):
+    header, first = f"ts,{shared},{rival}", "2024-06-18 09:15,x,a"
+    path = write(lines(header, first, "2024-06-18 09:15,x,b"))
+    with pytest.raises(DataError, match=f'"{rival}" tells apart.*--device-column'):
+        read(path)
+    assert read(path, device_column=rival)[0].devices == ["a", "b"]
+    source = read(write(lines(header, first, "2024-06-18 09:16,x,b")))[0]
+    assert any(f'several "{rival}"' in note for note in source.notes)

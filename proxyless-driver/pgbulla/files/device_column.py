@@ -13,6 +13,10 @@ DEVICE_HINT = "use --device-column COLUMN, --device NAME or --device-from-filena
 # Enough to show that one candidate does not follow from another.
 _MAX_PAIRS = 100_000
 _MAX_LIKELIEST = 6
+# Each of these may be a device, or a kind of reading.
+_RIVALS = ("name", "source", "topic")
+# With a column's name, this stands for that column and the time together.
+_TIMED = " and time"
 
 
 class DeviceFinder:
@@ -25,32 +29,47 @@ class DeviceFinder:
         self._pairs: dict[tuple[str, str], set[str]] = {}
         self.notes: list[str] = []
 
-    def add(self, headers: Headers) -> None:
+    def add(self, headers: Headers, time: list[str]) -> None:
         ranks = {
             h: rank for h, n in headers.names.items() if (rank := names.device_rank(n)) is not None
         }
         found = sorted(ranks, key=ranks.__getitem__)
         for at, first in enumerate(found[:_MAX_LIKELIEST]):
-            for other in found[at + 1 :]:
-                key = names.sql_name(headers.names[first]), names.sql_name(headers.names[other])
-                if len(pairs := self._pairs.setdefault(key, set())) < _MAX_PAIRS:
-                    both = pc.binary_join_element_wise(
-                        headers.text(first), headers.text(other), "\0"
-                    )
-                    pairs.update(pc.unique(both).drop_null().to_pylist())
+            name = names.sql_name(headers.names[first])
+            for other in (*found[at + 1 :], *headers.keyed(["topic"])):
+                rival = names.sql_name(headers.names[other])
+                self._pair((name, rival), headers, [first], other)
+                if time and rival in _RIVALS and names.may_be_shared(name):
+                    self._pair((name + _TIMED, rival), headers, [first, *time], other)
+
+    def _pair(self, key: tuple[str, str], headers: Headers, first: list[str], other: str) -> None:
+        if len(pairs := self._pairs.setdefault(key, set())) < _MAX_PAIRS:
+            left = pc.binary_join_element_wise(*map(headers.text, first), "\1")
+            both = pc.binary_join_element_wise(left, headers.text(other), "\0")
+            pairs.update(pc.unique(both).drop_null().to_pylist())
+
+    def _rivals(self, first: str, profiles: dict[str, Profile]) -> list[str]:
+        """The headers of the rivals that vary while `first` stays the same."""
+        return [
+            profiles[name].header
+            for name in _RIVALS
+            if name in profiles and (first, name) in self._pairs and not self._implies(first, name)
+        ]
 
     def _implies(self, first: str, other: str) -> bool:
         pairs = self._pairs.get((first, other))
         return pairs is not None and len({pair.partition("\0")[0] for pair in pairs}) == len(pairs)
 
-    def _note_rivals(self, device: str, profiles: dict[str, Profile]) -> None:
+    def _check_rivals(self, file: str, device: str, profiles: dict[str, Profile]) -> None:
+        if rivals := self._rivals(device + _TIMED, profiles):
+            raise DataError(
+                f"{file}: one {quoted(profiles[device].header)} has several rows at one time, which"
+                f" {listed(rivals)} tells apart; say which is the device with --device-column"
+            )
         self.notes = [
-            f"one {quoted(profiles[device].header)} has several {quoted(profiles[name].header)};"
+            f"one {quoted(profiles[device].header)} has several {quoted(rival)};"
             " if those are the devices, give --device-column"
-            for name in ("name", "source")
-            if name in profiles
-            and (device, name) in self._pairs
-            and not self._implies(device, name)
+            for rival in self._rivals(device, profiles)
         ]
 
     def find(self, headers: Headers, profiles: dict[str, Profile]) -> str:
@@ -65,7 +84,7 @@ class DeviceFinder:
         if found and names.may_be_guessed(profiles[found[0]].name):
             certain = names.key(found[0]) in ("device", "deviceid", "tagsdevice")
             if certain or all(self._implies(found[0], other) for other in found[1:]):
-                self._note_rivals(found[0], profiles)
+                self._check_rivals(headers.file, found[0], profiles)
                 return found[0]
         shown = listed([profiles[name].header for name in found] or headers.names)
         doubt = f"whether {shown}" if len(found) == 1 else f"which of {shown}"

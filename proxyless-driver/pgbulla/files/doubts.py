@@ -22,11 +22,14 @@ Where = Callable[[int], str]
 _DASH = " ?[-\u2013] ?"
 _SPANS = (
     rf"(\d\d?:\d\d)({_DASH})(\d\d?(?::\d\d)?)",
-    rf"(\d\d?:\d\d):\d\d({_DASH})(\d\d?:\d\d):\d\d",
+    rf"(\d\d?:\d\d):\d\d({_DASH})(\d\d?:\d\d)(?::\d\d)?",
     rf"(\d{{4}})({_DASH})(\d{{4}})",
 )
 SPAN = re.compile(rf".*[ T](?:{'|'.join(_SPANS)})")
 _SPAN_END = rf"([ T][\d:]{{4,8}}){_DASH}[\d:]{{1,8}}$"
+# As ISO 8601 has it, and as most programs write an offset.
+_STANDARD = re.compile(r".*:\d\d:\d\d-\d\d:\d\d")
+_ENOUGH_STANDARD = 1000
 _HALF_DAY = 12 * 60
 # The offsets west of Greenwich that are in use, in minutes.
 _WESTERN = {*range(0, _HALF_DAY + 1, 60), 150, 210, 270, 570}
@@ -70,29 +73,38 @@ def find_order(columns: Cells, where: Where) -> str:
 def are_spans(columns: Cells, where: Where) -> bool:
     """Spans keep their length while their ends move. An offset stays while the clock moves."""
     spans: set[tuple[int, int]] = set()
-    doubt = None
+    doubt, standard, seen = None, True, 0
     for cells, lines in columns:
         for cell in pc.unique(cells).drop_null().to_pylist():
+            if standard and (seen := seen + 1) > _ENOUGH_STANDARD and spans:
+                break
             if found := SPAN.fullmatch(cell):
                 start, dash, end = filter(None, found.groups())
                 if dash != "-":
                     return True
+                standard = standard and bool(_STANDARD.fullmatch(cell))
                 spans.add((_minutes(start), _minutes(end)))
                 doubt = doubt or (int(lines[pc.index(cells, cell).as_py()]), cell)
-        if len(spans) >= 24:
+        if len(spans) >= 24 or (standard and spans and seen > _ENOUGH_STANDARD):
             break
     ends = len({end for _, end in spans})
     lengths = len({end - start for start, end in spans})
-    if len({(end - start) % _HALF_DAY for start, end in spans}) < ends:
-        return True
+    steady = len({(end - start) % _HALF_DAY for start, end in spans}) < ends
     forward = sum(end > start or not end for start, end in spans)
     real = all(end in _WESTERN for _, end in spans)
+    if standard and real:
+        # Offsets change too, with summer time or from one device to the next.
+        if not steady or forward < len(spans):
+            return False
+    elif steady:
+        return True
     if doubt is None or 1 == ends < lengths or (real and 2 * forward <= len(spans)):
         return False
+    clock = "%H:%M:%S" if standard else "%H:%M"
     raise DataError(
         f"{where(doubt[0])}: {quoted(doubt[1])} could be a span of time, or a time and its offset"
-        " from UTC; give --time-format a pattern that ends in %H:%M-%* for the start of the span,"
-        " or in %H:%M%z for the offset"
+        f" from UTC; give --time-format a pattern that ends in {clock}-%* for the start of the"
+        f" span, or in {clock}%z for the offset"
     )
 
 

@@ -102,8 +102,6 @@ def infer_schema(
         # The time's columns need no type.
         wanted = [h for h, name in headers.names.items() if names.sql_name(name) not in parts]
         profiles.add(reader, chunk, headers, wanted)
-        if not options.names_device and options.device_column is None:
-            finder.add(headers)
         if first is None and len(chunk.lines):
             first, reader.time = headers, time_columns(headers, options)
             # A zone's column that no option made part of the time is a column of the table too.
@@ -113,6 +111,8 @@ def infer_schema(
                 raise DataError(
                     f"{file}: cannot tell which of {listed(headers.names)} is the time; {TIME_HINT}"
                 )
+        if not options.names_device and options.device_column is None:
+            finder.add(headers, [h for h, n in headers.names.items() if names.sql_name(n) in parts])
     if first is None:
         raise DataError(f"{file}: there are no rows to infer a table from")
 

@@ -37,6 +37,12 @@ LOOSE_PARTS = {
     4: ("minutes", "mins", "mi"),
     5: ("seconds", "secs", "ss"),
 }
+# Beside a clock, these may be its minutes, its seconds and their fraction.
+FINE_PARTS = (
+    TIME_PARTS[4],
+    (*TIME_PARTS[5], *LOOSE_PARTS[5]),
+    ("ms", "msec", "millis", "millisecond", "milliseconds"),
+)
 ZONE_NAMES = ("tz", "tzcd", "timezone", "utcoffset", "tzoffset", "gmtoffset", "timeoffset")
 _CLOCK_WORDS = (
     "time|clock|tod|hhmm|hhmmss|hrmn|hrmin|hour|hr|he"
@@ -139,6 +145,11 @@ def may_be_guessed(name: str) -> bool:
     """Other names with a rank only cast doubt on those that come after them."""
     spellings = {key(name), key(name.rpartition(".")[2])}
     return key(name) in ("id", "entityid", "entity") or not spellings.isdisjoint(_DEVICE_NAMES)
+
+
+def may_be_shared(name: str) -> bool:
+    """Whether a device's name is as often that of a gateway or a place with several devices."""
+    return bool(re.fullmatch("id|(host|site|location)(id|name|code|no|number)?", key(name)))
 
 
 def is_unnamed(name: str) -> bool:

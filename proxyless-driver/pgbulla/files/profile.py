@@ -91,6 +91,7 @@ class Profile:
     dates: int = 0
     clocks: bool = False
     declared: set[Type] = field(default_factory=set)
+    _measured: bool = False
     _strings: _Spellings = field(default_factory=_Spellings)
     _all: _Spellings = field(default_factory=_Spellings)
 
@@ -147,6 +148,7 @@ class Profile:
         self.clocks = self.clocks or bool(matches(text.filter(dated), HAS_CLOCK).any())
 
     def _measure(self, text: pa.Array) -> None:
+        self._measured = True
         self.codes |= bool(matches(text, _CODE).any())
         if not pc.ascii_is_decimal(text).false_count:
             self.digits = max(self.digits, pc.max(pc.binary_length(text)).as_py())
@@ -176,7 +178,10 @@ class Profile:
     @property
     def kept_as_text(self) -> bool:
         """Whether the cells look like another type, which would change some of them."""
-        return self.apparent_type != _TEXT and not self._strings.survive(self.apparent_type)
+        # "NaN" and "inf" in quotes are numbers only beside other numbers.
+        words = self.floats and bool(self._strings.kinds) and not (self._measured or self.declared)
+        kind = self.apparent_type
+        return kind != _TEXT and (words or not self._strings.survive(kind))
 
     @property
     def device_type(self) -> Type:

@@ -25,6 +25,7 @@ from pgbulla.files.inputs import STDIN, Input
 from pgbulla.files.options import Options
 from pgbulla.files.remarks import Counts, Preview
 from pgbulla.files.sorter import Sorter
+from pgbulla.files.time_columns import midnight_notes
 from pgbulla.manifest.state import device_name
 from pgbulla.model.schema import Schema
 
@@ -179,6 +180,9 @@ class Source:
         given = "--device-from-filename" if self._options.device is None else "--device"
         self.preview.devices[listed(binding.sources[self.schema.device]) or given] = None
         self.preview.times[" + ".join(map(quoted, binding.sources[self.schema.time]))] = None
+        if not self._options.time:
+            time, device = binding.sources[self.schema.time], binding.sources[self.schema.device]
+            reader.notes |= dict.fromkeys(midnight_notes(headers, time, device))
         if not reader.format.sparse:
             binding.check(reader.file.name, self._options.add_columns)
         return binding

@@ -47,7 +47,25 @@ def time_columns(
         return (*chosen, *finder.half_of_day(chosen))
     if not (chosen := finder.guess()):
         return ()
+    finder.check_finer(chosen)
     return (*chosen, *finder.half_of_day(chosen), *finder.zone(chosen))
+
+
+def midnight_notes(headers: Headers, time: tuple[str, ...], device: tuple[str, ...]) -> list[str]:
+    """A column of bare dates is taken at its word, which is doubtful if a device repeats one."""
+    if len(time) > 1 or not headers.mostly(time[0], rf"{times.DATED}|{_COMPACT}"):
+        return []
+    if not headers.mostly(time[0], rf"(?!{times.HAS_CLOCK}).*|.*{times.MIDNIGHT}"):
+        return []
+    dates = headers.text(time[0])
+    if (matches(dates, times.HAS_CLOCK) & ~matches(dates, f".*{times.MIDNIGHT}")).any():
+        return []
+    rows = pc.binary_join_element_wise(dates, *map(headers.text, device), "\0").drop_null()
+    note = (
+        f"{listed(time)} holds only dates, so a device has several rows at one midnight; if another"
+        " column gives the time of day, name both with --time"
+    )
+    return [note] * (len(pc.unique(rows)) < len(rows))
 
 
 class _Finder:
@@ -169,6 +187,40 @@ class _Finder:
                 f" {_option([*date, *hours, loose[0]])}, or {_option([*date, *hours])}"
             )
         return hours
+
+    def check_finer(self, chosen: tuple[str, ...]) -> None:
+        """Asks about minutes, seconds or milliseconds beside a clock that does not have them."""
+        headers = self._headers
+        clocks = [h for h in chosen if headers.mostly(h, r".*\d:\d\d.*|\d{10}")]
+        if not (clocks := clocks or [h for h in headers.keyed(names.TIME_PARTS[3]) if h in chosen]):
+            return
+        for part, keys in enumerate(names.FINE_PARTS):
+            for header in headers.keyed(keys):
+                name = names.sql_name(headers.names[header])
+                # Beside a "max", a "min" is no minute, and "m/s" is a speed.
+                other = name == "m_s" or (name == "min" and headers.keyed(["max"]))
+                if other or header in chosen or header not in self._free:
+                    continue
+                fits = headers.mostly(header, r"\d{1,3}" if part == 2 else r"[0-5]?\d([.,]\d+)?")
+                if fits and self._adds_to(clocks[-1], header, part):
+                    join = f", or {_option([*chosen, header])} with a --time-format to join it"
+                    raise DataError(
+                        f"{headers.file}: {listed([header])} may be part of the time in"
+                        f" {listed(chosen)}; give {_option(list(chosen))} to leave it out of the"
+                        # %f would read 5 milliseconds as a larger fraction.
+                        f" time{join if part < 2 else ', or join them in the file'}"
+                    )
+
+    def _adds_to(self, clock: str, header: str, part: int) -> bool:
+        """Whether a column says anything but zero, or what that part of the clock says."""
+        cells = (self._headers.text(h)[:4096].to_pylist() for h in (clock, header))
+        for time, cell in zip(*cells, strict=True):
+            found = re.search(r"\d:(\d\d)(?::(\d\d)(?:[.,](\d{1,3}))?)?", time or "")
+            own = (found and found[part + 1]) or "0"
+            number = re.match(r"\s*(\d{1,3})", cell or "")
+            if number and int(number[1]) not in (0, int(own.ljust(3, "0") if part == 2 else own)):
+                return True
+        return False
 
     def _loose(self, count: int) -> list[str]:
         """The columns that may carry on a time of which `count` parts are known."""
