@@ -92,3 +92,10 @@ def test_lost_numbers_go_to_no_other_device(world, restore, tmp_path):
     world.conn.execute("INSERT INTO t VALUES ('file', now(), 1)")
     assert board(world, "replace", "roof", tmp_path) == name
     assert world.conn.execute(COUNT).fetchone() == (4,)
+
+
+def test_the_owner_is_told_that_a_replaced_key_signs_again(world, restore, tmp_path):
+    board(world, "replace", "a", tmp_path)
+    restore()
+    assert "the old key signs again" in world.bulla("init", "--start-over").err
+    assert roster(world) == [("a", "host")]

@@ -42,7 +42,9 @@ def run(args: argparse.Namespace) -> None:
             granted = {grant.name for grant in sharing.grants(session.keyring, session.manifest)}
             say(
                 "warning: a restore undoes every grant, revocation, rotation, retirement and"
-                " exclusion since the backup. Repeat them before you load or rotate. Grants in"
+                " exclusion since the backup, and every device replacement, so that the old key"
+                " signs again. It undoes paths, table options and a ban on ordinary tables too."
+                " Repeat them before you load or rotate. Grants in"
                 f" force: {', '.join(sorted(granted)) or 'none'}"
             )
             for table in session.manifest.tables.values():
