@@ -117,3 +117,12 @@ def test_a_withheld_table_cannot_pass_for_verified(world, tmp_path):
     with world.connect(keys=reader) as conn:
         verdict = conn.execute("SELECT d FROM t").verdict
     assert (verdict.level, verdict.unverified) == ("none", ["t"])
+
+
+def test_a_ban_covers_the_row_type_of_a_table_that_was_read(world):
+    world.raw.execute("CREATE TABLE k AS SELECT 1 AS id")
+    world.conn.execute("SELECT * FROM k")
+    assert world.conn.execute("SELECT (NULL::k).id").fetchall() == [(None,)]
+    assert world.bulla("init", "--ordinary-tables", "forbid").status == 0
+    with pytest.raises(pgbulla.ProgrammingError, match='type "k" does not exist'):
+        world.conn.execute("SELECT (NULL::k).id")

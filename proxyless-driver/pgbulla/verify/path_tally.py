@@ -35,7 +35,7 @@ class PathTally:
         self._read.update(self._paths(leaves))
 
     def checked_before(self, leaves: Nodes) -> None:
-        """Notes epochs that come from the cache. The manifest never changes a sealed one's path."""
+        """Notes epochs from the cache, which has them only under the paths that they passed."""
         self._read.update(self._paths(leaves))
 
     def summarised(self, nodes: Nodes) -> None:
