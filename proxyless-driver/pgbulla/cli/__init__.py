@@ -57,6 +57,9 @@ def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
 def run(arguments: Sequence[str]) -> int:
     try:
         args = _parser(arguments).parse_args(arguments)
+    except Error as error:  # A command's imports load the C library.
+        say(f"bulla: {error}")
+        return FAILED
     except KeyboardInterrupt:
         return INTERRUPTED
     with guarded():
