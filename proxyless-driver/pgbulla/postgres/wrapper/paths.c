@@ -175,14 +175,19 @@ static bool IsOfColumn(PlannerInfo *root, RelOptInfo *table, EquivalenceClass *c
     return bms_equal(ColumnsOf(member->em_expr, table), bms_make_singleton(number));
 }
 
-/* PostgreSQL tries min() and max() as ORDER BY with LIMIT 1, in a query with this one output. */
-static bool SummariesServe(const PlannerInfo *root, const RelOptInfo *table)
+/*
+ * PostgreSQL tries min() and max() as ORDER BY with LIMIT 1, in a query with this one output. An
+ * ordered scan is withheld from it where summaries do better, and where that LIMIT has inherited
+ * the outer query's WITH TIES, which would give a row for each device.
+ */
+static bool WithholdsOrder(const PlannerInfo *root, const RelOptInfo *table)
 {
     const List *outputs = root->parse->targetList;
     const char *name = outputs ? linitial_node(TargetEntry, outputs)->resname : NULL;
 
     return name && !strcmp(name, "agg_target") && root->parent_root &&
-           OnlyDeviceAndTime(extract_actual_clauses(table->baserestrictinfo, false), table);
+           (root->parse->limitOption == LIMIT_OPTION_WITH_TIES ||
+            OnlyDeviceAndTime(extract_actual_clauses(table->baserestrictinfo, false), table));
 }
 
 static void GetPaths(PlannerInfo *root, RelOptInfo *table, Oid id)
@@ -193,7 +198,7 @@ static void GetPaths(PlannerInfo *root, RelOptInfo *table, Oid id)
 
     (void)id;
     AddPath(root, table, table->lateral_relids, NULL);
-    if (facts->order && !SummariesServe(root, table))
+    if (facts->order && !WithholdsOrder(root, table))
         AddPath(root, table, table->lateral_relids, facts->order);
     /* Each scan of a sample might draw another. */
     if (!facts->device || planner_rt_fetch(table->relid, root)->tablesample)
