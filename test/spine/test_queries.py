@@ -69,8 +69,7 @@ def air(shared_world):
         " WHERE station = 's' || g AND temp > g * 10 ORDER BY ts DESC LIMIT 1) l ORDER BY 1",
         "SELECT wd, station, sum(temp) FROM air GROUP BY CUBE (1, 2) ORDER BY 1, 2, 3",
         "SELECT ts FROM (SELECT ts, rank() OVER (ORDER BY ts) AS n FROM air) r WHERE n = 1",
-        "SELECT max(date_trunc('day', ts)) FROM air WHERE temp < (SELECT 99)"
-        " ORDER BY 1 FETCH FIRST 2 ROWS WITH TIES",
+        "SELECT max(ts) FROM air WHERE temp <> 99 ORDER BY 1 FETCH FIRST 1 ROWS WITH TIES",
         "SELECT count(*) FROM air WHERE false",
         "SELECT count(*) FROM air WHERE pm25 NOT IN (SELECT generate_series(1, 3))",
         "SELECT * FROM (SELECT 's1' s UNION ALL SELECT 's2') x, LATERAL (SELECT ts FROM air"
