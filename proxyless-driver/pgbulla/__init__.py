@@ -40,6 +40,7 @@ from pgbulla.errors import (
 )
 
 if TYPE_CHECKING:
+    from pgbulla.dbapi.aio import AsyncConnection, AsyncCursor
     from pgbulla.dbapi.connection import Connection, connect
     from pgbulla.dbapi.cursor import Cursor
     from pgbulla.device import Device
@@ -48,6 +49,8 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that a gateway's process never loads the keyring's code.
 _LAZY = {
+    "AsyncConnection": "dbapi.aio",
+    "AsyncCursor": "dbapi.aio",
     "Connection": "dbapi.connection",
     "connect": "dbapi.connection",
     "Cursor": "dbapi.cursor",
@@ -67,6 +70,8 @@ __all__ = [
     "ROWID",
     "STRING",
     "AlteredError",
+    "AsyncConnection",
+    "AsyncCursor",
     "Binary",
     "Connection",
     "Cursor",

@@ -104,6 +104,7 @@ def test_reference(world, home):
     with following("docs/reference/driver.md", home, world.environment) as page:
         page.run()
         assert "[(None,)] complete" in page.run(prelude="dsn, path, start = None, None, 'now'")
+        assert "[] complete" in page.run()
 
 
 def test_server(loaded, home):

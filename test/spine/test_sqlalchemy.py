@@ -4,7 +4,6 @@ import pandas
 import psycopg
 import pytest
 import sqlalchemy
-from sqlalchemy.dialects import registry
 
 import pgbulla
 
@@ -16,16 +15,6 @@ def engine(shared_world):
     engine = sqlalchemy.create_engine("bulla://", connect_args=options)
     yield engine
     engine.dispose()
-
-
-def test_no_asyncio_engine():
-    url = sqlalchemy.make_url("bulla://")
-    with pytest.raises(sqlalchemy.exc.InvalidRequestError, match="asyncio"):
-        registry.load("bulla").get_async_dialect_cls(url)
-    # What create_async_engine() and create_async_pool_from_url() do. Their module needs greenlet.
-    for make in (sqlalchemy.create_engine, sqlalchemy.create_pool_from_url):
-        with pytest.raises(sqlalchemy.exc.InvalidRequestError, match="asyncio"):
-            make(url, _is_async=True)
 
 
 def test_no_other_driver(shared_world):

@@ -1,7 +1,7 @@
 """The connection."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from typing import Any, Self, TypeVar
@@ -115,20 +115,28 @@ class Connection:
         self, query: Query, params: Params = None, *, new_only: bool = False, interval: float = 0.5
     ) -> Iterator[Any]:
         """The query's rows, and then those of each later seal, checked. It never ends."""
+        poll = self.polling(query, params, new_only)
+
+        def rows() -> Iterator[Any]:
+            while True:
+                yield from poll()
+                time.sleep(interval)
+
+        return rows()
+
+    def polling(self, query: Query, params: Params, new_only: bool) -> Callable[[], Iterable[Any]]:
+        """Returns what gives the rows that have been sealed since it was last called."""
         follower = self.follower(query, params, new_only)
 
         def run(private: psycopg.Connection[Any]) -> psycopg.Cursor[Any]:
             cursor = private.cursor(row_factory=self.row_factory)
             return cursor.execute(follower.statement.text.encode(), params)
 
-        def rows() -> Iterator[Any]:
-            while True:
-                with self.using():
-                    cursor, _ = follower.news(run)
-                yield from cursor
-                time.sleep(interval)
+        def poll() -> Iterable[Any]:
+            with self.using():
+                return follower.news(run)[0]
 
-        return rows()
+        return poll
 
     def follower(self, query: Query, params: Params, new_only: bool) -> Follower:
         found = split(query_text(query))

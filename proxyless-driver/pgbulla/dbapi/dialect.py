@@ -7,7 +7,7 @@ itself, or for a connection of psycopg's, is replaced or refused here.
 from collections.abc import Mapping
 from importlib import import_module
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from sqlalchemy import URL, Connection, Engine, event, exc, util
 from sqlalchemy.dialects.postgresql.base import PGDDLCompiler, PGDialect
@@ -53,16 +53,23 @@ class BullaDialect(PGDialect_psycopg):
         return import_module("pgbulla")
 
     @classmethod
-    def get_async_dialect_cls(cls, url: URL) -> NoReturn:
-        raise exc.InvalidRequestError(
-            "bulla:// has no asyncio driver: use create_engine(), and asyncio.to_thread()"
-        )
+    def get_async_dialect_cls(cls, url: URL) -> Any:
+        return import_module("pgbulla.dbapi.aio_dialect").AsyncBullaDialect
 
     @classmethod
     def engine_created(cls, engine: Engine) -> None:
         """`creator` and `pool` can bring any connection, even one that is open already."""
-        for moment in ("connect", "checkout"):
-            event.listen(engine, moment, _require_driver, insert=True)
+        # SQLAlchemy calls this on both classes for an async engine.
+        for moment in ("connect", "checkout") if type(engine.dialect) is cls else ():
+            event.listen(engine, moment, cls.require_driver, insert=True)
+
+    @classmethod
+    def require_driver(cls, connection: object, *unused: object) -> None:
+        if not isinstance(connection, Driver):
+            raise exc.ArgumentError(
+                "bulla:// takes only connections made by pgbulla.connect(): any other would send"
+                " queries and rows to the server in the clear"
+            )
 
     def create_connect_args(self, url: URL) -> tuple[list[Any], dict[str, Any]]:
         """A URL that names no server stands for BULLA_DSN. One that does takes nothing from it."""
@@ -73,9 +80,9 @@ class BullaDialect(PGDialect_psycopg):
 
     def initialize(self, connection: Any) -> None:
         """The version that matters is the private PostgreSQL's, which runs the SQL."""
-        with connection.connection.dbapi_connection.using() as executor:
-            version = executor.evaluator.connection.info.server_version
-        self.server_version_info = divmod(version, 10_000)
+        cursor = connection.connection.cursor()
+        [version] = cursor.execute("SHOW server_version_num").fetchone()
+        self.server_version_info = divmod(int(version), 10_000)
         self.default_schema_name, self.default_isolation_level = _SCHEMA, "READ COMMITTED"
         self._backslash_escapes = False
 
@@ -197,17 +204,8 @@ class BullaDialect(PGDialect_psycopg):
     get_temp_table_names = get_temp_view_names = _none
 
 
-def _require_driver(connection: object, *unused: object) -> None:
-    if not isinstance(connection, Driver):
-        raise exc.ArgumentError(
-            "bulla:// takes only connections made by pgbulla.connect(): any other would send"
-            " queries and rows to the server in the clear"
-        )
-
-
 def _tables(connection: Connection, schema: str | None) -> Mapping[str, Table]:
-    driver = connection.connection.driver_connection
-    assert isinstance(driver, Driver)
+    driver = cast(Driver, connection.connection.dbapi_connection)
     return driver.tables() if schema in (None, _SCHEMA) else {}
 
 
