@@ -56,10 +56,13 @@ bulla_status bulla_chain_resume(bulla_chain *chain, const bulla_seal *seal, cons
     return BULLA_OK;
 }
 
+/* The version is the writer's choice, like the parts that it tells how to read. */
 static bool same_shape(const bulla_node *a, const bulla_node *b)
 {
-    return memcmp(a, b, offsetof(bulla_node, summary_size)) == 0 && same_hash(a->left, b->left) &&
-           same_hash(a->right, b->right);
+    const size_t first = offsetof(bulla_node, height), end = offsetof(bulla_node, summary_size);
+
+    return memcmp((const uint8_t *)a + first, (const uint8_t *)b + first, end - first) == 0 &&
+           same_hash(a->left, b->left) && same_hash(a->right, b->right);
 }
 
 bulla_status bulla_chain_extend(bulla_chain *chain, const uint8_t *bundle, size_t size,

@@ -75,7 +75,7 @@ bulla_status bulla_entry_parse(bulla_node *node, const uint8_t *bytes, size_t si
     if (size < sizeof *node)
         return BULLA_MALFORMED;
     memcpy(node, bytes, sizeof *node);
-    if (node->version != BULLA_FORMAT)
+    if (node->version != BULLA_FORMAT && node->version != BULLA_NODE_FLOATS)
         return BULLA_UNSUPPORTED;
     if (node->summary_size > BULLA_MAX_PART || node->filter_size > BULLA_MAX_PART ||
         bulla_entry_size(node) > size)

@@ -3,7 +3,9 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include "bulla/history.h"
 #include "bytes.h"
+#include "floats.h"
 
 /*
  * Numbers are two's complement, in 32-bit limbs. With values of w limbs, a sum has w + 2 limbs and
@@ -20,6 +22,8 @@ static size_t width_of(bulla_column column)
 
 static size_t part_size(bulla_column column)
 {
+    if (column.kind == BULLA_FLOAT)
+        return FLOAT_TOTALS_SIZE + 2 * (size_t)column.size;
     return COUNT_SIZE + (column.kind == BULLA_EXACT ? (5 * width_of(column) + 4) * LIMB : 0);
 }
 
@@ -117,11 +121,28 @@ size_t bulla_summary_size(const bulla_column *columns, size_t count)
     return size;
 }
 
+uint8_t bulla_summary_version(const bulla_column *columns, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (columns[i].kind == BULLA_FLOAT)
+            return BULLA_NODE_FLOATS;
+    return BULLA_FORMAT;
+}
+
+bulla_column bulla_summary_column(bulla_column column, uint8_t version)
+{
+    if (column.kind == BULLA_FLOAT && version != BULLA_NODE_FLOATS)
+        column.kind = BULLA_FIXED;
+    return column;
+}
+
 uint8_t *bulla_summary_add(uint8_t *part, bulla_column column, bulla_value value)
 {
     const uint64_t count = load_le(part, COUNT_SIZE);
 
-    if (value.bytes) {
+    if (value.bytes && column.kind == BULLA_FLOAT) {
+        bulla_floats_add(part, value.bytes, column.size);
+    } else if (value.bytes) {
         uint8_t *numbers = put_le(part, count + 1, COUNT_SIZE);
 
         /* Constant widths let the compiler unroll each case. */
@@ -141,6 +162,9 @@ void bulla_summary_merge(uint8_t *summary, const uint8_t *other, const bulla_col
     for (size_t i = 0; i < count; i++) {
         const uint64_t before = load_le(summary, COUNT_SIZE), added = load_le(other, COUNT_SIZE);
         const size_t width = width_of(columns[i]);
+
+        if (columns[i].kind == BULLA_FLOAT)
+            bulla_floats_merge(summary, other, columns[i].size);
         uint8_t *at = put_le(summary, before + added, COUNT_SIZE);
 
         if (columns[i].kind == BULLA_EXACT && added) {

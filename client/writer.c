@@ -188,6 +188,7 @@ static bulla_status emit(bulla_writer *writer, bulla_node *node, bool whole,
     const bulla_layout *layout = &writer->layout;
     uint8_t *entry = writer->work + parts_size(layout), *parts = entry + sizeof *node;
 
+    node->version = bulla_summary_version(layout->columns, layout->count);
     if (node->rows && whole) {
         uint8_t key[BULLA_KEY_SIZE];
 
@@ -209,6 +210,7 @@ static bulla_status emit(bulla_writer *writer, bulla_node *node, bool whole,
     return store->emit(store->context, node->height, entry, bulla_entry_size(node));
 }
 
+/* The size also tells apart a peak whose floats are summed up otherwise than the writer's. */
 static bool can_absorb(const bulla_writer *writer, const bulla_node *peak)
 {
     const bulla_layout *layout = &writer->layout;

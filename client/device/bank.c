@@ -5,7 +5,6 @@
 #include "../bytes.h"
 #include "journal.h"
 
-#define JOURNAL_VERSION 1
 #define SPARE_NOTES 16
 /* Any salt would do under which neither all zeros nor all ones is a note. */
 #define LABEL_SALT 0x4c4e524aU
@@ -125,6 +124,8 @@ static bulla_status format(bulla_journal *journal, bulla_pack history)
     bulla_node node;
 
     TRY(check_ring_unused(journal));
+    if (journal->must_exist)
+        return BULLA_MISSING;
     TRY(bulla_storage_erase(journal, 0, journal->storage.blocks));
     if (history.size) {
         TRY(bulla_seal_parse(&seal, history.bytes, history.size));
@@ -245,7 +246,7 @@ bulla_status bulla_bank_open(bulla_journal *journal, const uint8_t id[16], bulla
 {
     const bulla_storage *storage = &journal->storage;
     label stored,
-        own = {JOURNAL_VERSION, storage->write_size, 0, storage->block_size, storage->blocks, {0}};
+        own = {journal->version, storage->write_size, 0, storage->block_size, storage->blocks, {0}};
     state note = {.ticks = 0};
 
     TRY(divide_storage(journal));
@@ -257,7 +258,7 @@ bulla_status bulla_bank_open(bulla_journal *journal, const uint8_t id[16], bulla
     if (labelled == BULLA_STORAGE)
         return labelled;
     if (!labelled && memcmp(&stored, &own, sizeof own) != 0)
-        return stored.version == JOURNAL_VERSION ? BULLA_FOREIGN : BULLA_UNSUPPORTED;
+        return stored.version == own.version ? BULLA_FOREIGN : BULLA_UNSUPPORTED;
     bulla_status status = choose_bank(&note, journal);
 
     /* Starting afresh would repeat positions, so only storage with neither label nor bank may. */

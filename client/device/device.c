@@ -91,7 +91,7 @@ static bool storage_suits(const bulla_storage *storage, size_t block_size)
 }
 
 static bulla_status adopt(bulla_device *device, const bulla_identity *identity,
-                          const bulla_device_config *config)
+                          const bulla_device_config *config, bool must_exist)
 {
     const bulla_provision *provision = &device->provision;
     const uint8_t *seed = provision->seed.size ? provision->seed.bytes : config->seed;
@@ -124,15 +124,41 @@ static bulla_status adopt(bulla_device *device, const bulla_identity *identity,
     memcpy(writer->open.owner, identity->owner, sizeof identity->owner);
     memcpy(writer->open.table, identity->table, sizeof identity->table);
     memcpy(writer->open.manifest, identity->manifest, sizeof identity->manifest);
-    device->journal = (bulla_journal){.storage = config->storage,
-                                      .address = provision->address,
-                                      .item = writer->work + memory.work,
-                                      .item_capacity = memory.item,
-                                      .seal_size = seal_size(&writer->layout),
-                                      .leaf_size = leaf_size(&writer->layout),
-                                      .filter_size = writer->layout.filter_size,
-                                      .filter_height = writer->layout.filter_height};
-    return BULLA_OK;
+    device->journal = (bulla_journal){
+        .storage = config->storage,
+        .address = provision->address,
+        .item = writer->work + memory.work,
+        .item_capacity = memory.item,
+        .seal_size = seal_size(&writer->layout),
+        .leaf_size = leaf_size(&writer->layout),
+        .filter_size = writer->layout.filter_size,
+        .filter_height = writer->layout.filter_height,
+        .version = bulla_summary_version(writer->layout.columns, writer->layout.count),
+        .must_exist = must_exist};
+    return bulla_journal_open(&device->journal, identity->id, provision->history);
+}
+
+/*
+ * Firmware of release 0.1.0 passes over a blob's floats, and lays out its journal for smaller
+ * nodes. A board that has such a journal goes on with it after an upgrade.
+ */
+static bulla_status open_journal(bulla_device *device, const bulla_identity *identity,
+                                 const bulla_device_config *config)
+{
+    bulla_provision *provision = &device->provision;
+    const bulla_column *columns = provision->layout.columns;
+
+    if (columns != provision->plain_columns) {
+        provision->layout.columns = provision->plain_columns;
+        const bulla_status status = adopt(device, identity, config, true);
+
+        if (status != BULLA_MISSING && status != BULLA_UNSUPPORTED)
+            return status;
+        provision->layout.columns = columns;
+        /* Closing the device wipes as much memory as its layout needs, which may not be there. */
+        device->terms = NULL;
+    }
+    return adopt(device, identity, config, false);
 }
 
 /* Rebuilds the writer from the last seal and the records after it. */
@@ -195,8 +221,7 @@ static bulla_status start(bulla_device *device, bulla_identity *identity,
 
     TRY(bulla_provision_parse(&device->provision, config->blob, config->blob_size));
     memcpy(identity, device->provision.identity, sizeof *identity);
-    TRY(adopt(device, identity, config));
-    TRY(bulla_journal_open(&device->journal, identity->id, device->provision.history));
+    TRY(open_journal(device, identity, config));
     TRY(resume(device, now));
     TRY(incarnate(device, identity, config->entropy, now));
     return bulla_link_open(device, config);

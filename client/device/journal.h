@@ -108,7 +108,10 @@ bulla_status bulla_item_write(const bulla_journal *journal, uint32_t offset, bul
 
 /* bank.c */
 
-/* Finds the live bank, or makes the first from `history`. */
+/*
+ * Finds the live bank, or makes the first from `history`. Returns BULLA_MISSING instead of making
+ * one that `must_exist`, and BULLA_UNSUPPORTED for a journal of another version.
+ */
 bulla_status bulla_bank_open(bulla_journal *journal, const uint8_t id[16], bulla_pack history);
 
 /* Stores the tail, and raises `ticks` for good. */

@@ -19,6 +19,13 @@ static bool column_valid(bulla_column column)
     return column.kind == BULLA_FIXED && column.size && column.size <= 16;
 }
 
+static bool same_but_for_floats(bulla_column column, bulla_column plain)
+{
+    if (column.kind == BULLA_FLOAT && (column.size == 4 || column.size == 8))
+        column.kind = BULLA_FIXED;
+    return column.kind == plain.kind && column.size == plain.size;
+}
+
 static bool term_valid(const bulla_term_spec *term, const bulla_layout *layout)
 {
     if (term->column >= layout->count || !term->scheme || term->scheme > BULLA_SCHEME_ELGAMAL)
@@ -45,7 +52,8 @@ static bool parts_valid(const bulla_provision *provision)
     size_t combs = 0;
 
     for (size_t i = 0; i < layout->count; i++)
-        if (!column_valid(layout->columns[i]))
+        if (!column_valid(provision->plain_columns[i]) ||
+            !same_but_for_floats(layout->columns[i], provision->plain_columns[i]))
             return false;
     while (in.left) {
         take_bytes(&term, &in, sizeof term);
@@ -63,6 +71,8 @@ static bool parts_valid(const bulla_provision *provision)
 bulla_status bulla_provision_parse(bulla_provision *provision, const uint8_t *blob, size_t size)
 {
     bulla_pack sections[BULLA_SECTION_SEAL_WITHIN + 1] = {{NULL, 0}}, names = {NULL, 0};
+    const bulla_pack *columns = &sections[BULLA_SECTION_COLUMNS];
+    bulla_pack floats = {NULL, 0};
 
     if (size < sizeof(bulla_identity) + 4 || memcmp(blob, "BDEV", 4) != 0)
         return BULLA_MALFORMED;
@@ -84,25 +94,29 @@ bulla_status bulla_provision_parse(bulla_provision *provision, const uint8_t *bl
             sections[type] = section;
         else if (type == BULLA_SECTION_NAMES)
             names = section;
+        else if (type == BULLA_SECTION_FLOATS)
+            floats = section;
         else if (type < BULLA_SECTION_NAMES)
             return BULLA_UNSUPPORTED;
     }
-    const size_t count = sections[BULLA_SECTION_COLUMNS].size / sizeof(bulla_column);
+    const size_t count = columns->size / sizeof(bulla_column);
     const bulla_pack within = sections[BULLA_SECTION_SEAL_WITHIN];
 
     if (count > BULLA_MAX_COLUMNS || (within.size && within.size != 8) ||
+        (floats.size && floats.size != columns->size) ||
         sections[BULLA_SECTION_RULES].size != count * sizeof(bulla_rule))
         return BULLA_MALFORMED;
     *provision = (bulla_provision){
         .identity = blob,
         .address.device = (uint32_t)FIELD(blob, device),
-        .layout = {.columns = (const bulla_column *)sections[BULLA_SECTION_COLUMNS].bytes,
+        .layout = {.columns = (const bulla_column *)(floats.size ? floats.bytes : columns->bytes),
                    .epoch_length = (int64_t)FIELD(blob, epoch_length),
                    .filter_size = (uint32_t)FIELD(blob, filter_size),
                    .count = (uint16_t)count,
                    .key_column = (uint16_t)FIELD(blob, key_column),
                    .filter_height = (uint8_t)FIELD(blob, filter_height),
                    .signing = (uint8_t)FIELD(blob, signing)},
+        .plain_columns = (const bulla_column *)columns->bytes,
         .rules = (const bulla_rule *)sections[BULLA_SECTION_RULES].bytes,
         .terms = sections[BULLA_SECTION_TERMS],
         .seed = sections[BULLA_SECTION_SEED],

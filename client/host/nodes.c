@@ -16,9 +16,45 @@ void bulla_nodes_hash(bulla_hashed_node *out, const uint8_t *nodes, size_t count
     }
 }
 
+static size_t stored_size(bulla_column column, const bulla_node *node)
+{
+    const bulla_column stored = bulla_summary_column(column, node->version);
+
+    return bulla_summary_size(&stored, 1);
+}
+
+static bool summary_fits(const bulla_node *node, const bulla_layout *layout)
+{
+    size_t size = 0;
+
+    if (node->columns > layout->count)
+        return false;
+    for (size_t i = 0; i < node->columns; i++)
+        size += stored_size(layout->columns[i], node);
+    return size == node->summary_size &&
+           (node->version == BULLA_FORMAT ||
+            node->version == bulla_summary_version(layout->columns, node->columns));
+}
+
+static void make_room_for_floats(uint8_t *summary, const bulla_node *node,
+                                 const bulla_layout *layout)
+{
+    size_t from = node->summary_size, to = bulla_summary_size(layout->columns, node->columns);
+
+    for (size_t i = node->columns; i--;) {
+        const size_t stored = stored_size(layout->columns[i], node);
+        const size_t wanted = bulla_summary_size(&layout->columns[i], 1);
+
+        from -= stored;
+        to -= wanted;
+        memmove(summary + to, summary + from, stored);
+        memset(summary + to + stored, 0, wanted - stored);
+    }
+}
+
 bulla_status bulla_nodes_open(uint8_t *plain, size_t stride, size_t *done,
                               const bulla_hashed_node *nodes, size_t count, bulla_part part,
-                              bulla_pack parts, const bulla_keys *keys, int64_t epoch_length)
+                              bulla_pack parts, const bulla_keys *keys, const bulla_layout *layout)
 {
     cursor in = {parts.bytes, parts.size, false};
     uint8_t key[BULLA_KEY_SIZE], hash[BULLA_HASH_SIZE];
@@ -31,17 +67,19 @@ bulla_status bulla_nodes_open(uint8_t *plain, size_t stride, size_t *done,
 
         if (in.failed)
             return BULLA_MISSING;
-        if (!size || size > stride || (!summary && size != stride))
+        if (!size || size > stride || (summary ? !summary_fits(node, layout) : size != stride))
             return BULLA_MALFORMED;
         bulla_hash(hash, BULLA_HASH_PART, bytes, size);
         if (!same_hash(hash, summary ? node->summary_hash : node->filter_hash))
             return BULLA_ALTERED;
-        const bulla_status status = bulla_node_key(key, node, &keys[*done], epoch_length);
+        const bulla_status status = bulla_node_key(key, node, &keys[*done], layout->epoch_length);
 
         if (status)
             return status;
         bulla_part_xor(plain, bytes, size, key, part);
         sodium_memzero(key, sizeof key);
+        if (summary && node->version != bulla_summary_version(layout->columns, node->columns))
+            make_room_for_floats(plain, node, layout);
     }
     return BULLA_OK;
 }

@@ -24,8 +24,8 @@ static bool open_part(const epoch *honest, const bulla_node *node, bulla_part pa
     bool found;
 
     bulla_nodes_hash(&hashed, (const uint8_t *)node, 1);
-    const bulla_status status = bulla_nodes_open(
-        plain, size, &done, &hashed, 1, part, pack_of(bytes), &KEYS, honest->layout.epoch_length);
+    const bulla_status status = bulla_nodes_open(plain, size, &done, &hashed, 1, part,
+                                                 pack_of(bytes), &KEYS, &honest->layout);
 
     if (!status && part == BULLA_PART_SUMMARY)
         for (int twice = 0; twice < 2; twice++)

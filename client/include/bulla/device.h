@@ -104,6 +104,8 @@ typedef struct {
     uint8_t *item; /* the one buffer: a size, a frame and padding */
     uint32_t item_capacity;
     uint32_t seal_size, leaf_size, filter_size, filter_height;
+    uint8_t version; /* that of its nodes */
+    bool must_exist;
     uint32_t salt, bank_blocks, ring_blocks;
     uint32_t bank, bank_items, bank_used, ticks;
     bulla_position checkpoint; /* the bank holds the peaks and seal of this moment */

@@ -13,6 +13,8 @@
 #include "bulla/seal.h"
 
 #define BULLA_NODE_SIZE 216
+/* The version of a node whose writer sums up floats. Every other's is BULLA_FORMAT. */
+#define BULLA_NODE_FLOATS 2
 #define BULLA_MAX_PEAKS 32
 #define BULLA_MAX_PART 1048576
 

@@ -44,7 +44,8 @@ typedef enum {
     BULLA_SECTION_HISTORY = 5,     /* the seal to continue from, and its peaks' entries */
     BULLA_SECTION_COMBS = 6,       /* for each ElGamal term in turn, the combs of H and of K */
     BULLA_SECTION_SEAL_WITHIN = 7, /* microseconds from an append to its seal, in 8 bytes */
-    BULLA_SECTION_NAMES = 128      /* JSON, for hosts */
+    BULLA_SECTION_NAMES = 128,     /* JSON, for hosts */
+    BULLA_SECTION_FLOATS = 129     /* the columns again, with BULLA_FLOAT for each float */
 } bulla_section;
 
 typedef enum { BULLA_RULE_NOT_NULL = 1, BULLA_RULE_TEXT = 2, BULLA_RULE_RANGE = 4 } bulla_rule_flag;
@@ -73,6 +74,7 @@ typedef struct {
     const uint8_t *identity; /* not aligned */
     bulla_address address;
     bulla_layout layout;
+    const bulla_column *plain_columns; /* the layout's, with no BULLA_FLOAT */
     const bulla_rule *rules;
     bulla_pack terms, seed, history, combs, names;
     uint32_t text_size;

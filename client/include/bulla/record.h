@@ -14,9 +14,10 @@
 #define BULLA_MAX_PAYLOAD 1048576
 
 typedef enum {
-    BULLA_EXACT,   /* a signed integer of 2, 4, 8 or 16 bytes, which summaries add up */
-    BULLA_FIXED,   /* any other value of one size */
-    BULLA_VARIABLE /* text or bytes; its slot of size 4 holds the length */
+    BULLA_EXACT,    /* a signed integer of 2, 4, 8 or 16 bytes, which summaries add up */
+    BULLA_FIXED,    /* any other value of one size */
+    BULLA_VARIABLE, /* text or bytes; its slot of size 4 holds the length */
+    BULLA_FLOAT     /* IEEE 754 of 4 or 8 bytes, where summaries add it up; elsewhere it is FIXED */
 } bulla_kind;
 
 typedef struct {

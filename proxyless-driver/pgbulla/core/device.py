@@ -12,8 +12,9 @@ from pgbulla.core.binding import check, ffi, lib
 MAX_DOWN_FRAME: int = lib.BULLA_FRAME_DOWN_MAX
 SCHEMES = ("equality", "ordered", "padded", "elgamal")
 SECTIONS = {
-    name: getattr(lib, f"BULLA_SECTION_{name.upper()}")
-    for name in ("columns", "rules", "terms", "seed", "history", "combs", "seal_within", "names")
+    name.removeprefix("BULLA_SECTION_").lower(): getattr(lib, name)
+    for name in dir(lib)
+    if name.startswith("BULLA_SECTION_")
 }
 
 
@@ -49,6 +50,14 @@ def checked_entry(node: bytes, parts: bytes) -> bytes:
     return entry[: lib.bulla_entry_size(parsed)]
 
 
+def _columns(layout: Any) -> dict[str, bytes]:
+    """Floats are marked in a section of their own, which firmware of 0.1.0 passes over."""
+    columns = layout.columns[0 : layout.count]
+    plain = [lib.bulla_summary_column(column, lib.BULLA_FORMAT) for column in columns]
+    old, new = (b"".join(bytes([c.kind, c.size]) for c in each) for each in (plain, columns))
+    return {"columns": old} | ({"floats": new} if new != old else {})
+
+
 def make_blob(
     layout: Any, device_key: bytes, sections: Mapping[str, bytes], **identity: int | bytes
 ) -> bytes:
@@ -59,10 +68,7 @@ def make_blob(
         identity[name] = getattr(layout, name)
     identity |= {"magic": b"BDEV", "version": lib.BULLA_PROVISION_VERSION, "id": os.urandom(16)}
     blob = _packed("bulla_identity", identity | {"range_key": bytes(root.key)})
-    for name, data in {
-        "columns": ffi.buffer(layout.columns, 2 * layout.count)[:],
-        **sections,
-    }.items():
+    for name, data in {**_columns(layout), **sections}.items():
         blob += struct.pack("<HI", SECTIONS[name], len(data)) + data
     return blob + struct.pack("<I", zlib.crc32(blob))
 

@@ -146,7 +146,7 @@ def open_parts(
         lib.BULLA_PART_SUMMARY if summary else lib.BULLA_PART_FILTER,
         (ffi.from_buffer(data), len(data)),
         ffi.from_buffer("bulla_keys[]", each),
-        layout.schema.epoch,
+        layout.c,
     )
     check(status, done[0])
     return plain

@@ -13,11 +13,19 @@ _EMPTY = ffi.new("uint8_t[1]")
 
 
 class Layout:
+    """`floats` says whether summaries add up the columns of floats, as a packed table's do."""
+
     def __init__(
-        self, schema: Schema, key: Column, filter_size: int, filter_height: int, signing: int = 0
+        self,
+        schema: Schema,
+        key: Column,
+        filter_size: int,
+        filter_height: int,
+        signing: int = 0,
+        floats: bool = False,
     ) -> None:
         self.schema = schema
-        self.slots = [slot(column.type) for column in schema.payload]
+        self.slots = [slot(column.type, floats) for column in schema.payload]
         self._columns = ffi.new("bulla_column[]", self.slots)
         self.c = ffi.new("bulla_layout *")
         self.c.columns, self.c.count = self._columns, len(self.slots)

@@ -39,8 +39,10 @@ class Names(NamedTuple):
         return json.dumps(columns, separators=(",", ":")).encode()
 
 
-def slot(type: Type) -> tuple[int, int]:
-    """The kind and the size of a bulla_column."""
+def slot(type: Type, floats: bool = False) -> tuple[int, int]:
+    """The kind and the size of a bulla_column. `floats` says whether summaries add those up."""
+    if floats and type.size and type.family is Family.FLOAT:
+        return lib.BULLA_FLOAT, type.size
     if type.size is None:
         return lib.BULLA_VARIABLE, 4
     return lib.BULLA_EXACT if type.exact else lib.BULLA_FIXED, type.size

@@ -20,12 +20,13 @@ void bulla_nodes_hash(bulla_hashed_node *out, const uint8_t *nodes, size_t count
 /*
  * Checks one part of each trusted node, and decrypts it into `stride` bytes of `plain`, which
  * starts out zeroed. `parts` has them end to end, and keys[i] is for nodes[i]. On failure, `done`
- * is the index of the node at fault.
+ * is the index of the node at fault. A summary comes out as the layout has it: one of version 1
+ * then has only the counts of floats.
  */
 BULLA_CHECKED bulla_status bulla_nodes_open(uint8_t *plain, size_t stride, size_t *done,
                                             const bulla_hashed_node *nodes, size_t count,
                                             bulla_part part, bulla_pack parts,
-                                            const bulla_keys *keys, int64_t epoch_length);
+                                            const bulla_keys *keys, const bulla_layout *layout);
 
 /* Adds summary i, or row i of the columns that have data, to totals[groups[i]]. */
 void bulla_fold_summaries(uint8_t *totals, const int64_t *groups, const bulla_layout *layout,
