@@ -8,3 +8,4 @@
 DROP TRIGGER IF EXISTS obey ON bulla.door;
 DROP FUNCTION IF EXISTS bulla.obey();
 DROP FUNCTION IF EXISTS bulla.signed_counts(text, bigint);
+DROP FUNCTION IF EXISTS bulla.ask_every_shard(text, text), bulla.find_table(text);

@@ -59,3 +59,16 @@ def shared_world(server, tmp_path_factory):
     """One for all the tests of a file."""
     with temporary_world(server, tmp_path_factory.mktemp("keys")) as world:
         yield world
+
+
+@pytest.fixture
+def packed_world(server, tmp_path):
+    """Its tables are packed, unless they say otherwise."""
+    with temporary_world(server, tmp_path / "keys", "packed") as world:
+        yield world
+
+
+@pytest.fixture(scope="module", params=["rows", "packed"])
+def storage(request):
+    """Runs a test, or a fixture that gives this to temporary_world(), on both kinds of table."""
+    return request.param

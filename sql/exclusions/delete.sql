@@ -56,6 +56,11 @@ BEGIN
     LOOP
         EXECUTE format('DELETE FROM %s WHERE device = $1 AND seq >= $2 AND seq < $3', t.records)
         USING gap.name, gap.first_seq, gap.end_seq;
+        -- A table that is being packed has both.
+        IF to_regclass('bulla_data.packs_' || t.id) IS NOT NULL THEN
+            EXECUTE format('DELETE FROM bulla_data.packs_%s WHERE id >= $1 AND id < $2', t.id)
+            USING bulla.node_id(gap.device, gap.first, 0), bulla.node_id(gap.device, gap."end", 0);
+        END IF;
         -- The newest seal stays, with the path to it.
         SELECT least(gap."end", h.epochs - 1) INTO upto
         FROM bulla.prove_heads(table_name, ARRAY[gap.name]) h;
@@ -94,6 +99,12 @@ BEGIN
             bulla.ask_shards(t.id, 'lingering', calls.shards, calls.arguments) answer,
             json_to_recordset(answer) AS l (name text, first_seq bigint, end_seq bigint);
         RETURN;
+    ELSIF t.packs IS NOT NULL THEN
+        RETURN QUERY SELECT p.name, lower(stored), upper(stored)
+        FROM (SELECT gap.device, range_agg(int8range(gap.first, gap."end")) AS seqs
+              FROM unnest(devices, first_seqs, end_seqs) AS gap(device, first, "end") GROUP BY 1) asked
+        JOIN bulla.packed_seqs(table_name) p USING (device), unnest(asked.seqs * p.seqs) stored;
+        RETURN;
     END IF;
     RETURN QUERY EXECUTE format($sql$
         SELECT r.name, gap.first_seq, gap.end_seq
@@ -104,4 +115,5 @@ BEGIN
     $sql$, t.records) USING t.id, devices, first_seqs, end_seqs;
 END $$;
 COMMENT ON FUNCTION bulla.lingering IS
-    'internal: those of some ranges of sequence numbers that have records';
+    'internal: those of some ranges of sequence numbers that have records; of a packed table, '
+    'just the parts that have';

@@ -98,6 +98,15 @@ BEGIN
         RETURN QUERY SELECT e.* FROM bulla.scatter(table_name, 'prove_epochs', leaves) answer,
             json_to_recordset(answer) AS e (id bigint, seal bytea, pack bytea) ORDER BY e.id;
         RETURN;
+    ELSIF t.packs IS NOT NULL THEN
+        RETURN QUERY EXECUTE format($sql$
+            SELECT n.id,
+                   (SELECT seal FROM %1$s
+                    WHERE device = bulla.node_device(n.id) AND epoch = bulla.node_epoch(n.id)),
+                   coalesce((SELECT pack FROM %3$s WHERE id = n.id), '')
+            FROM %2$s n WHERE n.id = ANY ($1) ORDER BY n.id
+        $sql$, t.seals, t.nodes, t.packs) USING leaves;
+        RETURN;
     END IF;
     RETURN QUERY EXECUTE format($sql$
         SELECT n.id,

@@ -26,6 +26,10 @@ BEGIN
              json_to_recordset(answer)
                  AS c (device text, records bigint, first_seq bigint, last_seq bigint);
         RETURN;
+    ELSIF t.packs IS NOT NULL THEN
+        RETURN QUERY SELECT p.name, p.records, lower(p.seqs), upper(p.seqs) - 1
+                     FROM bulla.packed_seqs(table_name) p WHERE NOT isempty(p.seqs);
+        RETURN;
     END IF;
     RETURN QUERY EXECUTE format('SELECT device, count(*), min(seq), max(seq) FROM %s GROUP BY 1',
                                 t.records);
@@ -43,6 +47,10 @@ BEGIN
     INTO records, others FROM pg_class
     WHERE relnamespace = 'bulla_data'::regnamespace AND relkind = 'r'
       AND relname ~ format('^[a-z_]+_%s(_[0-9]+)?$', t.id);
+    IF t.packs IS NOT NULL THEN
+        records := records + pg_total_relation_size(t.packs);
+        others := others - pg_total_relation_size(t.packs);
+    END IF;
     IF t.shards > 0 THEN
         SELECT sum(s.records), sizes.others + sum(s.others) INTO records, others
         FROM bulla.ask_every_shard(table_name, 'sizes') answer,

@@ -54,6 +54,9 @@ DECLARE
 BEGIN
     PERFORM bulla.copy_grants(records, format('%I.%I', schema, name || '_latest'), 'SELECT', 'SELECT')
     FROM bulla_data.tables WHERE id = t.id;
+    PERFORM bulla.copy_grants(records, t.packs, use, use) FROM unnest('{SELECT, INSERT}'::text[]) use;
+    -- bulla.accept moves records into packs.
+    PERFORM bulla.copy_grants(records, t.records, 'INSERT', 'DELETE') WHERE t.packs IS NOT NULL;
     FOR relations IN SELECT format('bulla_data.%1$s, bulla_data.%1$s_pending', dictionary)
                      FROM bulla.device_terms(table_name) WHERE dictionary IS NOT NULL LOOP
         PERFORM bulla.copy_grants(records, relations, 'SELECT', 'SELECT');

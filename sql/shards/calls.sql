@@ -70,7 +70,8 @@ BEGIN
     IF current_setting('synchronous_commit') = 'off' THEN
         SET LOCAL synchronous_commit = on;
     END IF;
-    PERFORM bulla.run_call(NEW.call, '^(accept|add_term|delete_epochs|enrol_all|shard_.*)$');
+    PERFORM bulla.run_call(NEW.call,
+                           '^(accept|accept_packs|add_term|delete_epochs|enrol_all|shard_.*)$');
     RETURN NEW;
 END $$;
 COMMENT ON FUNCTION bulla.run_inserted_call IS

@@ -91,6 +91,7 @@ DECLARE
             <> current_user THEN 'only its owner''s role can do that'
         WHEN (SELECT budget FROM bulla_data.tables WHERE id = t.id) IS NOT NULL
             THEN 'a budget needs one commit for all devices'
+        WHEN t.packs IS NOT NULL THEN 'it is packed'
         WHEN bulla.has_paths(t.id) THEN 'a path proof needs one commit with its seal'
         ELSE (SELECT format('"%s" is no foreign server with the option extensions ''bulla''', server)
               FROM unnest(servers) server WHERE NOT EXISTS (

@@ -9,7 +9,8 @@ BEGIN
     PERFORM bulla.tell_shard(t.id, shard, 'shard_rewrite', jsonb_build_array(table_name, kind));
 END $$;
 COMMENT ON FUNCTION bulla.rewrite_shard IS
-    'internal: returns the free space in a shard''s records, seals or nodes to its file system';
+    'internal: returns the free space in a shard''s records, seals, nodes or packs to its file '
+    'system';
 
 -- VACUUM cannot run inside the transaction that postgres_fdw opens. CLUSTER can.
 CREATE FUNCTION bulla.shard_rewrite(table_name text, kind text) RETURNS void
@@ -19,9 +20,9 @@ DECLARE
 BEGIN
     EXECUTE format('CLUSTER %1$s USING %2$I; ALTER TABLE %1$s SET WITHOUT CLUSTER; ANALYZE %1$s',
                    CASE kind WHEN 'records' THEN t.records WHEN 'seals' THEN t.seals
-                             WHEN 'nodes' THEN t.nodes END,
+                             WHEN 'nodes' THEN t.nodes WHEN 'packs' THEN t.packs END,
                    format(CASE kind WHEN 'records' THEN 'bulla_%s_%s' ELSE '%s_%s_pkey' END,
                           kind, t.id));
 END $$;
 COMMENT ON FUNCTION bulla.shard_rewrite IS
-    'internal: on a shard: rewrites a table''s records, seals or nodes';
+    'internal: on a shard: rewrites a table''s records, seals, nodes or packs';

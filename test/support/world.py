@@ -32,13 +32,19 @@ class Ran(NamedTuple):
 
 
 class World:
-    """`conn` is the driver's connection, `raw` the server as its operator has it."""
+    """`conn` is the driver's connection, `raw` the server as its operator has it.
 
-    def __init__(self, dsn, keys, init=True):
+    `storage` is that of tables that name none. BULLA_TEST_STORAGE=packed tries any test on those.
+    """
+
+    def __init__(self, dsn, keys, init=True, storage=None):
         self.dsn, self.keys = dsn, keys
+        self.storage = storage or os.environ.get("BULLA_TEST_STORAGE", "rows")
         if init:
             with Session(Server.connect(dsn), Keyring.create(keys)) as session:
                 admin.init(session)
+                if self.storage != "rows":
+                    admin.set_default_storage(session, self.storage)
         self.conn = self.connect(autocommit=True)
         self.raw = psycopg.connect(dsn, autocommit=True)
         self.twin = psycopg.connect(dsn, autocommit=True)
@@ -119,6 +125,9 @@ def printed(cursor):
 
 
 @contextlib.contextmanager
-def temporary_world(server, keys):
-    with temporary_database(server) as dsn, contextlib.closing(World(dsn, keys)) as world:
+def temporary_world(server, keys, storage=None):
+    with (
+        temporary_database(server) as dsn,
+        contextlib.closing(World(dsn, keys, storage=storage)) as world,
+    ):
         yield world

@@ -44,6 +44,8 @@ class _Tree:
 class Writer(_Tree):
     """No two of one device may have the same incarnation. Finished bundles collect in `bundles`."""
 
+    _packed = False
+
     def __init__(
         self,
         layout: Layout,
@@ -82,16 +84,21 @@ class Writer(_Tree):
         rows = ffi.new("bulla_rows *", [(self._name, len(self._name))])
         rows.times = ffi.cast("int64_t *", times.c[0].data) + times.c[0].offset
         rows.columns, rows.extras, rows.extra_count = columns.c, more.c, len(extras)
-        rows.count = batch.num_rows
+        rows.count, rows.packed = batch.num_rows, self._packed
         overhead = 68 + len(self._name) + 5 * (len(schema.payload) + len(extras))
         data = np.empty(batch.num_rows * overhead + columns.bytes + more.bytes, np.uint8)
         copy = ffi.new("bulla_buffer *", [ffi.from_buffer(data), 0, len(data)])
         while True:
+            start = copy.size
             if status := lib.bulla_batch_write(self._c, copy, rows):
                 raise CoreError(status, rows.next)
+            self._wrote(data[start : copy.size].data)
             if rows.next == rows.count:
                 return data[: copy.size].data
             self.seal()
+
+    def _wrote(self, records: memoryview) -> None:
+        """These are now in the open epoch."""
 
     def seal(self) -> None:
         now = time.time_ns() // 1000
@@ -102,6 +109,25 @@ class Writer(_Tree):
         check(lib.bulla_batch_seal(self._c, self._peaks, now, self._signing_key.secret))
         bundle = ffi.buffer(self._bundle, self._peaks.bundle.size)
         self.bundles.append(bundle[:SEAL_SIZE] + digests + bundle[SEAL_SIZE:])
+
+
+class PackWriter(Writer):
+    """For a packed table. `packs` has one for each of `bundles`."""
+
+    _packed = True
+
+    def __init__(self, *arguments: Any, **seal_fields: Any) -> None:
+        super().__init__(*arguments, **seal_fields)
+        self.packs: list[bytes] = []
+        self._records: list[memoryview] = []
+
+    def _wrote(self, records: memoryview) -> None:
+        self._records.append(records)
+
+    def seal(self) -> None:
+        super().seal()
+        self.packs.append(b"".join(self._records))
+        self._records = []
 
 
 class Rewriter(_Tree):

@@ -28,6 +28,7 @@ HEADER = struct.Struct("<B32sI32s")  # version, owner, serial, previous entry's 
 MAX_ENTRY = 64 << 20
 FILTER_ERROR_RATE = 0.01
 SIGNINGS = {"dtc": 0, "gsc": GSC}
+STORAGES = ("rows", "packed")
 Change: TypeAlias = dict[str, Any]
 
 
@@ -76,6 +77,7 @@ class Table:
     and note of every grant made in the table's life, revoked or not, whichever tables it opens.
     `least_rounds` is by period, for those that excluded epochs had helped to thin, and
     `least_own_rounds` by period and device. Requests may follow from the values of `skipping`.
+    The server holds a `packed` table as one value for each epoch.
     """
 
     id: int
@@ -101,6 +103,7 @@ class Table:
     least_rounds: Mapping[int, int] = field(default_factory=dict)
     least_own_rounds: Mapping[tuple[int, int], int] = field(default_factory=dict)
     skipping: tuple[Column, ...] = ()
+    packed: bool = False
 
     @cached_property
     def excluded(self) -> Exclusions:
@@ -150,6 +153,7 @@ class Manifest:
     generation: int = 0
     grants: Mapping[str, str] = field(default_factory=dict)
     ordinary_tables: bool = True
+    default_storage: str = "rows"
     entries: tuple[bytes, ...] = field(default=(), repr=False)
 
     @cached_property
@@ -325,6 +329,22 @@ def _set_device_budget(manifest: Manifest, change: Change) -> Manifest:
     return manifest.with_table(replace(table, device_budget=change["device_budget"]))
 
 
+def _storage(change: Change) -> str:
+    if change["storage"] not in STORAGES:
+        raise NotSupportedError("the manifest has a storage from a later pgbulla: upgrade")
+    return str(change["storage"])
+
+
+def _set_storage(manifest: Manifest, change: Change) -> Manifest:
+    """A change of its own, so that a reader that knows only rows refuses the manifest."""
+    table = manifest.tables[change["table"]]
+    return manifest.with_table(replace(table, packed=_storage(change) == "packed"))
+
+
+def _set_default_storage(manifest: Manifest, change: Change) -> Manifest:
+    return replace(manifest, default_storage=_storage(change))
+
+
 def _set_path(manifest: Manifest, change: Change) -> Manifest:
     """The pin keeps a stolen key from signing a history that ends before the path starts."""
     table = manifest.tables[change["table"]]
@@ -345,6 +365,8 @@ _CHANGES: dict[str, Callable[[Manifest, Change], Manifest]] = {
     "enrol": _enrol,
     "set_ordinary_tables": _set_ordinary_tables,
     "set_path": _set_path,
+    "set_storage": _set_storage,
+    "set_default_storage": _set_default_storage,
     "set_terms": _set_terms,
     "set_skipping": _set_skipping,
     "set_signer": _set_signer,

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from uuid import uuid4
 
 import psycopg
@@ -15,6 +16,7 @@ from pgbulla.model.terms.declare import declare
 from pgbulla.model.types import Type, names_for
 from pgbulla.owner.restores import with_lost
 from pgbulla.owner.signing import before_sending_entry, pinning_committed
+from pgbulla.owner.storage import check_packable, check_storage
 from pgbulla.read.session import Session, Snapshot
 from pgbulla.server import changes
 from pgbulla.server.connection import READING, WRITING, NotSetUp
@@ -100,6 +102,14 @@ def allow_ordinary_tables(session: Session, allowed: bool) -> None:
             amendment.declare({"change": "set_ordinary_tables", "allowed": allowed})
 
 
+def set_default_storage(session: Session, storage: str) -> None:
+    """For the tables that are created from now on."""
+    check_storage(storage)
+    with amending(session) as amendment:
+        if amendment.manifest.default_storage != storage:
+            amendment.declare({"change": "set_default_storage", "storage": storage})
+
+
 def _forget(session: Session) -> Seen:
     found = session.extended(Manifest(session.manifest.owner))
     session.keyring.pins.forget(session.server.address, found.database, [*found.tables.values()])
@@ -120,7 +130,10 @@ def create_table(
     budget: int | None = None,
     device_budget: int | None = None,
     skipping: str = "",
+    storage: str | None = None,
 ) -> Table:
+    if storage is not None:
+        check_storage(storage)
     if signing not in SIGNINGS:
         raise ProgrammingError(f"signing must be one of {', '.join(SIGNINGS)}")
     if budget is not None and not 1 <= budget <= MAX_BUDGET:
@@ -166,6 +179,10 @@ def create_table(
         if signing != "dtc" or budget:
             change = {"change": "set_signing", "table": name, "signing": signing, "budget": budget}
             changes.set_signing(session.server, amendment.declare(change).tables[name])
+        if (storage or manifest.default_storage) == "packed":
+            check_packable(amendment.manifest.tables[name])
+            amendment.declare({"change": "set_storage", "table": name, "storage": "packed"})
+            changes.set_packed(session.server, name)
         if terms:
             amend_terms(amendment, name, terms)
         amend_skipping(amendment, name, skipping)
@@ -205,6 +222,8 @@ def amend_terms(amendment: Amendment, name: str, options: Mapping[str, str]) -> 
     tables = amendment.manifest.tables
     table, others = tables[name], [t for n in tables.keys() - {name} for t in tables[n].terms]
     terms = declare(table.schema, options, table.terms, table.next_term, table.generation, others)
+    if table.packed:
+        check_packable(replace(table, terms=terms), "use a table with storage = 'rows'")
     if terms and table.signing:
         raise NotSupportedError(
             "terms need a proof of each single record: use signing = 'dtc' and no budget"

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from pgbulla.core.binding import CoreError
 from pgbulla.core.history import node_bytes, parse_seal
-from pgbulla.core.writer import Writer, new_incarnation
+from pgbulla.core.writer import PackWriter, Writer, new_incarnation
 from pgbulla.errors import DataError, IntegrityError, ProgrammingError, VerificationError
 from pgbulla.keyring.keyring import Keyring
 from pgbulla.keyring.term_keys import TermKeys
@@ -27,6 +27,7 @@ from pgbulla.verify.window import Window
 
 _BUNDLES_AT_ONCE = 512
 _ROWS_AT_ONCE = 50_000
+_PACK_BYTES_AT_ONCE = 4 << 20
 # A device's last batch, its seals and its last seal, so that none holds up the next device's batch.
 _QUEUED = 3
 _REASONS = {
@@ -69,11 +70,12 @@ class Appender:
         self._history = history
         self._heads = {head.device.name: head for head in self._history.heads}
         self._parts = history.offered_parts(history.peaks)
-        self._copy = changes.record_sender(self._server, table)
+        self._copy = None if table.packed else changes.record_sender(self._server, table)
         self._coordinator = Coordinator(table.budget, table.device_budget) if table.budget else None
         self._sender = self._server.sender
         self._notes = SealNotes(snapshot.session.keyring, history)
         self._held: list[tuple[Device, list[bytes]]] = []
+        self._held_packs: list[bytes] = []
         self._held_rows = 0
         self._open: tuple[Head, Writer] | None = None
         self.moves: dict[int, tuple[int, Pin | None, Pin]] = {}
@@ -104,10 +106,10 @@ class Appender:
                 data = self._coordinator.write(writer, batch)
             else:
                 data = writer.write(batch, make_terms(keys, terms, *place, values))
-        names = [term.name for term in terms]
-        self._send(partial(self._copy, data, names))
+        if self._copy:
+            self._send(partial(self._copy, data, [term.name for term in terms]))
         self._held_rows += batch.num_rows
-        if len(writer.bundles) >= _BUNDLES_AT_ONCE:
+        if len(writer.bundles) >= _BUNDLES_AT_ONCE or self.table.packed:
             self._hold_bundles(head, writer)
 
     def heartbeat(self, name: str) -> None:
@@ -134,7 +136,7 @@ class Appender:
         if number in self.moves:
             raise ProgrammingError(f'the rows of device "{name}" did not come together')
         check_signer(keyring, table, head.device)
-        writer = Writer(
+        writer = (PackWriter if table.packed else Writer)(
             table.layout,
             keyring.range_keys(table, number),
             keyring.signing_key(table, number),
@@ -171,13 +173,19 @@ class Appender:
             pin = Pin(seal.epoch + 1, bytes(seal.history_root))
             self.moves[number] = number, head.pin, pin
             self._held.append((head.device, bundles))
-        count = sum(len(bundles) for _, bundles in self._held)
-        if count >= _BUNDLES_AT_ONCE or self._held_rows >= _ROWS_AT_ONCE:
+        if isinstance(writer, PackWriter):
+            self._held_packs += writer.packs
+            writer.packs = []
+            full = sum(map(len, self._held_packs)) >= _PACK_BYTES_AT_ONCE
+        else:
+            full = self._held_rows >= _ROWS_AT_ONCE
+        if full or sum(len(bundles) for _, bundles in self._held) >= _BUNDLES_AT_ONCE:
             self._send_held()
 
     def _send_held(self) -> None:
         """Noting seals costs a write to disk, so those of small devices go together."""
         held, self._held, self._held_rows = self._held, [], 0
+        packs, self._held_packs = self._held_packs, []
         if not held:
             return
 
@@ -187,8 +195,13 @@ class Appender:
                     some = bundles[start : start + 4 * _BUNDLES_AT_ONCE]
                     changes.accept(self._server, self.table, device, some)
 
+        def accept_packs() -> None:
+            names = [device.name for device, bundles in held for _ in bundles]
+            every = [bundle for _, bundles in held for bundle in bundles]
+            changes.accept_packs(self._server, self.table, names, every, packs)
+
         self._notes.before_sending({d.number: self.moves[d.number][2] for d, _ in held})
-        self._send(accept)
+        self._send(accept_packs if self.table.packed else accept)
 
     def _send(self, job: Callable[[], Any]) -> None:
         self.wait(_QUEUED - 1)

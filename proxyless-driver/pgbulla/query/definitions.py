@@ -26,6 +26,7 @@ _OPTIONS = (
     "signing",
     "budget",
     "device_budget",
+    "storage",
     skipping.OPTION,
     *terms.OPTIONS,
 )
@@ -85,6 +86,7 @@ def create_table(session: Session, evaluator: Evaluator, create: CreateTable) ->
         signing=options.get("signing", "dtc").lower(),
         budget=number("budget", 0) if "budget" in options else None,
         device_budget=number("device_budget", 0) if "device_budget" in options else None,
+        storage=options["storage"].lower() if "storage" in options else None,
         skipping=options.get(skipping.OPTION, ""),
         terms={name: options[name] for name in terms.OPTIONS if name in options},
     )

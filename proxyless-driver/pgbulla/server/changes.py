@@ -56,6 +56,10 @@ def set_signing(server: Server, table: Table) -> None:
     )
 
 
+def set_packed(server: Server, table: str) -> None:
+    server.rows("SELECT bulla.set_packed(%s)", [table])
+
+
 def apply_budget(server: Server, table: Table) -> None:
     try:
         server.rows("SELECT count(*) FROM bulla.apply_budget(%s)", [table.name])
@@ -132,6 +136,19 @@ def accept(server: Server, table: Table, device: Device, bundles: list[bytes]) -
             f'the server refused the seals of device "{device.name}"'
             f" ({error.diag.message_primary}): run bulla audit, and bulla maintain if it finds"
             " more records than are sealed"
+        ) from None
+
+
+def accept_packs(
+    server: Server, table: Table, devices: list[str], bundles: list[bytes], packs: list[bytes]
+) -> None:
+    """Each epoch has an item in each list."""
+    query = "SELECT bulla.accept_packs(%s, %b::text[], %b::bytea[], %b::bytea[])"
+    try:
+        server.rows(query, [table.name, devices, bundles, packs])
+    except psycopg.errors.CheckViolation as error:
+        raise OperationalError(
+            f"the server refused the epochs ({error.diag.message_primary}): run bulla audit"
         ) from None
 
 

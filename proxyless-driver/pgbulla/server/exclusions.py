@@ -73,15 +73,20 @@ def not_lingering(store: TermStore, devices: Iterable[Device]) -> list[Sql]:
 def count_lingering(server: Server, table: Table) -> dict[str, int]:
     counts: dict[str, int] = {}
     store = TermStore(server, table)
-    for name, *seqs in _lingering(store, table.roster):
+    for name, first, end in _lingering(store, table.roster):
         query = f"SELECT count(*) FROM {store.records} WHERE device = %s AND seq >= %s AND seq < %s"
-        counts[name] = counts.get(name, 0) + sum(n for (n,) in store.ask(query, [name, *seqs], int))
+        found = [(end - first,)] if table.packed else store.ask(query, [name, first, end], int)
+        counts[name] = counts.get(name, 0) + sum(n for (n,) in found)
     return counts
 
 
+def _kinds(table: Table) -> list[str]:
+    return ["records", "seals", "nodes", *(["packs"] if table.packed else [])]
+
+
 def _relations(server: Server, table: Table) -> list[sql.Identifier]:
-    proofs = [sql.Identifier("bulla_data", f"{kind}_{table.id}") for kind in ("seals", "nodes")]
-    return [records_relation(server, table), *proofs]
+    others = [sql.Identifier("bulla_data", f"{kind}_{table.id}") for kind in _kinds(table)[1:]]
+    return [records_relation(server, table), *others]
 
 
 def rewrite(server: Server, table: Table) -> None:
@@ -90,7 +95,7 @@ def rewrite(server: Server, table: Table) -> None:
     with server.transaction(WRITING, "ACCESS EXCLUSIVE"):
         pass
     if shards := shard_count(server, table):
-        for shard, kind in product(range(shards), ("records", "seals", "nodes")):
+        for shard, kind in product(range(shards), _kinds(table)):
             server.rows(
                 "SELECT bulla.rewrite_shard(%s, %s::integer, %s)", [table.name, shard, kind]
             )

@@ -2,6 +2,7 @@
 #ifndef BULLA_HOST_BATCH_H
 #define BULLA_HOST_BATCH_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -42,11 +43,13 @@ typedef struct {
     size_t extra_count;
     size_t count;
     size_t next;
+    bool packed;
 } bulla_rows;
 
 /*
  * Appends rows from rows->next on, until they end or the epoch must be sealed. Each goes to `copy`
- * as (device, seq, time, payload, extras...) in PostgreSQL's binary COPY format.
+ * as (device, seq, time, payload, extras...) in PostgreSQL's binary COPY format or, if
+ * rows->packed, as a pack has it.
  */
 BULLA_CHECKED bulla_status bulla_batch_write(bulla_writer *writer, bulla_buffer *copy,
                                              bulla_rows *rows);

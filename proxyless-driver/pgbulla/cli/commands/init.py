@@ -4,6 +4,7 @@ import argparse
 
 from pgbulla.cli import add_connection_options, say
 from pgbulla.keyring.keyring import Keyring, key_file, keyring_directory
+from pgbulla.manifest.state import STORAGES
 from pgbulla.owner import admin, sharing
 from pgbulla.owner.restores import lost_devices
 from pgbulla.read.session import Session
@@ -23,6 +24,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         choices=["allow", "forbid"],
         help="whether any reader's queries may use the server's other tables, which are unverified",
     )
+    parser.add_argument(
+        "--storage", choices=STORAGES, help="for the tables that are created without that option"
+    )
 
 
 def run(args: argparse.Namespace) -> None:
@@ -38,6 +42,9 @@ def run(args: argparse.Namespace) -> None:
         if args.ordinary_tables:
             admin.allow_ordinary_tables(session, allowed := args.ordinary_tables == "allow")
             say(f"ordinary tables are {'allowed' if allowed else 'forbidden'} in queries")
+        if args.storage:
+            admin.set_default_storage(session, args.storage)
+            say(f"new tables have storage = '{args.storage}'")
         if args.start_over and not fresh and session.keyring.is_owner:
             granted = {grant.name for grant in sharing.grants(session.keyring, session.manifest)}
             say(

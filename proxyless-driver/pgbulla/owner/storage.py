@@ -1,0 +1,22 @@
+"""Which tables may be packed."""
+
+from pgbulla.errors import NotSupportedError, ProgrammingError
+from pgbulla.manifest.state import STORAGES, Table
+
+
+def check_storage(storage: str) -> None:
+    if storage not in STORAGES:
+        raise ProgrammingError(f"storage must be one of {', '.join(STORAGES)}")
+
+
+def check_packable(table: Table, remedy: str = "use storage = 'rows'") -> None:
+    """Raises if the table has an option that needs a row on the server for each record."""
+    if table.terms:
+        need = "terms: the server searches and adds those in a row for each record"
+    elif table.budget:
+        need = "a budget: the server keeps one by deleting single records"
+    elif table.signing:
+        need = "signing = 'gsc': that serves samples, which the server draws from single records"
+    else:
+        return
+    raise NotSupportedError(f"a packed table cannot have {need}; {remedy}")

@@ -1,0 +1,9 @@
+"""The guide's commands work as written."""
+
+from support.manual import following
+
+
+def test_guide(world, tmp_path):
+    with following("docs/guides/packed.md", tmp_path, world.environment) as page:
+        page.finish()
+    assert world.raw.execute("SELECT packed FROM bulla_data.tables").fetchall() == [(True,)]
