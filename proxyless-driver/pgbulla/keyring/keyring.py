@@ -1,5 +1,6 @@
 """The owner's secret or a grantee's grants, the keys that derive from them, and the pins."""
 
+import copy
 import os
 import struct
 from contextlib import suppress
@@ -58,6 +59,12 @@ class Keyring:
             with suppress(FileExistsError):
                 files.write(directory / OWNER_FILE, files.encode(fields, files.given_passphrase()))
         return cls(directory)
+
+    def for_thread(self) -> Self:
+        """The same keys, with a connection of its own to the pins."""
+        other = copy.copy(self)
+        vars(other).pop("pins", None)
+        return other
 
     @cached_property
     def pins(self) -> Pins:

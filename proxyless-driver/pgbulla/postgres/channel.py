@@ -24,7 +24,7 @@ from pgbulla.errors import InternalError
 from pgbulla.postgres.connection import GuardedConnection
 
 Parts: TypeAlias = Sequence[Buffer]
-_ANSWER, _REFUSAL, _ASK_VALUE, _ASK_PROBE, _ASK_OFFSETS = range(5)
+ANSWER, REFUSAL, _ASK_VALUE, _ASK_PROBE, _ASK_OFFSETS = range(5)
 _WORD = struct.Struct("q")
 _PADDING = [bytes(-size % 8) for size in range(8)]
 # What probe() gives for NULL.
@@ -39,11 +39,56 @@ def sized(data: Buffer) -> Parts:
     return _WORD.pack(len(data)), data, _PADDING[len(data) % 8]
 
 
-class _HungUp(Exception):
-    """The backend has met an error, such as being cancelled, which psycopg is about to raise."""
+class HungUp(Exception):
+    """The backend has met an error, such as being cancelled, which its client is about to get."""
 
 
-class Channel:
+class Conversation:
+    """With one backend. While that waits for an answer, it can be asked in turn."""
+
+    _backend: socket.socket | None = None
+
+    def value(self, expression: int) -> Any:
+        """False if it cannot be evaluated. wrapper/evaluate.c describes these three."""
+        return json.loads(self._ask([words([_ASK_VALUE, expression])]))
+
+    def probe(self, expression: int, count: int, column: Parts) -> NDArray[np.int64] | None:
+        results = self._ask([words([_ASK_PROBE, expression, count]), *column])
+        return np.frombuffer(results, np.int64) if results or not count else None
+
+    def offsets(self, zone: str) -> NDArray[np.int64]:
+        pairs = self._ask([words([_ASK_OFFSETS]), *sized(zone.encode())])
+        return np.frombuffer(pairs, np.int64).reshape(-1, 2)
+
+    def _ask(self, question: Parts) -> bytes:
+        self._send(question)
+        return self._receive()
+
+    def _send(self, parts: Parts) -> None:
+        assert self._backend
+        try:
+            message = b"".join([_WORD.pack(sum(map(len, parts))), *parts])
+            self._backend.sendall(message, socket.MSG_NOSIGNAL)
+        except ConnectionError:
+            raise HungUp from None
+
+    def _receive(self) -> bytes:
+        return self._exactly(*_WORD.unpack(self._exactly(_WORD.size)))
+
+    def _exactly(self, size: int) -> bytes:
+        assert self._backend
+        data = b""
+        try:
+            while len(data) < size:
+                if not (more := self._backend.recv(size - len(data), socket.MSG_WAITALL)):
+                    raise HungUp
+                data += more
+        except ConnectionError:
+            raise HungUp from None
+        return data
+
+
+class Channel(Conversation):
     """`answer` gets each request, as JSON. What it raises is kept in `failure`, and refused."""
 
     def __init__(self, directory: Path) -> None:
@@ -51,7 +96,6 @@ class Channel:
         self._listener.bind(str(path := directory / "driver"))
         path.chmod(0o666)  # Only the server's account can enter the directory.
         self._listener.listen()
-        self._backend: socket.socket | None = None
         self.answer: Callable[[bytes], Parts] | None = None
         self.failure: Exception | None = None
 
@@ -66,18 +110,6 @@ class Channel:
         while waiting.poll(0):
             self._listener.accept()[0].close()
 
-    def value(self, expression: int) -> Any:
-        """False if it cannot be evaluated. wrapper/evaluate.c describes these three."""
-        return json.loads(self._ask([words([_ASK_VALUE, expression])]))
-
-    def probe(self, expression: int, count: int, column: Parts) -> NDArray[np.int64] | None:
-        results = self._ask([words([_ASK_PROBE, expression, count]), *column])
-        return np.frombuffer(results, np.int64) if results or not count else None
-
-    def offsets(self, zone: str) -> NDArray[np.int64]:
-        pairs = self._ask([words([_ASK_OFFSETS]), *sized(zone.encode())])
-        return np.frombuffer(pairs, np.int64).reshape(-1, 2)
-
     def serve_until(self, descriptor: int, awaited: int) -> None:
         """Returns when psycopg's socket is ready."""
         events = select.POLLIN * bool(awaited & Wait.R) | select.POLLOUT * bool(awaited & Wait.W)
@@ -89,7 +121,7 @@ class Channel:
                 return
             try:
                 self._serve()
-            except _HungUp:
+            except HungUp:
                 self._drop()
             except BaseException:
                 self._drop()
@@ -102,39 +134,12 @@ class Channel:
         try:
             if not self.answer:
                 raise InternalError("a table was read outside a query")
-            reply = [_WORD.pack(_ANSWER), *self.answer(request)]
-        except _HungUp:
+            reply = [_WORD.pack(ANSWER), *self.answer(request)]
+        except HungUp:
             raise
         except Exception as error:
-            self.failure, reply = error, [_WORD.pack(_REFUSAL)]
+            self.failure, reply = error, [_WORD.pack(REFUSAL)]
         self._send(reply)
-
-    def _ask(self, question: Parts) -> bytes:
-        self._send(question)
-        return self._receive()
-
-    def _send(self, parts: Parts) -> None:
-        assert self._backend
-        try:
-            message = b"".join([_WORD.pack(sum(map(len, parts))), *parts])
-            self._backend.sendall(message, socket.MSG_NOSIGNAL)
-        except ConnectionError:
-            raise _HungUp from None
-
-    def _receive(self) -> bytes:
-        return self._exactly(*_WORD.unpack(self._exactly(_WORD.size)))
-
-    def _exactly(self, size: int) -> bytes:
-        assert self._backend
-        data = b""
-        try:
-            while len(data) < size:
-                if not (more := self._backend.recv(size - len(data), socket.MSG_WAITALL)):
-                    raise _HungUp
-                data += more
-        except ConnectionError:
-            raise _HungUp from None
-        return data
 
     def _drop(self) -> None:
         backend, self._backend = self._backend, None

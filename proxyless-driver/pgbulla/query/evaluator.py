@@ -29,8 +29,13 @@ def default_time_zone() -> str:
 class Evaluator:
     """`tables` has each Bulla table, by the OID of its foreign table."""
 
-    def __init__(self, locale: Mapping[str, str], time_zone: str) -> None:
-        self._server, self._locale = PrivateServer(template(locale)), locale
+    # What SQL calls the tables that it makes. Those of `bulla serve` are of another kind.
+    kind = "FOREIGN TABLE"
+
+    def __init__(
+        self, locale: Mapping[str, str], time_zone: str, server: PrivateServer | None = None
+    ) -> None:
+        self._server, self._locale = server or PrivateServer(template(locale)), locale
         self._connection, self._busy = self._server.connect("analyst"), False
         self._connection.channel = self.channel = Channel(self._server.directory)
         self.tables: dict[int, Table] = {}
@@ -112,7 +117,7 @@ class Evaluator:
                 if new and (new.uuid, new.schema) == (was.uuid, was.schema):
                     kept[oid] = tables.pop(was.name)
                 else:
-                    self.run(f"DROP FOREIGN TABLE public.{quote(was.name)}")
+                    self.drop_table("public", was.name)
             for name, table in tables.items():
                 columns = [(column.name, str(column.type)) for column in table.schema.columns]
                 kept[self.create_table("public", name, columns)] = table
@@ -134,8 +139,14 @@ class Evaluator:
         """Returns its OID."""
         relation = f"{quote(schema)}.{quote(name)}"
         listed = ", ".join(f"{quote(column)} {type}" for column, type in columns)
-        self.run(f"CREATE FOREIGN TABLE {relation} ({listed}) SERVER driver")
+        self.run(self._creation(relation, listed))
         return int(self.rows("SELECT $1::text::regclass::oid", relation)[0][0])
+
+    def drop_table(self, schema: str, name: str) -> None:
+        self.run(f"DROP {self.kind} {quote(schema)}.{quote(name)}")
+
+    def _creation(self, relation: str, columns: str) -> str:
+        return f"CREATE FOREIGN TABLE {relation} ({columns}) SERVER driver"
 
     @contextmanager
     def transaction(self, script: str = "BEGIN") -> Iterator[None]:

@@ -59,21 +59,19 @@ class OrdinaryTables:
 
     def forget(self) -> None:
         if self.by_oid:
-            self._define([])
+            self.define([])
 
     def learn(self, server: Server, names: Collection[str]) -> set[str]:
         """Returns those that name a table. The server lists all its tables, so it is told none."""
-        self._define([table for table in ordinary_tables(server) if table.name in names])
+        self.define([table for table in ordinary_tables(server) if table.name in names])
         return self.names
 
-    def _define(self, tables: list[OrdinaryTable]) -> None:
+    def define(self, tables: list[OrdinaryTable]) -> None:
         evaluator, made = self._evaluator, {}
         tables = [table for table in tables if not _OURS.match(table.schema)]
         with evaluator.changing():
             for old in self.by_oid.values():
-                evaluator.run(
-                    f"DROP FOREIGN TABLE {quote(old.table.schema)}.{quote(old.table.name)}"
-                )
+                evaluator.drop_table(old.table.schema, old.table.name)
             for table in tables:
                 types = self._checked_types(table)
                 evaluator.run(f"CREATE SCHEMA IF NOT EXISTS {quote(table.schema)}")

@@ -64,6 +64,10 @@ class Session:
         if not heads_only:
             self._manifest = Manifest(self._manifest.owner)
 
+    def resume(self, other: "Snapshot") -> None:
+        """Goes on from the manifest that another session of the same keyring has checked."""
+        self._manifest, self._starts_over = other.manifest, other.seen.starts_over
+
     @classmethod
     def connect(
         cls,

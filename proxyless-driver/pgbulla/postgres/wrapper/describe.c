@@ -296,6 +296,25 @@ static void PutScan(Writer *writer, ForeignScan *scan)
     PutExpressions(writer, "more", scan->fdw_exprs);
 }
 
+static List *LateExpressions(const ModifyTable *change)
+{
+    List *all = list_make3(change->returningLists, change->onConflictSet, change->onConflictWhere);
+
+    return contain_subplans((Node *)all) ? all : NIL;
+}
+
+static void PutTemporaryTable(Writer *writer, Plan *plan)
+{
+    if (!(IsA(plan, SeqScan) || IsA(plan, SampleScan) || IsA(plan, IndexScan) ||
+          IsA(plan, IndexOnlyScan) || IsA(plan, BitmapHeapScan) || IsA(plan, TidScan) ||
+          IsA(plan, TidRangeScan)))
+        return;
+    const Oid table = rt_fetch(((Scan *)plan)->scanrelid, writer->statement->rtable)->relid;
+
+    if (table >= FirstNormalObjectId)
+        PutNumber(writer->out, "table", table);
+}
+
 /* The nodes that the driver knows nothing of, but for the expressions that can hold subqueries. */
 static void PutOther(Writer *writer, Plan *plan)
 {
@@ -309,10 +328,22 @@ static void PutOther(Writer *writer, Plan *plan)
         more = ((ValuesScan *)plan)->values_lists;
     else if (IsA(plan, WindowAgg))
         more = list_make2(((WindowAgg *)plan)->startOffset, ((WindowAgg *)plan)->endOffset);
+    else if (IsA(plan, IndexScan))
+        more = list_make2(((IndexScan *)plan)->indexqual, ((IndexScan *)plan)->indexorderby);
+    else if (IsA(plan, IndexOnlyScan))
+        more =
+            list_make2(((IndexOnlyScan *)plan)->indexqual, ((IndexOnlyScan *)plan)->indexorderby);
+    else if (IsA(plan, BitmapHeapScan))
+        more = ((BitmapHeapScan *)plan)->bitmapqualorig;
+    else if (IsA(plan, TidScan))
+        more = ((TidScan *)plan)->tidquals;
+    else if (IsA(plan, ModifyTable))
+        more = LateExpressions((ModifyTable *)plan);
     else if (IsA(plan, CteScan))
         PutNumber(writer->out, "shared", ((CteScan *)plan)->ctePlanId - 1);
     else if (IsA(plan, RecursiveUnion))
         PutNumbers(writer->out, "feeds", list_make1_int(((RecursiveUnion *)plan)->wtParam));
+    PutTemporaryTable(writer, plan);
     PutText(writer->out, "kind",
             IsA(plan, ProjectSet) || IsA(plan, SubqueryScan) ? "row by row" : "other");
     PutExpressions(writer, "more", more);

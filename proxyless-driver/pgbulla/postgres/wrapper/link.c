@@ -2,7 +2,7 @@
  * The socket to the driver. A request is JSON, and the driver replies in 64-bit words: with the
  * answer, with a refusal, or with a question of its own, after which it replies again.
  */
-#include "wrapper.h"
+#include "serve.h"
 
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -15,12 +15,15 @@
 enum { ANSWER, REFUSAL, ASK_VALUE, ASK_PROBE, ASK_OFFSETS };
 
 static int driver = -1;
+void (*before_asking)(void);
 
 static void Connect(void)
 {
     /* A backend works in the data directory. */
-    const struct sockaddr_un address = {AF_UNIX, "../driver"};
+    struct sockaddr_un address = {AF_UNIX, "../driver"};
 
+    if (before_asking)
+        strlcpy(address.sun_path, "../service", sizeof address.sun_path);
     driver = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (driver < 0 || connect(driver, (const struct sockaddr *)&address, sizeof address))
         ereport(ERROR, errcode(ERRCODE_FDW_UNABLE_TO_ESTABLISH_CONNECTION),
@@ -66,6 +69,43 @@ static void Send(StringInfo body)
     memcpy(framed + sizeof size, body->data, size);
     Transfer(framed, sizeof size + size, true);
     pfree(framed);
+}
+
+bool IsConnected(void)
+{
+    return driver >= 0;
+}
+
+/* A message that gets no reply. */
+void TellDriver(StringInfo message)
+{
+    PG_TRY();
+    {
+        if (driver < 0)
+            Connect();
+        Send(message);
+    }
+    PG_CATCH();
+    {
+        HangUp();
+        PG_RE_THROW();
+    }
+    PG_END_TRY();
+}
+
+/* For clean-up, which may neither wait nor fail. Hanging up tells the driver as much, and more. */
+void TellDriverAtOnce(const char *text)
+{
+    struct {
+        int64 size;
+        char text[NAMEDATALEN];
+    } message;
+
+    message.size = (int64)strlcpy(message.text, text, sizeof message.text);
+    const ssize_t size = (ssize_t)sizeof message.size + message.size;
+
+    if (driver >= 0 && send(driver, &message, size, MSG_DONTWAIT | MSG_NOSIGNAL) != size)
+        HangUp();
 }
 
 static Message Receive(void)
@@ -139,16 +179,28 @@ static int64 Converse(Message *reply, StringInfo request, const Questions *quest
     }
 }
 
+/* A refusal may hold a SQLSTATE followed by a message. */
+static void RaiseRefusal(Message *refusal)
+{
+    int64 size = 0;
+    const char *text = refusal->at < refusal->end ? TakeBytes(refusal, &size) : NULL;
+
+    /* The driver raises its own exception in place of this one. */
+    if (!text || size < 5)
+        ereport(ERROR, errcode(ERRCODE_FDW_ERROR), errmsg("the driver refused"));
+    ereport(ERROR, errcode(MAKE_SQLSTATE(text[0], text[1], text[2], text[3], text[4])),
+            errmsg_internal("%s", pnstrdup(text + 5, size - 5)));
+}
+
 /* The answer is in the current memory context. `request` is used up. */
-Message AskDriver(StringInfo request, const Questions *questions)
+Message Exchange(StringInfo request, const Questions *questions)
 {
     Message reply;
+    volatile int64 kind = REFUSAL;
 
     PG_TRY();
     {
-        /* The driver raises its own exception in place of this one. */
-        if (Converse(&reply, request, questions) == REFUSAL)
-            ereport(ERROR, errcode(ERRCODE_FDW_ERROR), errmsg("the driver refused"));
+        kind = Converse(&reply, request, questions);
     }
     PG_CATCH();
     {
@@ -157,5 +209,15 @@ Message AskDriver(StringInfo request, const Questions *questions)
         PG_RE_THROW();
     }
     PG_END_TRY();
+    if (kind == REFUSAL)
+        RaiseRefusal(&reply);
     return reply;
+}
+
+/* An exchange about the statement that is being planned or run. */
+Message AskDriver(StringInfo request, const Questions *questions)
+{
+    if (before_asking)
+        before_asking();
+    return Exchange(request, questions);
 }

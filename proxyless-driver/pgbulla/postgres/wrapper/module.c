@@ -1,6 +1,6 @@
 /* The wrapper's entry points. The private PostgreSQL loads no other module, so no hook is chained.
  */
-#include "wrapper.h"
+#include "serve.h"
 
 #include "access/xact.h"
 #include "executor/executor.h"
@@ -62,12 +62,10 @@ static void CheckChanges(const Query *query)
                 errmsg("INSERT must be a statement of its own"));
 }
 
-static PlannedStmt *PlanQuery(Query *query, const char *text, int options, ParamListInfo bound)
+PlannedStmt *PlanWithDriver(Query *query, const char *text, int options, ParamListInfo bound)
 {
     List *tables = NIL;
 
-    CheckChanges(query);
-    ReadSampledTables(query);
     FindTables((Node *)query, &tables);
     PlannedStmt *statement = standard_planner(query, text, options, bound);
 
@@ -91,7 +89,14 @@ static PlannedStmt *PlanQuery(Query *query, const char *text, int options, Param
     return statement;
 }
 
-static void StartExecutor(QueryDesc *query, int flags)
+static PlannedStmt *PlanQuery(Query *query, const char *text, int options, ParamListInfo bound)
+{
+    CheckChanges(query);
+    ReadSampledTables(query);
+    return PlanWithDriver(query, text, options, bound);
+}
+
+void StartExecutor(QueryDesc *query, int flags)
 {
     standard_ExecutorStart(query, flags);
     PrepareLookingAhead(query->planstate);
@@ -105,6 +110,8 @@ static void EndTransaction(XactEvent event, void *unused)
 
 void _PG_init(void) /* NOLINT */
 {
+    if (StartServing())
+        return;
     RegisterXactCallback(EndTransaction, NULL);
     planner_hook = PlanQuery;
     ExecutorStart_hook = StartExecutor;

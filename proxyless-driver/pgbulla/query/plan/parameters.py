@@ -40,6 +40,8 @@ class Parameters:
     def _is_secret_itself(self, step: Step) -> bool:
         return (
             (step in self._sources and self._sources[step].reads_payload)
+            # A temporary table may hold payloads that an earlier statement has put there.
+            or (step.kind != "scan" and bool(step.table))
             or not self.secret.isdisjoint(step.parameters)
             or (step.shared is not None and self.is_secret(self._plan.subplans[step.shared]))
         )
