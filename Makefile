@@ -20,7 +20,7 @@ REGRESS = bulla
 REGRESS_OPTS = --inputdir=$(ROOT)test/regress
 
 # Only the parts of the core that take no secret key are linked into the server.
-KEYLESS = status sha256 merkle seal history pack chain
+KEYLESS = status sha256 merkle seal history pack blocks chain
 include $(wildcard $(ROOT)extension/*.mk)
 OBJS = $(patsubst $(ROOT)%.c,%.o,$(wildcard $(ROOT)extension/*.c)) $(KEYLESS:%=client/%.o)
 

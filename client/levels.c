@@ -83,7 +83,7 @@ void bulla_digest_final(uint8_t digest[BULLA_HASH_SIZE], const bulla_merkle *tre
 {
     bulla_hasher star;
 
-    if (signing == BULLA_SIGNING_DTC) {
+    if (signing == BULLA_SIGNING_DTC || signing == BULLA_SIGNING_COLUMNAR) {
         bulla_merkle_root(digest, trees);
         return;
     }

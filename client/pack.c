@@ -42,7 +42,8 @@ bulla_status bulla_pack_check(bulla_pack pack, const bulla_seal *seal, const bul
     bulla_epoch_hash(hash, seal);
     if (leaf->height || !same_hash(hash, leaf->left))
         return BULLA_ALTERED;
-    if (leaf->rows != seal->rows || leaf->first_seq != seal->first_seq)
+    if (leaf->rows != seal->rows || leaf->first_seq != seal->first_seq ||
+        seal->signing == BULLA_SIGNING_COLUMNAR)
         return BULLA_MALFORMED;
     memset(trees, 0, bulla_digest_trees(seal->signing) * sizeof *trees);
     for (; bulla_pack_next(&record, &pack); count++) {

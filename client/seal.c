@@ -14,7 +14,7 @@ bulla_status bulla_seal_parse(bulla_seal *seal, const uint8_t *bytes, size_t siz
         return BULLA_MALFORMED;
     memcpy(seal, bytes, sizeof *seal);
     if (seal->version != BULLA_FORMAT || seal->signing == BULLA_SIGNING_SALTED ||
-        seal->signing > (BULLA_SIGNING_GSC | BULLA_SIGNING_BUDGET | BULLA_SIGNING_SALTED))
+        seal->signing > BULLA_SIGNING_COLUMNAR)
         return BULLA_UNSUPPORTED;
     if (seal->rows > BULLA_MAX_EPOCH_ROWS || seal->columns > BULLA_MAX_COLUMNS ||
         seal->first_seq >> 62 || seal->epoch == UINT32_MAX)

@@ -86,6 +86,8 @@ static uint8_t signing(const bulla_writer *writer)
 {
     const uint8_t table = writer->layout.signing;
 
+    if (writer->open.rows && writer->open.signing == BULLA_SIGNING_COLUMNAR)
+        return BULLA_SIGNING_COLUMNAR;
     return table && !writer->unsalted ? table | BULLA_SIGNING_SALTED : table;
 }
 

@@ -6,6 +6,7 @@
 #include "utils/array.h"
 #include "utils/uuid.h"
 
+#include "bulla/blocks.h"
 #include "bulla/chain.h"
 
 static bulla_seal CheckSeal(bulla_pack bytes)
@@ -99,7 +100,7 @@ Datum bulla_check_pack(PG_FUNCTION_ARGS)
 
     CheckStatus(bulla_entry_parse(&leaf, bundle.bytes + sizeof seal, bundle.size - sizeof seal),
                 "a node");
-    const bulla_status status = bulla_pack_check(DatumGetPack(PG_GETARG_DATUM(1)), &seal, &leaf);
+    const bulla_status status = bulla_epoch_check(DatumGetPack(PG_GETARG_DATUM(1)), &seal, &leaf);
 
     if (status)
         CheckStatus(status, psprintf("the set of records of epoch %u", seal.epoch));

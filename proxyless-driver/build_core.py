@@ -33,6 +33,6 @@ builder.set_source(
     depends=sorted(str(path) for path in Path("client").rglob("*.h")),
     include_dirs=[str(INCLUDE)],
     define_macros=[("BULLA_OPENSSL", None)],
-    libraries=["sodium", "crypto", "gmp"],
+    libraries=["sodium", "crypto", "gmp", "zstd"],
     extra_compile_args=["-O2", "-fvisibility=hidden", *os.environ.get("BULLA_CFLAGS", "").split()],
 )

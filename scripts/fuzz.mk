@@ -23,7 +23,7 @@ $(FUZZ_CORE): $(FUZZ_DIR)/%.o: %.c $(FUZZ_HEADERS)
 # A target's own code is left without counters, so that coverage is the core's alone.
 $(FUZZ_C:%=$(FUZZ_DIR)/%): $(FUZZ_DIR)/%: test/fuzz/%.c $(FUZZ_CORE) $(FUZZ_HEADERS)
 	@$(FUZZ_CC) $(FUZZ_CFLAGS) -c $< -o $@.o
-	@$(FUZZ_CC) $(FUZZ_CFLAGS) -fsanitize=fuzzer $@.o $(FUZZ_CORE) -lsodium -lcrypto -lgmp -o $@
+	@$(FUZZ_CC) $(FUZZ_CFLAGS) -fsanitize=fuzzer $@.o $(FUZZ_CORE) -lsodium -lcrypto -lgmp -lzstd -o $@
 
 $(FUZZ_C:%=fuzz-%): fuzz-%: $(FUZZ_DIR)/%
 $(FUZZ_C:%=fuzz-%): PROGRAM = $(FUZZ_DIR)/$*

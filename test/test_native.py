@@ -58,7 +58,8 @@ def sanitized_server():
 @pytest.mark.parametrize("source", files("*/test_*.c"))
 def test_c(source, core_objects, tmp_path):
     program = tmp_path / "test"
-    run([*COMPILE, source, *core_objects, "-lsodium", "-lcrypto", "-lgmp", "-lm", "-o", program])
+    libraries = ["-lsodium", "-lcrypto", "-lgmp", "-lzstd", "-lm"]
+    run([*COMPILE, source, *core_objects, *libraries, "-o", program])
     run([program])
 
 

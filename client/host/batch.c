@@ -5,6 +5,7 @@
 
 #include "../bytes.h"
 #include "bulla/cipher.h"
+#include "bulla/host/columnar.h"
 
 /* PostgreSQL counts time from the year 2000. */
 #define POSTGRES_EPOCH INT64_C(946684800000000)
@@ -80,20 +81,6 @@ static bulla_value extra_value(const bulla_rows *rows, size_t i)
     return value;
 }
 
-/* What comes before the payload of row rows->next. */
-static uint8_t *put_header(uint8_t *out, const bulla_rows *rows, uint64_t seq, uint32_t size)
-{
-    const uint64_t time = (uint64_t)rows->times[rows->next];
-
-    if (rows->packed)
-        return put_le(put_le(put_le(out, seq, 8), time, 8), size, 4);
-    out = put_le(out, htobe16(4 + rows->extra_count), 2);
-    out = put_field(out, rows->device);
-    out = put_integer(out, seq);
-    out = put_integer(out, time - POSTGRES_EPOCH);
-    return put_le(out, htobe32(size), 4);
-}
-
 bulla_status bulla_batch_write(bulla_writer *writer, bulla_buffer *copy, bulla_rows *rows)
 {
     const bulla_layout *layout = &writer->layout;
@@ -105,7 +92,7 @@ bulla_status bulla_batch_write(bulla_writer *writer, bulla_buffer *copy, bulla_r
         for (size_t i = 0; i < layout->count; i++)
             values[i] = bulla_array_value(&rows->columns[i], layout->columns[i], rows->next);
         const uint64_t size = bulla_payload_size(layout, values);
-        uint64_t needed = size + (rows->packed ? BULLA_PACK_HEADER : 34 + rows->device.size);
+        uint64_t needed = 34 + rows->device.size + size;
 
         for (size_t i = 0; i < rows->extra_count; i++)
             needed += 4 + extra_value(rows, i).size;
@@ -113,9 +100,12 @@ bulla_status bulla_batch_write(bulla_writer *writer, bulla_buffer *copy, bulla_r
             return BULLA_TOO_LARGE;
         if (!bulla_writer_fits(writer, time, size))
             break;
-        uint8_t *out = put_header(copy->bytes + copy->size, rows,
-                                  writer->open.first_seq + writer->open.rows, (uint32_t)size);
+        uint8_t *out = put_le(copy->bytes + copy->size, htobe16(4 + rows->extra_count), 2);
 
+        out = put_field(out, rows->device);
+        out = put_integer(out, writer->open.first_seq + writer->open.rows);
+        out = put_integer(out, (uint64_t)time - POSTGRES_EPOCH);
+        out = put_le(out, htobe32((uint32_t)size), 4);
         bulla_record_encode(out, size, layout, values);
         const bulla_status status = bulla_writer_append(writer, out, size, time);
 
@@ -200,16 +190,16 @@ bulla_status bulla_batch_read(bulla_table *table, const bulla_layout *layout,
 }
 
 bulla_status bulla_batch_audit(bulla_writer *writer, bulla_memory_peaks *peaks, uint8_t *scratch,
-                               bulla_pack bundle, bulla_pack pack)
+                               bulla_codec *codec, bulla_pack bundle, bulla_pack pack)
 {
     const uint16_t columns = writer->layout.count;
     bulla_record record;
     bulla_seal seal;
-    bulla_node node;
+    bulla_node leaf, node;
     bulla_status status = bulla_seal_parse(&seal, bundle.bytes, bundle.size);
 
     if (!status)
-        status = bulla_entry_parse(&node, bundle.bytes + sizeof seal, bundle.size - sizeof seal);
+        status = bulla_entry_parse(&leaf, bundle.bytes + sizeof seal, bundle.size - sizeof seal);
     if (status || seal.columns > columns)
         return status ? status : BULLA_MALFORMED;
     if (seal.rows)
@@ -226,8 +216,12 @@ bulla_status bulla_batch_audit(bulla_writer *writer, bulla_memory_peaks *peaks, 
     writer->open.rows = 0;
     writer->layout.count = seal.columns;
     writer->unsalted = !(seal.signing & BULLA_SIGNING_SALTED);
-    while (!status && bulla_pack_next(&record, &pack))
-        status = bulla_writer_replay(writer, scratch, &record, seal.incarnation);
+    if (seal.signing != BULLA_SIGNING_COLUMNAR) {
+        while (!status && bulla_pack_next(&record, &pack))
+            status = bulla_writer_replay(writer, scratch, &record, seal.incarnation);
+    } else if (!status) {
+        status = bulla_columnar_replay(writer, codec, &seal, &leaf, pack);
+    }
     if (!status)
         status = bulla_batch_seal(writer, peaks, seal.sealed_at, NULL);
     writer->layout.count = columns;

@@ -24,8 +24,14 @@ _HEADERS = {
     "openssl/sha.h": "libssl-dev",
     "sodium/core.h": "libsodium-dev",
     "xxhash.h": "libxxhash-dev",
+    "zstd.h": "libzstd-dev",
 }
-_LIBRARIES = {"libcrypto": "libssl-dev", "libgmp": "libgmp-dev", "libsodium": "libsodium-dev"}
+_LIBRARIES = {
+    "libcrypto": "libssl-dev",
+    "libgmp": "libgmp-dev",
+    "libsodium": "libsodium-dev",
+    "libzstd": "libzstd-dev",
+}
 
 
 def source_root() -> Path:

@@ -17,13 +17,14 @@ DECLARE
 BEGIN
     IF to_regclass(packs) IS NULL THEN
         -- Ciphertext does not compress, and a part of an uncompressed value can be read alone.
+        -- Packs of up to half a page stay in their rows, where they take one look-up.
         EXECUTE format($sql$
             CREATE TABLE %1$s (
                 id bigint PRIMARY KEY,  -- of its leaf; an epoch without records has no row
                 first_seq bigint NOT NULL,
                 rows bigint NOT NULL,
                 pack bytea NOT NULL
-            );
+            ) WITH (toast_tuple_target = 4080);
             ALTER TABLE %1$s ALTER pack SET STORAGE EXTERNAL
         $sql$, packs);
     END IF;

@@ -29,13 +29,13 @@ def fetched(monkeypatch):
     """The ids of the leaves in each request for epochs."""
     requests, one, many = [], Prover.epochs, Prover.epoch_batches
 
-    def epochs(self, leaves):
+    def epochs(self, leaves, selection=None):
         requests.append(leaves.tolist())
-        return one(self, leaves)
+        return one(self, leaves, selection)
 
-    def epoch_batches(self, batches):
+    def epoch_batches(self, batches, selection=None):
         requests.append([id for batch in batches for id in batch.tolist()])
-        return many(self, batches)
+        return many(self, batches, selection)
 
     monkeypatch.setattr(Prover, "epochs", epochs)
     monkeypatch.setattr(Prover, "epoch_batches", epoch_batches)

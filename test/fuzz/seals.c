@@ -45,7 +45,7 @@ static bool audit(const epoch *honest, field bundle, field pack)
 
     memcpy(slots, honest->slots, sizeof slots);
     const bulla_status status =
-        bulla_batch_audit(&writer, &peaks, scratch, pack_of(bundle), pack_of(pack));
+        bulla_batch_audit(&writer, &peaks, scratch, NULL, pack_of(bundle), pack_of(pack));
 
     free(writer.work);
     return !status;

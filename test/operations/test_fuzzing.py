@@ -17,4 +17,4 @@ def test_a_short_seeded_run_of_every_target(tmp_path):
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     sources = [*ROOT.glob("test/fuzz/*.c"), *ROOT.glob("test/fuzz/fuzz_*.py")]
-    assert done.stdout.count("DONE") == len(sources) == 6
+    assert done.stdout.count("DONE") == len(sources) == 7

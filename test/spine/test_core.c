@@ -89,7 +89,7 @@ static void test_chain(void)
             CHECK(bulla_pack_check((bulla_pack){pack, i}, &seal, &leaf) != BULLA_OK);
         }
         CHECK(bulla_pack_check((bulla_pack){pack, size}, &seal, &leaf) == BULLA_OK);
-        CHECK(bulla_batch_audit(&auditor.writer, &auditor.peaks, scratch, bundle,
+        CHECK(bulla_batch_audit(&auditor.writer, &auditor.peaks, scratch, NULL, bundle,
                                 (bulla_pack){pack, size}) == BULLA_OK);
     }
     for (size_t i = 0; i < 3; i++) /* 21 = 16 + 4 + 1 */

@@ -22,13 +22,14 @@
 
 /*
  * A table has DTC or GSC, plus BUDGET if levels may be dropped. A seal that has levels adds SALTED,
- * unless it is of release 0.1.0. See bulla/levels.h.
+ * unless it is of release 0.1.0. See bulla/levels.h. COLUMNAR stands alone: see bulla/blocks.h.
  */
 typedef enum {
     BULLA_SIGNING_DTC = 0,
     BULLA_SIGNING_GSC = 1,
     BULLA_SIGNING_BUDGET = 2,
-    BULLA_SIGNING_SALTED = 4
+    BULLA_SIGNING_SALTED = 4,
+    BULLA_SIGNING_COLUMNAR = 8
 } bulla_signing;
 
 typedef struct {

@@ -19,7 +19,8 @@ typedef enum {
     BULLA_HASH_MANIFEST = 7,
     BULLA_HASH_KEY = 8,
     BULLA_HASH_LINK = 16,
-    BULLA_HASH_STAR = 17
+    BULLA_HASH_STAR = 17,
+    BULLA_HASH_BLOCK = 18
 } bulla_hash_use;
 
 typedef struct {

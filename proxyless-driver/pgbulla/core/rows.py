@@ -1,4 +1,4 @@
-"""Decrypting epochs into Arrow columns, adding them up, and handing them to PostgreSQL."""
+"""Records as Arrow columns: building them, adding them up, and handing them to PostgreSQL."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -8,11 +8,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from pgbulla.core.binding import CoreError, check, ffi, lib
-from pgbulla.core.crypto import RangeKeys
-from pgbulla.core.history import Integers, Mask, Nodes
+from pgbulla.core.binding import ffi, lib
+from pgbulla.core.history import Integers, Mask
 from pgbulla.core.layout import Arrays, Layout
-from pgbulla.core.sample import Sample
 from pgbulla.model.schema import DAY, Column
 from pgbulla.model.types import Type
 
@@ -108,31 +106,6 @@ class RowsBuilder:
         count = self.c.count
         values = {column: builder.finish(count) for column, builder in self._builders.items()}
         return Rows(self.devices[:count], self._seqs[:count], self._times[:count], values)
-
-
-def read_epochs(
-    layout: Layout,
-    columns: Collection[Column],
-    window: tuple[int, int],
-    leaves: Nodes,
-    epochs: Sequence[tuple[RangeKeys, bytes, bytes]],
-    sample: Sample | None = None,
-) -> Rows:
-    """Checks each (keys, seal, pack) against its trusted leaf, and decrypts the window's rows."""
-    room = sum(len(pack) for _, _, pack in epochs)
-    if room >= 1 << 31:  # Arrow's offsets have 32 bits
-        raise CoreError(lib.BULLA_TOO_LARGE)
-    most = min(int(leaves["rows"].sum()), room // lib.BULLA_PACK_HEADER)
-    rows = RowsBuilder(layout, columns, most, room)
-    table, devices = rows.c, rows.devices
-    table.sampler = _sampler = sample.plan()[0] if sample else ffi.NULL
-    trusted = ffi.from_buffer("bulla_hashed_node[]", leaves)
-    for index, (leaf, (keys, seal, pack)) in enumerate(zip(trusted, epochs, strict=True)):
-        before, node = table.count, ffi.addressof(leaf, "node")
-        sent = [(ffi.from_buffer(part), len(part)) for part in (seal, pack)]
-        check(lib.bulla_batch_read(table, layout.c, keys.c, node, *sent, *window), index)
-        devices[before : table.count] = node.device
-    return rows.finish()
 
 
 def fold_summaries(

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from pgbulla.core.binding import CoreError, check, ffi, lib
+from pgbulla.core.codec import borrowed_codec
 from pgbulla.core.crypto import RangeKeys, SigningKey
 from pgbulla.core.history import NODE_SIZE, SEAL_SIZE, parse_nodes, parse_seal
 from pgbulla.core.layout import Arrays, Layout
@@ -43,8 +44,6 @@ class _Tree:
 
 class Writer(_Tree):
     """No two of one device may have the same incarnation. Finished bundles collect in `bundles`."""
-
-    _packed = False
 
     def __init__(
         self,
@@ -84,21 +83,16 @@ class Writer(_Tree):
         rows = ffi.new("bulla_rows *", [(self._name, len(self._name))])
         rows.times = ffi.cast("int64_t *", times.c[0].data) + times.c[0].offset
         rows.columns, rows.extras, rows.extra_count = columns.c, more.c, len(extras)
-        rows.count, rows.packed = batch.num_rows, self._packed
+        rows.count = batch.num_rows
         overhead = 68 + len(self._name) + 5 * (len(schema.payload) + len(extras))
         data = np.empty(batch.num_rows * overhead + columns.bytes + more.bytes, np.uint8)
         copy = ffi.new("bulla_buffer *", [ffi.from_buffer(data), 0, len(data)])
         while True:
-            start = copy.size
             if status := lib.bulla_batch_write(self._c, copy, rows):
                 raise CoreError(status, rows.next)
-            self._wrote(data[start : copy.size].data)
             if rows.next == rows.count:
                 return data[: copy.size].data
             self.seal()
-
-    def _wrote(self, records: memoryview) -> None:
-        """These are now in the open epoch."""
 
     def seal(self) -> None:
         now = time.time_ns() // 1000
@@ -111,25 +105,6 @@ class Writer(_Tree):
         self.bundles.append(bundle[:SEAL_SIZE] + digests + bundle[SEAL_SIZE:])
 
 
-class PackWriter(Writer):
-    """For a packed table. `packs` has one for each of `bundles`."""
-
-    _packed = True
-
-    def __init__(self, *arguments: Any, **seal_fields: Any) -> None:
-        super().__init__(*arguments, **seal_fields)
-        self.packs: list[bytes] = []
-        self._records: list[memoryview] = []
-
-    def _wrote(self, records: memoryview) -> None:
-        self._records.append(records)
-
-    def seal(self) -> None:
-        super().seal()
-        self.packs.append(b"".join(self._records))
-        self._records = []
-
-
 class Rewriter(_Tree):
     def __init__(self, layout: Layout, keys: RangeKeys) -> None:
         super().__init__(layout, keys)
@@ -138,7 +113,9 @@ class Rewriter(_Tree):
     def check(self, bundle: bytes, pack: bytes) -> None:
         """Raises unless the records decrypt and give this bundle. Call skip() after a failure."""
         sent = [(ffi.from_buffer(part), len(part)) for part in (bundle, pack)]
-        check(lib.bulla_batch_audit(self._c, self._peaks, ffi.from_buffer(self._scratch), *sent))
+        scratch = ffi.from_buffer(self._scratch)
+        with borrowed_codec() as codec:
+            check(lib.bulla_batch_audit(self._c, self._peaks, scratch, codec, *sent))
 
     def skip(self, bundle: bytes) -> None:
         """Moves past a bundle that a chain has accepted, without its records."""

@@ -8,8 +8,9 @@ from typing import Any
 import pyarrow as pa
 
 from pgbulla.core.binding import CoreError
+from pgbulla.core.columnar import ColumnarWriter
 from pgbulla.core.history import node_bytes, parse_seal
-from pgbulla.core.writer import PackWriter, Writer, new_incarnation
+from pgbulla.core.writer import Writer, new_incarnation
 from pgbulla.errors import DataError, IntegrityError, ProgrammingError, VerificationError
 from pgbulla.keyring.keyring import Keyring
 from pgbulla.keyring.term_keys import TermKeys
@@ -136,7 +137,7 @@ class Appender:
         if number in self.moves:
             raise ProgrammingError(f'the rows of device "{name}" did not come together')
         check_signer(keyring, table, head.device)
-        writer = (PackWriter if table.packed else Writer)(
+        writer = (ColumnarWriter if table.packed else Writer)(
             table.layout,
             keyring.range_keys(table, number),
             keyring.signing_key(table, number),
@@ -173,7 +174,7 @@ class Appender:
             pin = Pin(seal.epoch + 1, bytes(seal.history_root))
             self.moves[number] = number, head.pin, pin
             self._held.append((head.device, bundles))
-        if isinstance(writer, PackWriter):
+        if isinstance(writer, ColumnarWriter):
             self._held_packs += writer.packs
             writer.packs = []
             full = sum(map(len, self._held_packs)) >= _PACK_BYTES_AT_ONCE

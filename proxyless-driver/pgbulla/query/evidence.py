@@ -20,7 +20,7 @@ from pgbulla.manifest.state import Table
 from pgbulla.model.schema import MAX_TIME, MIN_TIME
 from pgbulla.read.session import Session, Snapshot
 from pgbulla.server.connection import READING, Ahead, Server
-from pgbulla.server.proofs import Prover
+from pgbulla.server.proofs import Prover, Selection
 from pgbulla.verify.pins import Seen
 
 VERSION = 1
@@ -107,7 +107,9 @@ class _Stored(Prover):
         super().__init__(server, table)
         self._items = items
 
-    def epoch_batches(self, batches: Sequence[Integers]) -> Iterator[list[Any]]:
+    def epoch_batches(
+        self, batches: Sequence[Integers], selection: Selection | None = None
+    ) -> Iterator[list[Any]]:
         return map(self.epochs, batches)
 
     def _of(self, kind: str) -> dict[int, bytes]:
@@ -135,7 +137,10 @@ class _Recorder(_Stored):
             self._of(part)[id], at = data[at : at + size], at + size
         return data
 
-    def epochs(self, leaves: Integers) -> list[tuple[int, bytes | None, bytes | None]]:
+    def epochs(
+        self, leaves: Integers, selection: Selection | None = None
+    ) -> list[tuple[int, bytes | None, bytes | None]]:
+        """Whole packs, so that one serves every scan of the query."""
         epochs = super().epochs(leaves)
         for id, seal, pack in epochs:
             self._of("seal")[id], self._of("pack")[id] = seal or b"", pack or b""
@@ -206,5 +211,7 @@ class _Replayer(_Stored):
     def parts(self, ids: Integers, part: str) -> bytes:
         return b"".join(self._of(part).get(id, b"") for id in ids.tolist())
 
-    def epochs(self, leaves: Integers) -> list[tuple[int, bytes | None, bytes | None]]:
+    def epochs(
+        self, leaves: Integers, selection: Selection | None = None
+    ) -> list[tuple[int, bytes | None, bytes | None]]:
         return [(id, self._of("seal").get(id), self._of("pack").get(id)) for id in leaves.tolist()]

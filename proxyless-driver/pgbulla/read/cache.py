@@ -8,9 +8,9 @@ import hashlib
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from itertools import takewhile
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from itertools import compress
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -23,24 +23,37 @@ from pgbulla.verify.prover import Batch
 DEFAULT_BYTES = 160 << 20
 # What Python adds to each entry.
 _OVERHEAD = 200
+_COLUMN_OVERHEAD = 60
 # Nodes and their parts have this share of the room, and records the rest.
 _SMALL_SHARE = 8
 _BATCH_ROWS = 32_768
 
 
+# Where blocks are found: a table, and one of its columns or None for the times alone.
+_Shelf: TypeAlias = tuple[bytes, Column | None]
+
+
 @dataclass(eq=False)
 class _Chunk:
     rows: Rows
-    names: list[bytes]
+    shelves: list[_Shelf]
+    hashes: list[bytes]
     size: int
 
 
 class Block(NamedTuple):
-    """One epoch's records, among those that were fetched with it."""
+    """Some columns of one epoch's records, among those that were fetched with it."""
 
     chunk: _Chunk
     start: int
     stop: int
+
+
+class _Group(NamedTuple):
+    """Columns that lie in the same blocks: one for each leaf of a read, or None."""
+
+    columns: list[Column]
+    blocks: list[Block | None]
 
 
 class Cache:
@@ -50,7 +63,7 @@ class Cache:
         self._small_room = capacity // _SMALL_SHARE
         self.room = capacity - self._small_room
         self._small: dict[bytes, bytes] = {}
-        self._blocks: dict[bytes, Block] = {}
+        self._shelves: dict[_Shelf, dict[bytes, Block]] = {}
         self._chunks: OrderedDict[_Chunk, None] = OrderedDict()
         self._prefixes: dict[bytes, tuple[Table, bytes]] = {}
         self._small_size = self._size = 0
@@ -86,29 +99,39 @@ class Cache:
         table: Table,
         leaves: Nodes,
         columns: Sequence[Column],
-        check: Callable[[Nodes, bool], Generator[Batch, None, None]],
+        check: Callable[[Nodes, Sequence[Column], bool], Generator[Batch, None, None]],
         found: Callable[[Nodes], None],
     ) -> Iterator[Batch]:
-        """What is fetched is kept with all its columns, unless it would push itself out again."""
+        """What is fetched is kept column by column, unless it would push itself out again."""
         name = self._prefix(table)
-        blocks = self.find(name, leaves, columns)
-        lacking = np.array([block is None for block in blocks])
+        groups = self._find(name, leaves, columns)
+        gaps = [np.array([block is None for block in group.blocks]) for group in groups]
+        lacking, short = np.any(gaps, axis=0), list(compress(groups, map(np.any, gaps)))
+        asked = [column for group in short for column in group.columns]
         found(pick(leaves, ~lacking))
-        keeps = int(leaves["rows"].sum()) * table.schema.row_bytes <= self.room
-        with closing(check(pick(leaves, lacking), keeps)) as fetched:
-            done, ends = 0, np.cumsum(leaves["rows"])
-            gaps = iter(np.flatnonzero(lacking).tolist())
+        ends = np.cumsum(leaves["rows"])
+        fits = int(ends[-1]) * table.schema.row_bytes <= self.room
+        keeps = fits or (table.packed and int(ends[-1]) * _width(columns) <= self.room)
+        # The leaves before the next of these places are all here.
+        places, filled = [*np.flatnonzero(lacking).tolist(), len(leaves)], 0
+        with closing(check(pick(leaves, lacking), asked, fits)) as fetched:
+            done = 0
             while done < len(leaves):
-                if blocks[done] is None:
-                    batch, rows = next(fetched)
-                    for block in self.blocks(name, batch, rows, keep=keeps):
-                        blocks[next(gaps)] = block
-                end = int(np.searchsorted(ends, ends[done] + _BATCH_ROWS)) + 1
-                run = list(filter(None, takewhile(bool, blocks[done:end])))
-                batch, rows = leaves[done : done + len(run)], joined(run, columns)
-                blocks[done : done + len(run)] = [None] * len(run)
-                done += len(run)
-                yield batch, rows
+                if places[filled] == done:
+                    blocks = self._blocks(name, *next(fetched), keep=keeps)
+                    for group in short:
+                        for at, block in zip(
+                            places[filled : filled + len(blocks)], blocks, strict=True
+                        ):
+                            group.blocks[at] = block
+                    filled += len(blocks)
+                end = min(int(np.searchsorted(ends, ends[done] + _BATCH_ROWS)) + 1, places[filled])
+                parts = [_joined(each.blocks[done:end], each.columns) for each in groups]
+                for group in groups:
+                    group.blocks[done:end] = [None] * (end - done)
+                values = {column: a for part in parts for column, a in part.values.items()}
+                batch, done = leaves[done:end], end
+                yield batch, replace(parts[0], values=values)
 
     def _prefix(self, table: Table) -> bytes:
         """Records are found only under the paths that they were checked against.
@@ -124,42 +147,57 @@ class Cache:
             known = self._prefixes[id] = table, id + hashlib.sha256(repr(paths).encode()).digest()
         return known[1]
 
-    def find(self, table: bytes, leaves: Nodes, columns: Collection[Column]) -> list[Block | None]:
-        found = [self._blocks.get(table + hash) for hash in leaves["hash"].tolist()]
-        chunks = {block.chunk for block in found if block}
-        # A column may have been added since.
-        lacking = {chunk for chunk in chunks if not chunk.rows.values.keys() >= set(columns)}
-        for chunk in chunks - lacking:
-            if chunk in self._chunks:
-                self._chunks.move_to_end(chunk)
-        return [None if b and b.chunk in lacking else b for b in found] if lacking else found
+    def _find(self, table: bytes, leaves: Nodes, columns: Sequence[Column]) -> list[_Group]:
+        hashes = leaves["hash"].tolist()
+        groups: list[_Group] = []
+        shelved: Sequence[Column | None] = columns
+        for column in shelved or [None]:
+            blocks = list(map(self._shelves.get((table, column), {}).get, hashes))
+            if not (group := next((each for each in groups if each.blocks == blocks), None)):
+                groups.append(group := _Group([], blocks))
+            group.columns.extend([column] if column else [])
+        for chunk in {block.chunk for group in groups for block in group.blocks if block}:
+            self._chunks.move_to_end(chunk)
+        return groups
 
-    def blocks(self, table: bytes, leaves: Nodes, rows: Rows, keep: bool) -> list[Block]:
+    def _blocks(self, table: bytes, leaves: Nodes, rows: Rows, keep: bool) -> list[Block]:
         """`rows` are all the records of `leaves`, in their order."""
-        names = [table + hash for hash in leaves["hash"].tolist()]
-        chunk = _Chunk(rows, names, rows.size + _OVERHEAD * len(names))
+        shelves: list[_Shelf] = [(table, column) for column in (None, *rows.values)]
+        size = rows.size + len(leaves) * (_OVERHEAD + _COLUMN_OVERHEAD * len(shelves))
+        chunk = _Chunk(rows, shelves, leaves["hash"].tolist(), size)
         ends = np.cumsum(leaves["rows"]).tolist()
         blocks = [Block(chunk, *each) for each in zip([0, *ends], ends, strict=False)]
         if not keep:
             return blocks
         self._size += chunk.size
         self._chunks[chunk] = None
-        self._blocks.update(zip(names, blocks, strict=True))
+        for shelf in shelves:
+            self._shelves.setdefault(shelf, {}).update(zip(chunk.hashes, blocks, strict=True))
         while self._size > self.room and self._chunks:
             self._evict()
         return blocks
 
     def _evict(self) -> None:
         chunk = next(iter(self._chunks))
-        for name in chunk.names:
-            if (block := self._blocks.get(name)) and block.chunk is chunk:
-                del self._blocks[name]
+        for shelf in chunk.shelves:
+            blocks = self._shelves.get(shelf, {})
+            for hash in chunk.hashes:
+                if (block := blocks.get(hash)) and block.chunk is chunk:
+                    del blocks[hash]
+            if not blocks:
+                self._shelves.pop(shelf, None)
         del self._chunks[chunk]
         self._size -= chunk.size
 
 
-def joined(blocks: Sequence[Block], columns: Collection[Column]) -> Rows:
-    return Rows.join([run.chunk.rows.slice(run.start, run.stop, columns) for run in _runs(blocks)])
+def _width(columns: Collection[Column]) -> int:
+    """About how many bytes a record has in memory, with these columns."""
+    return 24 + sum(32 if c.type.variable else c.type.arrow.bit_width // 8 for c in columns)
+
+
+def _joined(blocks: Sequence[Block | None], columns: Collection[Column]) -> Rows:
+    runs = _runs(list(filter(None, blocks)))
+    return Rows.join([run.chunk.rows.slice(run.start, run.stop, columns) for run in runs])
 
 
 def _runs(blocks: Sequence[Block]) -> Iterator[Block]:

@@ -4,18 +4,20 @@ One request asks for many batches, so a long scan takes few round trips. Its siz
 because all of it may have to wait in memory while another scan uses the connection.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from queue import SimpleQueue
 
 import numpy as np
 
+from pgbulla.core.epochs import block_numbers
 from pgbulla.core.history import Nodes
 from pgbulla.core.layout import Layout
 from pgbulla.core.sample import Sample
 from pgbulla.manifest.state import Table
+from pgbulla.model.schema import Column
 from pgbulla.server.background import Background
-from pgbulla.server.proofs import PATH_ROW, Prover
+from pgbulla.server.proofs import PATH_ROW, Prover, Selection
 from pgbulla.server.replies import ROW_OVERHEAD, expecting
 from pgbulla.verify.path_tally import PathTally
 from pgbulla.verify.prover import OfferedEpochs
@@ -29,6 +31,8 @@ _LEAST_BATCHES = 8
 _RESERVE = 4
 # An epoch's seal costs as much as this many records.
 _EPOCH_ROWS = 8
+# A block's headers, least padding and share of the index.
+_BLOCK_OVERHEAD = 200
 
 
 class Packs:
@@ -36,28 +40,42 @@ class Packs:
 
     def __init__(self, table: Table, prover: Prover, paths: PathTally) -> None:
         self._layout, self._prover, self._paths = table.layout, prover, paths
+        self._packed = table.packed
 
-    def fetch(self, leaves: Nodes, sample: Sample | None = None) -> OfferedEpochs:
+    def fetch(
+        self, leaves: Nodes, sample: Sample | None = None, selection: Selection | None = None
+    ) -> OfferedEpochs:
         self._prover.bring_paths(endorsed := self._paths.needed(leaves))
         with expecting(self._largest(leaves) + len(endorsed) * PATH_ROW):
-            ids = leaves["id"]
-            return self._prover.sample(ids, sample) if sample else self._prover.epochs(ids)
+            if sample:
+                return self._prover.sample(leaves["id"], sample)
+            return self._prover.epochs(leaves["id"], selection)
 
     def batches(
-        self, leaves: Nodes, sample: Sample | None = None
+        self, leaves: Nodes, sample: Sample | None = None, columns: Collection[Column] | None = None
     ) -> Iterator[tuple[int, OfferedEpochs]]:
-        for batch, sent in in_batches(self._layout, leaves, partial(self._each, sample=sample)):
+        selection = None
+        if self._packed and columns is not None:
+            counts = np.unique(leaves["columns"]).tolist()
+            selection = Selection(block_numbers(self._layout, columns), counts)
+        fetch = partial(self._each, sample=sample, selection=selection)
+        for batch, sent in in_batches(self._layout, leaves, fetch):
             yield len(batch), sent
 
-    def _each(self, batches: Sequence[Nodes], sample: Sample | None) -> Iterator[OfferedEpochs]:
+    def _each(
+        self, batches: Sequence[Nodes], sample: Sample | None, selection: Selection | None
+    ) -> Iterator[OfferedEpochs]:
         if len(batches) == 1 or sample or self._paths.active:
-            yield from (self.fetch(batch, sample) for batch in batches)
+            yield from (self.fetch(batch, sample, selection) for batch in batches)
             return
         with expecting(2 * max(map(self._largest, batches))):
-            yield from self._prover.epoch_batches([batch["id"] for batch in batches])
+            yield from self._prover.epoch_batches([batch["id"] for batch in batches], selection)
 
     def _largest(self, leaves: Nodes) -> int:
         most = self._layout.largest_epochs(len(leaves), int(leaves["rows"].sum()))
+        if self._packed:
+            # Blocks that do not compress are padded by a quarter at most.
+            most += most // 4 + len(leaves) * (len(self._layout.slots) + 1) * _BLOCK_OVERHEAD
         return most + len(leaves) * ROW_OVERHEAD
 
 
@@ -67,7 +85,7 @@ def in_batches(
     """At least one batch. `fetch` gives each leaf's id, seal and pack, for each batch in turn."""
     ends = np.cumsum(leaves["rows"] + _EPOCH_ROWS)
     asked, rows = 0, _FIRST_BATCH_ROWS
-    row_bytes = layout.largest_epochs(0, 1)
+    row_bytes, least = layout.largest_epochs(0, 1), 24 + sum(size for _, size in layout.slots)
     share = max(int(ends.max(initial=0)) // _LEAST_BATCHES, rows)
 
     def next_batches(count: int) -> list[Nodes]:
@@ -84,7 +102,8 @@ def in_batches(
         batch = next_batches(1)[0] if len(leaves) else leaves
         [sent] = fetch([batch]) if len(batch) else [[]]
         size = sum(len(pack or b"") for _, _, pack in sent)
-        row_bytes = size // int((batch["rows"] + _EPOCH_ROWS).sum() + 1) + 1
+        # Compressed records take more room once they are opened.
+        row_bytes = max(size // int((batch["rows"] + _EPOCH_ROWS).sum() + 1) + 1, least)
         rows = min(4 * _FIRST_BATCH_ROWS, share, _BATCH_BYTES // row_bytes)
         if asked >= len(leaves):
             yield batch, sent

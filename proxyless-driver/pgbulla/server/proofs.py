@@ -5,7 +5,7 @@ from binascii import a2b_base64
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import psycopg
 from psycopg import sql
@@ -62,6 +62,13 @@ def open_shards(server: Server, names: Sequence[str]) -> None:
         " WHERE t.shards > 0 AND t.name = ANY (%s)"
     )
     server.rows(query, [list(names)])
+
+
+class Selection(NamedTuple):
+    """The blocks to send of each columnar epoch that has one of these counts of columns."""
+
+    blocks: list[int]
+    columns: list[int]
 
 
 class Prover:
@@ -146,21 +153,26 @@ class Prover:
         with self._expecting_entries(len(ids)):
             return dict(self._ask(query, [_array(ids)], (int, bytes)))
 
-    def epochs(self, leaves: Integers) -> list[tuple[int, bytes | None, bytes | None]]:
-        query = "SELECT id, seal, pack FROM bulla.prove_epochs(%s, %s::bigint[])"
-        epochs = self._ask_epochs(query, [_array(leaves)])
+    def epochs(
+        self, leaves: Integers, selection: Selection | None = None
+    ) -> list[tuple[int, bytes | None, bytes | None]]:
+        query = f"SELECT id, seal, pack FROM {_epochs_of('%s', selection)}"
+        epochs = self._ask_epochs(query, [_array(leaves), *(selection or ())])
         self.proof_bytes += sum(len(seal) for _, seal, _ in epochs if seal)
         return epochs
 
-    def epoch_batches(self, batches: Sequence[Integers]) -> Iterator[list[Any]]:
+    def epoch_batches(
+        self, batches: Sequence[Integers], selection: Selection | None = None
+    ) -> Iterator[list[Any]]:
         """Like epochs() for each, in one request. The connection is busy until the last is here."""
-        query = """
+        query = f"""
             SELECT e.* FROM unnest(%s::text[]) batch, LATERAL (
                 SELECT array_agg(id), array_agg(seal), array_agg(pack)
-                FROM (SELECT * FROM bulla.prove_epochs(%s, batch::bigint[])
+                FROM (SELECT * FROM {_epochs_of("batch", selection)}
                       LIMIT cardinality(batch::bigint[])) epochs) e
         """
-        params, left = [list(map(_array, batches)), self._table.name], len(batches)
+        params = [list(map(_array, batches)), self._table.name, *(selection or ())]
+        left = len(batches)
         with self._named_errors():
             for row in self._server.stream(query, params):
                 [columns] = _shaped([row], ((list, type(None)),) * 3)
@@ -265,6 +277,12 @@ class Prover:
         except (psycopg.errors.UndefinedTable, psycopg.errors.UndefinedColumn) as error:
             problem = f"the server says: {error.diag.message_primary}"
             raise MissingError(problem, self._table.name) from None
+
+
+def _epochs_of(leaves: str, selection: Selection | None) -> str:
+    if selection:
+        return f"bulla.prove_blocks(%s, {leaves}::bigint[], %s::integer[], %s::integer[])"
+    return f"bulla.prove_epochs(%s, {leaves}::bigint[])"
 
 
 def _array(ids: Integers) -> str:

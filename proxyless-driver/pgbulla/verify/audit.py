@@ -13,13 +13,13 @@ from typing import Protocol, cast
 import numpy as np
 
 from pgbulla.core.binding import CoreError
+from pgbulla.core.epochs import check_epoch
 from pgbulla.core.history import (
     NODE_SIZE,
     SEAL_SIZE,
     Chain,
     Nodes,
     Seal,
-    check_pack,
     history_root,
     leaf_in,
     parse_nodes,
@@ -229,7 +229,7 @@ class Auditor:
             for id, device, epoch in batch[["id", "device", "epoch"]].tolist():
                 bundle, pack, subject = next(remaining), packs.get(id) or b"", "its records are"
                 try:
-                    check_pack(bundle, pack)
+                    check_epoch(bundle, pack)
                     subject = "the summary of its records is"
                     if rewriter:
                         rewriter.check(bundle, pack)

@@ -1,6 +1,6 @@
 """Checking and decrypting what trusted nodes commit to: records, summaries and filters."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import TypeAlias
 
 import numpy as np
@@ -10,18 +10,50 @@ from numpy.typing import NDArray
 from pgbulla.core.binding import CoreError
 from pgbulla.core.crypto import RangeKeys
 from pgbulla.core.device import checked_entry
+from pgbulla.core.epochs import read_epochs
 from pgbulla.core.history import SEAL_SIZE, Nodes, Seal, node_bytes, open_parts
 from pgbulla.core.ids import device_of, epoch_of
 from pgbulla.core.records import epoch_hash
-from pgbulla.core.rows import Rows, read_epochs
+from pgbulla.core.rows import Rows
 from pgbulla.core.sample import Sample
 from pgbulla.errors import AlteredError, DataError, MissingError, VerificationError
 from pgbulla.manifest.state import Table
 from pgbulla.model.schema import Column
 from pgbulla.verify.failures import failure
-from pgbulla.verify.prover import OfferedEpochs
+from pgbulla.verify.prover import Batch, OfferedEpochs
 
 KeysOf: TypeAlias = Callable[[int], RangeKeys]
+
+
+def check_batches(
+    table: Table,
+    keys_of: KeysOf,
+    leaves: Nodes,
+    sent: OfferedEpochs,
+    columns: Collection[Column],
+    window: tuple[int, int],
+    sample: Sample | None = None,
+) -> Iterator[Batch]:
+    """The records of `leaves` that lie in the window, in at least one batch.
+
+    `sent` is (id, seal, pack) for each.
+    """
+    by_id = {id: (seal, pack) for id, seal, pack in sent}
+    parts: list[bytes] = []
+    for id in leaves["id"].tolist():
+        seal, pack = by_id.get(id, (None, None))
+        if seal is None or pack is None:
+            name = table.roster[device_of(id)].name
+            raise MissingError("the epoch is not there", table.name, name, epoch_of(id))
+        parts += seal, pack
+    keys = [keys_of(number) for number in np.unique(leaves["device"]).tolist()]
+    try:
+        yield from read_epochs(table.layout, columns, window, leaves, keys, parts, sample)
+    except CoreError as error:
+        raise _at(error, "its records are", table, leaves) from None
+    except pa.ArrowInvalid as error:
+        problem = f'a device of "{table.name}" signed a value that its column cannot hold: {error}'
+        raise DataError(problem) from None
 
 
 def check_rows(
@@ -31,23 +63,9 @@ def check_rows(
     sent: OfferedEpochs,
     columns: Collection[Column],
     window: tuple[int, int],
-    sample: Sample | None = None,
 ) -> Rows:
-    """The records of `leaves` that lie in the window. `sent` is (id, seal, pack) for each."""
-    by_id, epochs = {id: (seal, pack) for id, seal, pack in sent}, []
-    for id in leaves["id"].tolist():
-        seal, pack = by_id.get(id, (None, None))
-        if seal is None or pack is None:
-            name = table.roster[device_of(id)].name
-            raise MissingError("the epoch is not there", table.name, name, epoch_of(id))
-        epochs.append((keys_of(device_of(id)), seal, pack))
-    try:
-        return read_epochs(table.layout, columns, window, leaves, epochs, sample)
-    except CoreError as error:
-        raise _at(error, "its records are", table, leaves) from None
-    except pa.ArrowInvalid as error:
-        problem = f'a device of "{table.name}" signed a value that its column cannot hold: {error}'
-        raise DataError(problem) from None
+    batches = check_batches(table, keys_of, leaves, sent, columns, window)
+    return Rows.join([rows for _, rows in batches])
 
 
 def check_parts(

@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pgbulla.core.epochs import is_columnar
 from pgbulla.core.history import SEAL_SIZE, Integers, Mask, Nodes, may_hold, pick
 from pgbulla.core.ids import children_of
 from pgbulla.core.rows import Rows
@@ -24,7 +25,7 @@ from pgbulla.errors import DataError, MissingError, NotGrantedError, Verificatio
 from pgbulla.manifest.paths import PROOF
 from pgbulla.manifest.state import Table
 from pgbulla.model.schema import Column
-from pgbulla.verify.contents import KeysOf, check_entries, check_parts, check_rows
+from pgbulla.verify.contents import KeysOf, check_batches, check_entries, check_parts, check_rows
 from pgbulla.verify.heads import Head, peaks_of, roots_of
 from pgbulla.verify.matches import Writers, check_records
 from pgbulla.verify.path_tally import PathTally
@@ -216,8 +217,10 @@ class History:
     def _through(
         self, cache: Cache, leaves: Nodes, columns: Sequence[Column], window: Window
     ) -> Iterator[Batch]:
-        def check(lacking: Nodes, whole: bool) -> Generator[Batch, None, None]:
-            return self._checked(lacking, columns, ALL_TIME, None, whole)
+        def check(
+            some: Nodes, asked: Sequence[Column], whole: bool
+        ) -> Generator[Batch, None, None]:
+            return self._checked(some, asked, ALL_TIME, None, whole)
 
         found = self._paths.checked_before
         for batch, rows in cache.through(self.table, leaves, columns, check, found):
@@ -233,17 +236,21 @@ class History:
         sample: Sample | None,
         whole: bool = False,
     ) -> Generator[Batch, None, None]:
-        """If `whole`, with the other columns too, unless one has a value that it cannot hold."""
-        check = partial(check_rows, self.table, self._keys_of)
-        for batch, sent in self.packs(leaves, sample):
+        """If `whole`, records that came with their other columns have those too.
+
+        That is, unless one has a value that it cannot hold.
+        """
+        check, every = partial(check_batches, self.table, self._keys_of), self.table.schema.payload
+        for batch, sent in self.packs(leaves, sample, columns):
             self._paths.check(batch, sent)
             # A batch is sized before its records are seen, and they may be far larger.
             step = len(batch) if sum(len(e[2] or b"") for e in sent) < _LARGE_BATCH else 1
+            has_all = whole and not any(is_columnar(seal or b"") for _, seal, _ in sent)
             for start in range(0, len(batch), step) if step else [0]:
-                part, rows = batch[start : start + step], None
+                part, found = batch[start : start + step], None
                 with suppress(DataError):
-                    rows = check(part, sent, self.table.schema.payload, window) if whole else None
-                yield part, check(part, sent, columns, window, sample) if rows is None else rows
+                    found = [*check(part, sent, every, window)] if has_all else None
+                yield from found or check(part, sent, columns, window, sample)
 
     def as_written(self, head: Head, window: Window) -> Iterator[pa.RecordBatch]:
         """A device's rows, each batch with the columns that its writer knew."""
@@ -254,11 +261,11 @@ class History:
                 yield self.as_arrow(rows, columns)
 
     def packs(
-        self, leaves: Nodes, sample: Sample | None = None
+        self, leaves: Nodes, sample: Sample | None = None, columns: Collection[Column] | None = None
     ) -> Iterator[tuple[Nodes, OfferedEpochs]]:
-        """Every leaf, batch by batch, with what is offered for it."""
+        """Every leaf, batch by batch, with what is offered for it: of these columns, or of all."""
         done = 0
-        for count, sent in self._tally.packs.batches(leaves, sample):
+        for count, sent in self._tally.packs.batches(leaves, sample, columns):
             yield leaves[done : done + count], sent
             done += count
         if done < len(leaves):

@@ -5,7 +5,7 @@ believed until it has been checked, so an auditor need not read what implements 
 Cache are on the reader's side, and are trusted.
 """
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Protocol, TypeAlias
 
 from pgbulla.core.history import Integers, Mask, Nodes
@@ -67,9 +67,12 @@ class Packs(Protocol):
         """In one trip."""
 
     def batches(
-        self, leaves: Nodes, sample: Sample | None = None
+        self, leaves: Nodes, sample: Sample | None = None, columns: Collection[Column] | None = None
     ) -> Iterator[tuple[int, OfferedEpochs]]:
-        """Each batch is for so many of the next leaves. There is at least one."""
+        """Each batch is for so many of the next leaves. There is at least one.
+
+        With `columns`, a columnar epoch's pack may be the selection of those and of the times.
+        """
 
 
 class Access(Protocol):
@@ -98,11 +101,11 @@ class Cache(Protocol):
         table: Table,
         leaves: Nodes,
         columns: Sequence[Column],
-        check: Callable[[Nodes, bool], Generator[Batch, None, None]],
+        check: Callable[[Nodes, Sequence[Column], bool], Generator[Batch, None, None]],
         found: Callable[[Nodes], None],
     ) -> Iterator[Batch]:
         """All the records of `leaves`, in their order.
 
-        It tells `found` which leaves it has. It gives `check` the others, and whether it wants all
-        their columns.
+        It tells `found` which leaves it has. It gives `check` the others, the columns that it lacks
+        of them, and whether it wants any further columns that come anyway.
         """

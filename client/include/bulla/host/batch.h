@@ -2,7 +2,6 @@
 #ifndef BULLA_HOST_BATCH_H
 #define BULLA_HOST_BATCH_H
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -43,13 +42,11 @@ typedef struct {
     size_t extra_count;
     size_t count;
     size_t next;
-    bool packed;
 } bulla_rows;
 
 /*
  * Appends rows from rows->next on, until they end or the epoch must be sealed. Each goes to `copy`
- * as (device, seq, time, payload, extras...) in PostgreSQL's binary COPY format or, if
- * rows->packed, as a pack has it.
+ * as (device, seq, time, payload, extras...) in PostgreSQL's binary COPY format.
  */
 BULLA_CHECKED bulla_status bulla_batch_write(bulla_writer *writer, bulla_buffer *copy,
                                              bulla_rows *rows);
@@ -77,12 +74,16 @@ BULLA_CHECKED bulla_status bulla_batch_read(bulla_table *table, const bulla_layo
                                             bulla_pack seal, bulla_pack pack, int64_t first_time,
                                             int64_t last_time);
 
+/* For columnar epochs: see bulla/host/columnar.h. */
+typedef struct bulla_codec bulla_codec;
+
 /*
  * Writes an epoch again from its records, to check every tag, summary and filter. Returns
  * BULLA_ALTERED if the bundle differs. The bundle and pack must have passed the keyless checks.
  */
 BULLA_CHECKED bulla_status bulla_batch_audit(bulla_writer *writer, bulla_memory_peaks *peaks,
-                                             uint8_t *scratch, bulla_pack bundle, bulla_pack pack);
+                                             uint8_t *scratch, bulla_codec *codec,
+                                             bulla_pack bundle, bulla_pack pack);
 
 /* Row `row` of a column. */
 bulla_value bulla_array_value(const bulla_array *array, bulla_column column, size_t row);
