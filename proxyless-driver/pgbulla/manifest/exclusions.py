@@ -7,7 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pgbulla.errors import ProgrammingError
+
 MAX_REASON_BYTES = 1024
+
+
+def check_reason(reason: str) -> None:
+    if not (reason.strip() and reason.isprintable() and len(reason.encode()) <= MAX_REASON_BYTES):
+        raise ProgrammingError(f"a reason is one line of 1 to {MAX_REASON_BYTES:,} bytes")
 
 
 class Gap(NamedTuple):

@@ -6,8 +6,11 @@ by the manifest alone, so running a command again finishes what a kill has left 
 
 import re
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from bisect import bisect
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -15,7 +18,7 @@ import numpy as np
 from pgbulla.core.history import Mask, Nodes, pick
 from pgbulla.core.ids import device_of, epoch_of, first_epoch_of
 from pgbulla.errors import ProgrammingError
-from pgbulla.manifest.exclusions import MAX_REASON_BYTES, Exclusion
+from pgbulla.manifest.exclusions import Exclusion, Gap, check_reason
 from pgbulla.manifest.state import Device, Table
 from pgbulla.owner.admin import Amendment, amending
 from pgbulla.owner.provenance import ID_BYTES, hosts_history, load_id
@@ -52,7 +55,7 @@ class Outcome:
 def retract(
     session: Session, load: str, reason: str, name: str | None = None, *, dry_run: bool = False
 ) -> Outcome:
-    _check_reason(reason)
+    check_reason(reason)
     if not re.fullmatch(f"[0-9a-f]{{{2 * ID_BYTES}}}", load := load.lower()):
         raise ProgrammingError(f"a load is named by {2 * ID_BYTES} hex digits: see bulla loads")
     with amending(session) as amendment:
@@ -89,7 +92,7 @@ def prune(
     dry_run: bool = False,
 ) -> Outcome:
     """Takes out the epochs, sealed so far, whose records all lie before a time."""
-    _check_reason(reason)
+    check_reason(reason)
 
     def straddles(nodes: Nodes) -> Mask:
         return Window(before).touches(nodes) & Window(last=before - 1).touches(nodes)
@@ -127,7 +130,7 @@ def give_up(
     dry_run: bool = False,
 ) -> Outcome:
     """Declares epochs lost. It reads no record, seal or path proof of theirs: they may be gone."""
-    _check_reason(reason)
+    check_reason(reason)
     with amending(session) as amendment:
         table = amendment.snapshot.table(name)
         history = amendment.snapshot.history(table, _named(table, [device_name]), paths=False)
@@ -140,11 +143,6 @@ def give_up(
         nodes = pick(nodes, lost.hold(nodes))
         outcome = _declare(amendment, history, nodes, "lost", reason, dry_run)
     return outcome if dry_run else _deleted(session, outcome)
-
-
-def _check_reason(reason: str) -> None:
-    if not (reason.strip() and reason.isprintable() and len(reason.encode()) <= MAX_REASON_BYTES):
-        raise ProgrammingError(f"a reason is one line of 1 to {MAX_REASON_BYTES:,} bytes")
 
 
 def _named(table: Table, names: Sequence[str]) -> list[Device]:
@@ -194,7 +192,8 @@ def _declare(
         table = amendment.manifest.after([change], ()).tables[table.name]
     else:
         table = amendment.declare(change).tables[table.name]
-        server.register(amendment.server, table, [table.roster[number] for number in ranges])
+        added = {number: tuple(Gap(*each[:4]) for each in runs) for number, runs in ranges.items()}
+        server.register(amendment.server, table, _with_gaps(table, added))
     return Outcome(table, table.exclusions[-1], new=True)
 
 
@@ -250,9 +249,36 @@ def _least_rounds(fleet: History, nodes: Nodes) -> dict[str, list[tuple[int, ...
     return {"rounds": shared, "own_rounds": own}
 
 
+def _with_gaps(table: Table, gaps: Mapping[int, tuple[Gap, ...]]) -> list[Device]:
+    return [replace(table.roster[number], gaps=some) for number, some in gaps.items() if some]
+
+
+def _unfinished(session: Session, table: Table, new: Exclusion) -> dict[int, tuple[Gap, ...]]:
+    """The gaps that it has made or widened, and those in which the server still has records.
+
+    Going through all the others again would make each exclusion slower than the last.
+    """
+    with session.snapshot():
+        left = server.lingering(session.server, table)
+    firsts = defaultdict(list)
+    for number, first in new.ranges[:, :2].tolist():
+        firsts[number].append(first)
+    found = {}
+    for device in table.roster:
+        gaps = device.gaps
+        some = {gaps[bisect(gaps, (first, inf)) - 1] for first in firsts[device.number]}
+        # One of the last may have kept what was the device's newest seal.
+        some.update(gaps[-2:] if some else ())
+        some.update(gap for gap in gaps if (device.name, gap.first_seq) in left)
+        found[device.number] = tuple(sorted(some))
+    return found
+
+
 def _deleted(session: Session, outcome: Outcome) -> Outcome:
-    """Also deletes whatever earlier exclusions of the table have left."""
+    """Also deletes the records that earlier exclusions of the table have left."""
     devices = [device for device in outcome.table.roster if device.gaps]
+    if outcome.exclusion and outcome.new:
+        devices = _with_gaps(outcome.table, _unfinished(session, outcome.table, outcome.exclusion))
     if devices and changes.is_distributed(session.server, outcome.table):
         # A query that has not seen the exclusion may have yet to take its snapshot of a shard.
         server.outwait_readers(session.server)

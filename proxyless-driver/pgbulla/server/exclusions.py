@@ -59,6 +59,11 @@ def _lingering(store: TermStore, devices: Iterable[Device]) -> list[tuple[Any, .
     return store.ask(query, [store.table.name, gaps[0], *gaps[3:]], str, int, int)
 
 
+def lingering(server: Server, table: Table) -> set[tuple[str, int]]:
+    """The device's name and the first seq of each such gap."""
+    return {(name, seq) for name, seq, _ in _lingering(TermStore(server, table), table.roster)}
+
+
 def not_lingering(store: TermStore, devices: Iterable[Device]) -> list[Sql]:
     """The condition that a query on terms needs, if any excluded records are not deleted yet."""
     if not (found := _lingering(store, devices)):
