@@ -6,6 +6,7 @@
 #include "../bytes.h"
 #include "bulla/cipher.h"
 #include "bulla/host/columnar.h"
+#include "bulla/summary.h"
 
 /* PostgreSQL counts time from the year 2000. */
 #define POSTGRES_EPOCH INT64_C(946684800000000)
@@ -192,7 +193,8 @@ bulla_status bulla_batch_read(bulla_table *table, const bulla_layout *layout,
 bulla_status bulla_batch_audit(bulla_writer *writer, bulla_memory_peaks *peaks, uint8_t *scratch,
                                bulla_codec *codec, bulla_pack bundle, bulla_pack pack)
 {
-    const uint16_t columns = writer->layout.count;
+    const bulla_layout layout = writer->layout;
+    bulla_column columns[BULLA_MAX_COLUMNS];
     bulla_record record;
     bulla_seal seal;
     bulla_node leaf, node;
@@ -200,8 +202,10 @@ bulla_status bulla_batch_audit(bulla_writer *writer, bulla_memory_peaks *peaks, 
 
     if (!status)
         status = bulla_entry_parse(&leaf, bundle.bytes + sizeof seal, bundle.size - sizeof seal);
-    if (status || seal.columns > columns)
+    if (status || seal.columns > layout.count)
         return status ? status : BULLA_MALFORMED;
+    for (size_t i = 0; i < seal.columns; i++)
+        columns[i] = bulla_summary_column(layout.columns[i], leaf.version);
     if (seal.rows)
         status = bulla_epoch_key(writer->key, &seal, &writer->keys);
     /* An empty leaf names no incarnation, but the nodes above it may. */
@@ -214,6 +218,7 @@ bulla_status bulla_batch_audit(bulla_writer *writer, bulla_memory_peaks *peaks, 
     }
     writer->open = seal;
     writer->open.rows = 0;
+    writer->layout.columns = columns;
     writer->layout.count = seal.columns;
     writer->unsalted = !(seal.signing & BULLA_SIGNING_SALTED);
     if (seal.signing != BULLA_SIGNING_COLUMNAR) {
@@ -224,7 +229,7 @@ bulla_status bulla_batch_audit(bulla_writer *writer, bulla_memory_peaks *peaks, 
     }
     if (!status)
         status = bulla_batch_seal(writer, peaks, seal.sealed_at, NULL);
-    writer->layout.count = columns;
+    writer->layout = layout;
     if (!status && (peaks->bundle.size != bundle.size ||
                     memcmp(peaks->bundle.bytes, bundle.bytes, bundle.size) != 0))
         return BULLA_ALTERED;

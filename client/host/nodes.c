@@ -2,7 +2,8 @@
 
 #include <sodium/utils.h>
 
-#include "../bytes.h"
+#include "../floats.h"
+#include "bulla/host/totals.h"
 #include "bulla/summary.h"
 
 void bulla_nodes_hash(bulla_hashed_node *out, const uint8_t *nodes, size_t count)
@@ -36,6 +37,19 @@ static bool summary_fits(const bulla_node *node, const bulla_layout *layout)
             node->version == bulla_summary_version(layout->columns, node->columns));
 }
 
+/* No value has the lowest rank, and no merge can lose it. */
+static void mark_unknown(uint8_t *part, size_t size)
+{
+    const int64_t highest = size == 4 ? INT32_MAX : INT64_MAX;
+    float_part unknown = {.count = load_le(part, sizeof unknown.count)};
+
+    if (unknown.count) {
+        unknown.least = ~highest;
+        unknown.greatest = highest;
+    }
+    bulla_floats_store(part, &unknown, size);
+}
+
 static void make_room_for_floats(uint8_t *summary, const bulla_node *node,
                                  const bulla_layout *layout)
 {
@@ -48,7 +62,8 @@ static void make_room_for_floats(uint8_t *summary, const bulla_node *node,
         from -= stored;
         to -= wanted;
         memmove(summary + to, summary + from, stored);
-        memset(summary + to + stored, 0, wanted - stored);
+        if (wanted != stored)
+            mark_unknown(summary + to, layout->columns[i].size);
     }
 }
 
@@ -103,9 +118,12 @@ void bulla_fold_rows(uint8_t *totals, const int64_t *groups, const bulla_layout 
         const bulla_column column = layout->columns[c];
         uint8_t *parts = totals + bulla_summary_size(layout->columns, c);
 
-        for (size_t i = 0; columns[c].data && i < count; i++)
-            bulla_summary_add(parts + groups[i] * size, column,
-                              bulla_array_value(&columns[c], column, i));
+        for (size_t first = 0, end = 0; columns[c].data && first < count; first = end) {
+            while (end < count && groups[end] == groups[first])
+                end++;
+            bulla_summary_add_array(parts + groups[first] * size, column, &columns[c], first,
+                                    end - first);
+        }
     }
 }
 

@@ -20,11 +20,13 @@ SIGNS = ["=", "<", "<=", ">", ">=", "<", ">=", "<>"]
 UNITS = ["minute", "hour", "hour", "day", "day", "week", "month", "year"]
 SPANS = ["1 us", "15 min", "1 hour", "90 min", "1 day", "24 hours", "7 days"]
 FIELDS = ["hour", "minute", "dow", "day", "doy", "week", "month", "year", "isoyear"]
+FLOATING = ("float8", "float4")
 CONSTANTS = {
     "int": [0, 1, 1, 2, 2, 3, 4, 5, 10, -1],
     "text": WORDS,
     "uuid": UUIDS,
     "float8": [*FLOATS, "NaN"],
+    "float4": [*FLOATS, "NaN", "Infinity", "-Infinity", "0.1"],
     "numeric(9,2)": NUMBERS,
     "numeric(38,6)": WIDE,
     "bool": ["true", "false"],
@@ -101,7 +103,7 @@ class Expressions:
         """A constant that can be compared with the type."""
         if type in TIMES and self.maybe(0.25):
             return self.constant(self.pick(*TIMES))
-        if type in (*EXACT, "float8") and self.maybe(0.15):
+        if type in (*EXACT, *FLOATING) and self.maybe(0.15):
             return Value(self.pick("2.5", "2.0", "3::int8", "2::int2", "0.25::real", "1e12"), type)
         return self.constant(type)
 
@@ -227,7 +229,9 @@ class Expressions:
         unfit = {"any": (), "time": ("d",), "terms": ("d", "p", "w")}[self.focus]
         payload = [each for each in row if each.role not in unfit]
         exact, any = self.column(payload, *EXACT), self.column(row)
-        ranked = self.column(payload, *EXACT, *TIMES, *["text", "float8"] * (self.focus != "time"))
+        ranked = self.column(payload, *EXACT, *TIMES, *FLOATING, *["text"] * (self.focus != "time"))
+        floating = self.column(row, *FLOATING)
+        scatter = f"{self.pick('stddev', 'var_pop', 'variance')}({floating.sql})"
         spread = self.pick("avg", "avg", self.pick("stddev", "var_pop", "variance", "stddev_pop"))
         ranking = self.pick("percentile_disc(0.5)", "mode()")
         rare = 0.6 if self.focus == "any" else 0.15
@@ -239,12 +243,16 @@ class Expressions:
             5, lambda: Value(f"{self.pick('min', 'max')}({ranked.sql})", ranked.type),
             1, lambda: Value(f"max({(time := self.time(row)).sql})", time.type),
             1, lambda: Value(f"count(DISTINCT {self.value(row).sql})", "int"),
-            rare, lambda: Value(f"sum({self.column(row, 'float8').sql})", "float8"),
+            1, lambda: Value(f"sum({floating.sql})", floating.type),
+            1, lambda: Value(f"avg({floating.sql})", "opaque"),
+            1, lambda: Value(scatter, "opaque"),
             rare, lambda: Value(f"bool_or({self.test(row)})", "bool"),
             rare, lambda: Value(f"array_agg({any.sql} ORDER BY {any.sql})", "opaque"),
             rare, lambda: Value(f"{ranking} WITHIN GROUP (ORDER BY {any.sql})", any.type),
         )  # fmt: skip
-        return Value(f"{sql} FILTER (WHERE {self.test(row)})" if self.maybe(0.12) else sql, type)
+        call = f"{sql} FILTER (WHERE {self.test(row)})" if self.maybe(0.12) else sql
+        # A spread's last digits depend on the order. Times pi, it is never halfway between two.
+        return Value(f"round({call} * pi())" if sql == scatter else call, type)
 
     def direction(self):
         return self.pick("", " DESC") + self.pick("", "", "", "", " NULLS FIRST", " NULLS LAST")
@@ -261,7 +269,7 @@ class Grammar(Expressions):
     def shape(self):
         if self.focus == "terms":
             return self.pick(*(shape for shape in SHAPES if "equality" in shape.options))
-        return self.chance.choices(SHAPES, [5, 4, 3, 3, 2, 1, 1, 0.3])[0]
+        return self.chance.choices(SHAPES, [5, 4, 3, 3, 2, 1, 3, 4, 1, 0.3])[0]
 
     def name(self):
         self.names += 1

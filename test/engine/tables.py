@@ -13,6 +13,8 @@ WORDS = ["a", "B", "c", "D", "é", "", "a b", "10"]
 UUIDS = [f"{digit * 8}-0000-4000-8000-{digit * 12}" for digit in "19af5"]
 DEVICES = {"int": [1, 2, 3, 10, 4], "text": ["a", "B", "c", "é", "D"], "uuid": UUIDS}
 FLOATS = ["0", "0.25", "-1.5", "2", "3", "7.75", "1024"]
+# Sums of these are exact in any order. The special values are rare, or they would hide the rest.
+REALS = [*FLOATS * 4, "NaN", "Infinity", "-Infinity"]
 NUMBERS = ["0.00", "0.25", "-1.50", "2.00", "3.00", "7.77", "99999.99"]
 WIDE = ["0", "1.000001", "-3", "9" * 30 + ".5", "-" + "8" * 29]
 
@@ -31,10 +33,12 @@ class Shape(NamedTuple):
     def columns(self):
         """The name and the SQL type of each."""
         own = {"d": self.device, "ts": self.time, "k": "text", "v": "int", "p": "int"}
-        return own | {"f": "float8", "n": "numeric(9,2)", "w": "numeric(38,6)", "b": "bool"}
+        own |= {"f": "float8", "n": "numeric(9,2)", "w": "numeric(38,6)", "b": "bool"}
+        return own | {"r": "float4"} if PACKED in self.options else own
 
 
 TERMS = "equality = 'k:words, p:peers, b', ordered = 'v, f, n', summable = 'v, n'"
+PACKED = "storage = 'packed'"
 FEW = Shape("few", "int", "timestamptz", "epoch = '1 hour'", rows=5)
 SHAPES = [
     Shape("plain", "int", "timestamptz", "epoch = '15 min'", rows=40),
@@ -43,6 +47,8 @@ SHAPES = [
     Shape("spaced", "int", "timestamptz", "epoch = '1 day', skipping = 'v, n'", ties=False),
     Shape("termed", "int", "timestamptz", f"epoch = '1 hour', {TERMS}"),
     Shape("worded", "text", "timestamp", f"skipping = 'v, n', {TERMS}", rows=20),
+    Shape("packed", "int", "timestamptz", f"epoch = '15 min', {PACKED}", rows=40),
+    Shape("floated", "text", "timestamp", f"epoch = '1 hour', {PACKED}, skipping = 'f, r, v'"),
     FEW,
     Shape("vacant", "int", "timestamptz", "epoch = '1 hour'", rows=0),
 ]
@@ -65,6 +71,7 @@ def rows_of(shape):
             time = chance.choice(rows)[1]
         if shape.ties or all(time != row[1] for row in rows):
             payload = [WORDS, range(-3, 12), range(6), FLOATS, NUMBERS, WIDE, [True, False]]
+            payload += [REALS] * ("r" in shape.columns)
             values = [None if chance.random() < 0.1 else chance.choice(each) for each in payload]
             rows.append([chance.choice(DEVICES[shape.device][:-1]), time, *values])
     return rows

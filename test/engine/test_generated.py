@@ -3,6 +3,7 @@
 import os
 import re
 from contextlib import closing
+from itertools import takewhile
 from unittest import mock
 
 import pytest
@@ -34,6 +35,11 @@ def comparison(filled):
 
 def test_every_plan_gives_the_twins_answers(comparison):
     assert not "\n".join(comparison.differences(range(240)))
+    # The rarest plan needs a LIMIT on one table with terms.
+    ranked = r"FROM (termed|worded) t1 ORDER BY .* LIMIT"
+    seeds = (seed for seed in range(240, 20_000) if re.search(ranked, generate(seed)[0].sql))
+    wanted = takewhile(lambda _: not comparison.plans.keys() >= PLANS, seeds)
+    assert not "\n".join(comparison.differences(wanted))
     assert comparison.plans.keys() >= PLANS
     assert comparison.outcomes["same"] > 120
 

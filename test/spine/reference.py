@@ -8,7 +8,9 @@ import uuid
 from collections import namedtuple
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from fractions import Fraction
 from functools import reduce
+from itertools import pairwise
 
 from cryptography.exceptions import InvalidSignature, InvalidTag
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
@@ -34,7 +36,7 @@ GSC, BUDGET, SALTED = 1, 2, 4
 INTEGERS = {"smallint": 2, "integer": 4, "bigint": 8}
 SLOTS = INTEGERS | {"real": 4, "double precision": 8, "boolean": 1, "date": 4, "uuid": 16}
 SLOTS |= {"timestamp": 8, "timestamptz": 8, "text": 4, "bytea": 4}
-VARIABLE = ("text", "bytea")
+VARIABLE, FLOATS = ("text", "bytea"), ("real", "double precision")
 ORIGIN = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -218,11 +220,52 @@ def split(plaintext, columns):
     return fields
 
 
-def summary_of(rows, columns):
-    summary = b""
+Floats = namedtuple("Floats", "count sum squares least greatest scale")
+NO_FLOATS = Floats(0, 0, 0, 0, 0, 0)
+
+
+def one_float(slot):
+    fraction, top = {4: (23, 255), 8: (52, 2047)}[len(slot)]
+    sign, magnitude = divmod(int.from_bytes(slot, "little"), 1 << 8 * len(slot) - 1)
+    exponent, digits = divmod(magnitude, 1 << fraction)
+    rank = -1 - magnitude if sign else magnitude
+    if exponent == top:
+        rank = (1 << 8 * len(slot) - 1) - 1 if digits else rank
+        return Floats(1, 0, 0, rank, rank, None)
+    units = digits + (bool(exponent) << fraction) << 62 - fraction
+    return Floats(1, -units if sign else units, units**2, rank, rank, max(exponent, 1))
+
+
+def join_floats(a, b):
+    """No test has 2^32 values, so the scale is the greatest exponent."""
+    if not (a.count and b.count):
+        return a if a.count else b
+    count, bounds = a.count + b.count, (min(a.least, b.least), max(a.greatest, b.greatest))
+    if None in (a.scale, b.scale):
+        return Floats(count, 0, 0, *bounds, None)
+    scale = max(a.scale, b.scale)
+    total = sum(int(Fraction(each.sum, 2 ** (scale - each.scale))) for each in (a, b))
+    squares = sum(each.squares // 4 ** (scale - each.scale) for each in (a, b))
+    return Floats(count, total, squares, *bounds, scale)
+
+
+def floats_of(epochs, i):
+    """Of column i, in a subtree's epochs."""
+    if half := len(epochs) // 2:
+        return join_floats(floats_of(epochs[:half], i), floats_of(epochs[half:], i))
+    slots = [row[i] for row in epochs[0] if row[i] is not None]
+    return reduce(join_floats, map(one_float, slots), NO_FLOATS)
+
+
+def summary_of(epochs, columns, version):
+    summary, rows = b"", [row for epoch in epochs for row in epoch]
     for i, column in enumerate(columns):
         values = [signed(row[i]) for row in rows if row[i] is not None]
         summary += little(len(values), 8)
+        if version == 2 and column.type in FLOATS:
+            part = floats_of(epochs, i)
+            summary += little(part.sum, 12) + little(part.squares, 20)
+            summary += little(part.least, column.size) + little(part.greatest, column.size)
         if column.summed:
             w = max(column.size, 4)
             summary += little(sum(values), w + 8) + little(sum(v * v for v in values), 2 * w + 8)
@@ -260,11 +303,14 @@ def read_manifest(master, entries):
             elif change["change"] == "set_signing":
                 scheme = GSC * (change["signing"] == "gsc") + BUDGET * bool(change["budget"])
                 tables[change["table"]].schemes = (scheme, scheme + SALTED)
+            elif change["change"] == "set_storage":
+                tables[change["table"]].packed = change["storage"] == "packed"
             elif change["change"] == "set_signer":
                 _, signers = tables[change["table"]].roster[change["device"]]
                 signers.append((change["epochs"], change["root"], change["key"]))
             else:
-                require(change["change"] in ("init", "set_device_budget"), "unknown change")
+                idle = ("init", "set_device_budget", "set_default_storage")
+                require(change["change"] in idle, "unknown change")
     return tables
 
 
@@ -278,7 +324,7 @@ class Table:
         self.columns = [Column(each) for each in change["columns"] if each["id"] not in clear]
         ids = [column.id for column in self.columns]
         self.key = ids.index(change["key"]) if change["key"] in ids else None
-        self.roster, self.schemes = [], (0,)
+        self.roster, self.schemes, self.packed = [], (0,), False
 
     def host_key(self, device):
         return public_key(derive(self.master, "host signing", self.uuid + little(device, 4)))
@@ -301,6 +347,7 @@ class Table:
         """
         name, signers = self.roster[device]
         records, starts, roots, previous = [], [], {}, bytes(32)
+        versions = []
         for epoch, (data, pack) in enumerate(zip(seals, packs, strict=True)):
             require(len(data) == SEAL.size, "size of a seal")
             seal = Seal(*SEAL.unpack(data))
@@ -318,14 +365,17 @@ class Table:
             records += self.open_pack(seal, pack)
             salt = seal.commitment + bytes([seal.scheme]) if seal.scheme & SALTED else b""
             below = (digest(EPOCH, data[:224]), salt.ljust(32, b"\0"))
+            versions.append(self.version(seal, entries.get(node_id(device, epoch, 0))))
             for height in range(((epoch + 1) & -(epoch + 1)).bit_length()):
                 if height:
                     ends = (epoch - (1 << height - 1), epoch)
                     below = [node_hash(entries, device, end, height - 1) for end in ends]
-                first = starts[epoch + 1 - (1 << height)]
+                since = epoch + 1 - (1 << height)
                 entry = entries.get(node_id(device, epoch, height))
                 require(entry, "missing node")
-                expected = self.entry(seal, height, below, first, records, entry[0])
+                expected = self.entry(
+                    seal, below, starts[since:], versions[since:], records, entry[0]
+                )
                 require(tuple(entry) == expected, "node")
             tops = b"".join(node_hash(entries, device, *peak) for peak in peaks(epoch + 1))
             require(seal.root == digest(ROOT, little(epoch + 1, 4) + tops), "history root")
@@ -359,25 +409,38 @@ class Table:
             records.append((time, split(plaintext, self.columns[: seal.columns]) + later))
         return records
 
-    def entry(self, seal, height, below, first, records, stored):
-        """What a node's entry must be. Only the incarnation and commitment come from `stored`."""
+    def version(self, seal, leaf):
+        """That of the nodes that end at an epoch. It is 2 only if their writer may choose so."""
+        floats = any(column.type in FLOATS for column in self.columns[: seal.columns])
+        return 2 if self.packed and floats and leaf and leaf[0][:1] == b"\2" else 1
+
+    def entry(self, seal, below, starts, versions, records, stored):
+        """What a node's entry must be. Only the incarnation and commitment come from `stored`.
+
+        `starts` has the first seq of each of its epochs, and `versions` that of each leaf.
+        """
+        first, height, version = starts[0], len(starts).bit_length() - 1, versions[-1]
+        epochs = [[row for _, row in records[a:b]] for a, b in pairwise([*starts, len(records)])]
+        alike = all(own == version for own, rows in zip(versions, epochs, strict=True) if rows)
         require(len(stored) == NODE.size, "size of a node")
         claimed = Node(*NODE.unpack(stored))
         times = [time for time, _ in records[first:]]
         rows = [fields for _, fields in records[first:]]
         least, greatest = min(times, default=0), max(times, default=0)
         summary, bloom, secrets = b"", b"", (bytes(16), bytes(16))
-        if rows:
+        if rows and alike:
             low, high = (path(time // self.epoch_length) for time in (least, greatest))
             shared = next(low[:n] for n in range(16, -1, -1) if low[:n] == high[:n])
             key = self.stream_key(claimed, shared, 2, height)
             secrets = (claimed.incarnation, claimed.commitment)
-            summary = chacha20(key, bytes(12), summary_of(rows, self.columns[: seal.columns]))
+            plain = summary_of(epochs, self.columns[: seal.columns], version)
+            summary = chacha20(key, bytes(12), plain)
             if self.key is not None and height <= self.filter_height:
                 keys = [row[self.key] for row in rows if row[self.key] is not None]
                 bloom = chacha20(key, b"\1" + bytes(11), filter_of(keys, self.filter_size))
         parts = [digest(PART, part) if part else bytes(32) for part in (summary, bloom)]
-        head = (1, height, seal.columns, seal.generation, seal.device, seal.epoch, first, len(rows))
+        place = seal.generation, seal.device, seal.epoch
+        head = (version, height, seal.columns, *place, first, len(rows))
         sizes = (len(summary), len(bloom))
         return NODE.pack(*head, least, greatest, *sizes, *secrets, *below, *parts), summary, bloom
 

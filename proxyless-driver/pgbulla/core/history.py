@@ -1,6 +1,6 @@
 """Seals, chains and arrays of history nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NewType, TypeAlias, TypeVar
 
 import numpy as np
@@ -10,6 +10,7 @@ from pgbulla.core.binding import check, ffi, lib
 from pgbulla.core.crypto import RangeKeys
 from pgbulla.core.ids import epoch_of
 from pgbulla.core.layout import Layout
+from pgbulla.model.schema import Column
 
 NODE_SIZE: int = lib.BULLA_NODE_SIZE
 SEAL_SIZE: int = lib.BULLA_SEAL_SIZE
@@ -150,6 +151,13 @@ def open_parts(
     )
     check(status, done[0])
     return plain
+
+
+def sum_up(layout: Layout, nodes: Nodes, columns: Collection[Column]) -> Mask:
+    """False where a node of version 1 has one of these columns, and only counts its floats."""
+    places = [layout.schema.payload.index(c) for c in columns if c in layout.floats]
+    before = nodes["columns"] <= min(places, default=lib.BULLA_MAX_COLUMNS)
+    return np.asarray(before | (nodes["version"] == lib.BULLA_NODE_FLOATS))
 
 
 def may_hold(filters: NDArray[np.uint8], keys: Sequence[bytes]) -> Mask:

@@ -13,7 +13,7 @@ _EMPTY = ffi.new("uint8_t[1]")
 
 
 class Layout:
-    """`floats` says whether summaries add up the columns of floats, as a packed table's do."""
+    """With `floats`, summaries add up the columns of floats, and the attribute names those."""
 
     def __init__(
         self,
@@ -26,6 +26,8 @@ class Layout:
     ) -> None:
         self.schema = schema
         self.slots = [slot(column.type, floats) for column in schema.payload]
+        kinds = zip(schema.payload, self.slots, strict=True)
+        self.floats = {column for column, (kind, _) in kinds if kind == lib.BULLA_FLOAT}
         self._columns = ffi.new("bulla_column[]", self.slots)
         self.c = ffi.new("bulla_layout *")
         self.c.columns, self.c.count = self._columns, len(self.slots)
@@ -48,11 +50,16 @@ class Layout:
         headers = rows * (lib.BULLA_PACK_HEADER + lib.BULLA_HASH_SIZE)
         return int(epochs * lib.BULLA_SEAL_SIZE + headers + payloads)
 
+    def summary_part(self, column: Column) -> slice:
+        index = self.schema.payload.index(column)
+        return slice(self._starts[index], self._starts[index + 1])
+
     def summary_field(self, column: Column, name: str) -> slice:
         """Where a summary has a column's "count", or its "sum", "squares", "min" or "max"."""
         index = self.schema.payload.index(column)
         width, at = max(self.slots[index][1], 4), self._starts[index]
-        sizes = {"count": 8, "sum": width + 8, "squares": 2 * width + 8, "min": width, "max": width}
+        sum_size, squares = (12, 20) if column in self.floats else (width + 8, 2 * width + 8)
+        sizes = {"count": 8, "sum": sum_size, "squares": squares, "min": width, "max": width}
         at += sum(list(sizes.values())[: list(sizes).index(name)])
         return slice(at, at + sizes[name])
 

@@ -115,7 +115,8 @@ class Table:
 
     @cached_property
     def layout(self) -> Layout:
-        return Layout(self.schema, self.key, self.filter_size, self.filter_height, self.signing)
+        filters = self.key, self.filter_size, self.filter_height
+        return Layout(self.schema, *filters, self.signing, floats=self.packed)
 
     @cached_property
     def devices(self) -> Mapping[str, Device]:
@@ -287,7 +288,7 @@ def _set_terms(manifest: Manifest, change: Change) -> Manifest:
 
 def _set_skipping(manifest: Manifest, change: Change) -> Manifest:
     table = manifest.tables[change["table"]]
-    columns = {column.id: column for column in table.schema.payload if has_extremes(column)}
+    columns = {c.id: c for c in table.schema.payload if has_extremes(c, table.packed)}
     return manifest.with_table(
         replace(table, skipping=tuple(columns[id] for id in change["columns"]))
     )

@@ -5,24 +5,26 @@ from collections.abc import Iterable
 from pgbulla.errors import NotSupportedError, ProgrammingError
 from pgbulla.model.schema import Column, Schema
 from pgbulla.model.terms.declare import listed_columns
+from pgbulla.model.types import Family
 
 OPTION = "skipping"
 
 
-def has_extremes(column: Column) -> bool:
+def has_extremes(column: Column, packed: bool) -> bool:
     """Whether summaries hold its least and greatest value."""
-    return column.type.exact
+    return column.type.exact or (packed and column.type.family is Family.FLOAT)
 
 
-def skipping_columns(schema: Schema, text: str) -> tuple[Column, ...]:
+def skipping_columns(schema: Schema, text: str, packed: bool) -> tuple[Column, ...]:
     listed = listed_columns(schema, {OPTION: text}, OPTION)
     for column, suffix in listed.items():
         if suffix:
             raise ProgrammingError(f'{OPTION} takes only column names, not ":{suffix}"')
-        if not has_extremes(column):
+        if not has_extremes(column, packed):
             raise NotSupportedError(
-                f'"{column.name}" is {column.type}; {OPTION} needs an integer type or numeric,'
-                " since summaries hold the least and greatest values of no others"
+                f'"{column.name}" is {column.type}; {OPTION} needs an integer type or numeric, or'
+                " a float in a packed table, since summaries hold the least and greatest values of"
+                " no others"
             )
     return tuple(column for column in schema.payload if column in listed)
 

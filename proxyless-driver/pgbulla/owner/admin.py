@@ -237,7 +237,7 @@ def amend_terms(amendment: Amendment, name: str, options: Mapping[str, str]) -> 
 def amend_skipping(amendment: Amendment, name: str, listed: str) -> Table:
     """No record or summary changes: the manifest only allows readers to use them."""
     table = amendment.manifest.tables[name]
-    if (columns := skipping_columns(table.schema, listed)) and table.budget:
+    if (columns := skipping_columns(table.schema, listed, table.packed)) and table.budget:
         raise NotSupportedError(
             "a table with a budget cannot have skipping: its summaries cover records that were"
             " dropped, so the epochs that they pick would not be a fair sample"

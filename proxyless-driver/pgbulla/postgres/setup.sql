@@ -80,3 +80,23 @@ BEGIN
         $sql$, name, name !~ 'pop', name ~ 'stddev');
     END LOOP;
 END $do$;
+
+-- The same for floats: see wrapper/moments.c.
+CREATE FUNCTION sum_step(float8, bytea) RETURNS float8
+LANGUAGE c IMMUTABLE AS 'bulla_wrapper', 'bulla_sum_step';
+CREATE FUNCTION moments_step(float8[], bytea) RETURNS float8[]
+LANGUAGE c IMMUTABLE STRICT AS 'bulla_wrapper', 'bulla_moments_step';
+CREATE AGGREGATE float_sum(bytea) (SFUNC = sum_step, STYPE = float8);
+CREATE AGGREGATE real_sum(bytea) (SFUNC = sum_step, STYPE = float8, FINALFUNC = float4);
+
+DO $$
+DECLARE
+    name text;
+BEGIN
+    FOREACH name IN ARRAY '{avg, var_samp, var_pop, stddev_samp, stddev_pop}'::text[] LOOP
+        EXECUTE format($sql$
+            CREATE AGGREGATE %I(bytea)
+            (SFUNC = moments_step, STYPE = float8[], INITCOND = '{0, 0, 0}', FINALFUNC = %I)
+        $sql$, 'float_' || name, 'float8_' || name);
+    END LOOP;
+END $$;

@@ -4,6 +4,7 @@ A summary has each column's count of values, and the least and the greatest. A n
 count of records, so it also shows whether there are NULLs. A subtree is skipped only if these rule
 out every record. One without a summary that the reader can open is never skipped. A summary from
 before a column was added counts no value of it, which is right: its records read as NULL there.
+One of version 1 does not bound floats, and so rules nothing out by them.
 
 Only the columns that the manifest lists under `skipping` are ever looked at, because the server
 sees which subtrees are opened.
@@ -13,8 +14,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
+from pgbulla.core.floats import FloatTotals
 from pgbulla.core.history import Integers, Mask, Nodes, pick
 from pgbulla.core.ids import children_of, height_of
 from pgbulla.errors import InternalError
@@ -68,6 +71,13 @@ class Outlines:
         if column not in table.skipping:
             raise InternalError(f'no request may follow from the values of "{column.name}"')
         known, summaries = self._summaries
+        if column in table.layout.floats:
+            totals = FloatTotals(table.layout, column, summaries)
+            least, greatest = (
+                sortable.fixed(pa.array(totals.extreme(end)), column.type) for end in ("min", "max")
+            )
+            values, nulls = totals.counts > 0, totals.counts < nodes["rows"]
+            return Extremes(known & totals.known, values, nulls, least, greatest)
         count, least, greatest = (
             summaries[:, table.layout.summary_field(column, name)]
             for name in ("count", "min", "max")

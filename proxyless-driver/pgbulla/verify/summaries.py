@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from pgbulla.core.history import Integers, Mask, Nodes, pick
+from pgbulla.core.history import Integers, Mask, Nodes, pick, sum_up
 from pgbulla.core.layout import Layout
 from pgbulla.core.rows import Rows, fold_rows, fold_summaries
 from pgbulla.model.schema import Column
@@ -43,15 +43,23 @@ def partial_aggregates(
     columns: Collection[Column],
     buckets: Classifier,
     span: int | None = None,
+    counted: Collection[Column] = (),
 ) -> Iterator[Groups]:
-    """The server sends ahead the children of the nodes that last `span`."""
+    """The server sends ahead the children of the nodes that last `span`.
+
+    Of the `counted` columns only the count is wanted, which every summary has.
+    """
     layout, usable = history.table.layout, [np.empty(0, np.int64)]
+    summed = [column for column in columns if column not in counted]
+    if not sum_up(layout, pick(history.roots, window.touches(history.roots)), summed).all():
+        span = 0
 
     def must_open(nodes: Nodes) -> Mask:
         touched = window.touches(nodes)
         whole = touched & window.holds(nodes)
         if columns:
             whole &= (nodes["summary_size"] > 0) & history.opens(nodes)
+            whole &= sum_up(layout, nodes, summed)
         whole[whole] = buckets.in_one(nodes["min_time"][whole], nodes["max_time"][whole])
         usable.append(nodes["id"][whole])
         return touched & ~whole

@@ -20,8 +20,8 @@ void bulla_nodes_hash(bulla_hashed_node *out, const uint8_t *nodes, size_t count
 /*
  * Checks one part of each trusted node, and decrypts it into `stride` bytes of `plain`, which
  * starts out zeroed. `parts` has them end to end, and keys[i] is for nodes[i]. On failure, `done`
- * is the index of the node at fault. A summary comes out as the layout has it: one of version 1
- * then has only the counts of floats.
+ * is the index of the node at fault. A summary comes out as the layout has it. One of version 1
+ * has only the count of a column of floats, and gets the least and the greatest integer as bounds.
  */
 BULLA_CHECKED bulla_status bulla_nodes_open(uint8_t *plain, size_t stride, size_t *done,
                                             const bulla_hashed_node *nodes, size_t count,

@@ -18,13 +18,15 @@ SPREADS = ("variance", "var_samp", "var_pop", "stddev", "stddev_samp", "stddev_p
 _BLIND_TO_REPEATS = ("min", "max", "bool_and", "bool_or", "every", "bit_and", "bit_or")
 # The inputs of each kind of join whose rows come out as they went in, each as often as its like.
 _KEPT = {"inner": (0, 1), "left": (0,), "semi": (0,), "anti": (0,), "right": (1,)}
-_BIGINT, _ANY_NUMBER = Type("bigint"), Type("numeric", MAX_PRECISION)
+_BIGINT, _ANY_NUMBER, _BYTES = Type("bigint"), Type("numeric", MAX_PRECISION), Type("bytea")
+_OF_A_SAMPLE = {"variance": "var_samp", "stddev": "stddev_samp"}
 
 
 class Part(NamedTuple):
     """An extra column: the "count", "sum", "squares", "min" or "max" of one of the table's.
 
-    With no column, it is the count of records. A "total" is a sum that is a bigint.
+    With no column, it is the count of records. A "total" is a sum that is a bigint. The "moments"
+    of floats are their count, sum and spread in one value: see postgres/wrapper/moments.c.
     """
 
     kind: str
@@ -38,6 +40,8 @@ class Part(NamedTuple):
             type = self.of.type
         elif self.kind in ("sum", "squares"):
             type = _ANY_NUMBER
+        elif self.kind == "moments":
+            type = _BYTES
         return Column(0, name, type)
 
 
@@ -117,6 +121,8 @@ def replacement(source: Source, call: Expression) -> Replacement | None:
         if always or column in (schema.device, schema.time):
             return Replacement("", [("tally", ROWS)])
         return Replacement("", [("tally", Part("count", column))]) if column else None
+    if column and column in source.table.layout.floats:
+        return _of_floats(name, column)
     if name in ("min", "max") and column and (column is schema.time or column.type.exact):
         return None if column is schema.device else Replacement("", [("", Part(name, column))])
     if not column or not column.type.exact or column is schema.device:
@@ -131,6 +137,16 @@ def replacement(source: Source, call: Expression) -> Replacement | None:
     if name in SPREADS:
         return Replacement(name, [count, total, ("exact_total", Part("squares", column))])
     return None
+
+
+def _of_floats(name: str, column: Column) -> Replacement | None:
+    if name in ("min", "max"):
+        return Replacement("", [("", Part(name, column))])
+    if name not in ("sum", "avg", *SPREADS):
+        return None
+    # Only the sum of reals is itself a real.
+    prefix = "real" if name == "sum" and column.type.size == 4 else "float"
+    return Replacement("", [(f"{prefix}_{_OF_A_SAMPLE.get(name, name)}", Part("moments", column))])
 
 
 def parts_of(replacements: Iterable[Replacement]) -> list[Part]:

@@ -34,7 +34,7 @@ def find_skips(
     reader = FilterReader(source, byte_orders, lambda test: test.column in allowed)
     compared = {each: _compared(reader, each) for each in source.step.conditions}
     unlisted = {column for columns in compared.values() for column in columns} - allowed
-    ranked = bool(first and first.column in schema.payload and has_extremes(first.column))
+    ranked = first and first.column in schema.payload and has_extremes(first.column, table.packed)
     if first and ranked and first.column not in allowed:
         unlisted.add(first.column)
     reasons = []
@@ -76,4 +76,6 @@ def _compared(reader: FilterReader, condition: Expression) -> set[Column]:
         found = [source.column(condition.args[0])]
     else:
         found = [reader.operand(side) for side, _, to in condition.sides() if not to.parameters]
-    return {c for c in found if c and (has_extremes(c) or c not in schema.payload)}
+    return {
+        c for c in found if c and (has_extremes(c, source.table.packed) or c not in schema.payload)
+    }

@@ -6,8 +6,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pgbulla.core.floats import FloatTotals
 from pgbulla.core.history import Mask, pick
 from pgbulla.core.rows import Rows
+from pgbulla.errors import InternalError
 from pgbulla.model.types import MAX_PRECISION, Family
 from pgbulla.query.plan.buckets import Buckets
 from pgbulla.query.plan.grouping import Part, StandIns
@@ -40,7 +42,9 @@ class Summaries(VerifiedScan):
             self._span = self._buckets.span(first, last, self.table.schema.epoch)
         if self._span != 0:
             hint = self._span and self._span // 2
-            found = partial_aggregates(history, window, self.columns, self._buckets, hint)
+            summed = {part.of for part in self._parts if part.kind != "count"}
+            counted = [column for column in self.columns if column not in summed]
+            found = partial_aggregates(history, window, self.columns, self._buckets, hint, counted)
             if not (self.table.budget or self.source.step.ordered):
                 return map(self._as_rows, found)
             try:
@@ -75,6 +79,8 @@ class Summaries(VerifiedScan):
         counts = field("count").view(np.int64).ravel()
         if kind == "count":
             return pa.array(counts)
+        if column in layout.floats:
+            return _floats(FloatTotals(layout, column, groups.summaries), kind)
         scale, type = column.type.scale * (2 if kind == "squares" else 1), part.column.type
         numbers = _decimals(field("sum" if kind == "total" else kind), scale, counts > 0)
         return numbers if type.family is Family.DECIMAL else numbers.cast(type.arrow)
@@ -93,6 +99,17 @@ class Summaries(VerifiedScan):
 
     def shows(self, scope: Scope) -> str:
         return ", so the edges of any buckets" * bool(self._buckets.keys and self._span)
+
+
+def _floats(totals: FloatTotals, kind: str) -> pa.Array:
+    if not totals.known.all():
+        raise InternalError("the plan would use a summary that only counts its floats")
+    if kind != "moments":
+        return pa.array(totals.extreme(kind), mask=totals.counts == 0)
+    moments, valid = totals.moments(), np.packbits(totals.counts > 0, bitorder="little")
+    buffers = [pa.py_buffer(valid), pa.py_buffer(moments)]
+    size = moments.shape[1] * moments.itemsize
+    return pa.Array.from_buffers(pa.binary(size), len(moments), buffers).cast(pa.binary())
 
 
 def _decimals(numbers: NDArray[np.uint8], scale: int, valid: Mask) -> pa.Array:
