@@ -1,14 +1,24 @@
 """The connection and the cursor for asyncio. Each runs its blocking namesake on a Worker."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator, Mapping
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import AbstractContextManager, asynccontextmanager, closing
 from datetime import datetime, timedelta
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
 
+import psycopg
 import pyarrow as pa
+from psycopg.abc import Buffer
 from psycopg.rows import RowFactory
 
 from pgbulla.dbapi.connection import Connection, connect
@@ -192,6 +202,19 @@ class AsyncCursor:
                 for row in some:
                     yield row
 
+    @asynccontextmanager
+    async def copy(
+        self,
+        statement: Query,
+        params: Params = None,
+        *,
+        verify: str | None = None,
+        max_staleness: timedelta | str | None = None,
+    ) -> AsyncIterator["AsyncCopy"]:
+        block = self.blocking.copy(statement, params, verify=verify, max_staleness=max_staleness)
+        async with self.connection.within(block) as copy:
+            yield AsyncCopy(self.connection, copy)
+
     async def fetchone(self) -> Any:
         return await self._call(self.blocking.fetchone)
 
@@ -220,3 +243,31 @@ class AsyncCursor:
 
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
+
+
+class AsyncCopy:
+    def __init__(self, connection: AsyncConnection, blocking: psycopg.Copy) -> None:
+        self.blocking, self._call, self.set_types = blocking, connection.call, blocking.set_types
+
+    async def write(self, buffer: Buffer | str) -> None:
+        await self._call(self.blocking.write, buffer)
+
+    async def write_row(self, row: Sequence[Any]) -> None:
+        await self._call(self.blocking.write_row, row)
+
+    async def read(self) -> Buffer:
+        return await self._call(self.blocking.read)
+
+    async def read_row(self) -> tuple[Any, ...] | None:
+        return await self._call(self.blocking.read_row)
+
+    def rows(self) -> AsyncIterator[tuple[Any, ...]]:
+        return self._each(self.blocking.rows())
+
+    def __aiter__(self) -> AsyncIterator[Buffer]:
+        return self._each(iter(self.blocking))
+
+    async def _each(self, items: Iterator[_Result]) -> AsyncIterator[_Result]:
+        while some := await self._call(list, islice(items, _STREAM_ROWS)):
+            for item in some:
+                yield item

@@ -219,7 +219,7 @@ class Connection:
             if self.broken:
                 raise OperationalError("the connection is broken: connect again")
             if self.streaming:
-                raise ProgrammingError("a stream is under way: read it to its end, or close it")
+                raise ProgrammingError("a stream or a COPY is under way: finish it, or close it")
             yield self.executor
 
     def starting(self, verb: str) -> None:

@@ -1,7 +1,7 @@
 """The cursor: it sends each kind of statement its way."""
 
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from datetime import timedelta
 from functools import partial
 from itertools import chain, islice
@@ -12,6 +12,7 @@ import pyarrow as pa
 from psycopg.rows import RowFactory
 from psycopg.sql import Composable
 
+from pgbulla.dbapi.copy import copying
 from pgbulla.dbapi.refusals import refusal
 from pgbulla.dbapi.result import Result
 from pgbulla.errors import InterfaceError, NotSupportedError, ProgrammingError
@@ -123,6 +124,19 @@ class Cursor:
             finally:
                 connection.streaming = False
         self.verdict = running.verdict
+
+    def copy(
+        self,
+        statement: Query,
+        params: Params = None,
+        *,
+        verify: str | None = None,
+        max_staleness: timedelta | str | None = None,
+    ) -> AbstractContextManager[psycopg.Copy]:
+        """As psycopg's. What goes out is complete, and has a `verdict`, only once all is read."""
+        self._start()
+        demands = self.connection.demands(verify, max_staleness)
+        return copying(self, query_text(statement), params, demands)
 
     def _start(self) -> None:
         if self.closed:

@@ -12,8 +12,8 @@ _SUPPORTED = (
 _ON_THE_SERVER = "It is for the server itself: run it there, with psql"
 # A statement gets the advice of the first row that has its name, its object or its verb.
 _ADVICE = {
-    "COPY FROM": "To add the rows of a file, run bulla load TABLE FILE",
-    "COPY TO": "To write an answer to a file, run bulla sql --format csv QUERY > FILE",
+    "COPY FROM": "Use cursor.copy(). To add the rows of a file, run bulla load TABLE FILE",
+    "COPY TO": "Use cursor.copy(), or for a file run bulla sql --format csv QUERY > FILE",
     "CREATE TEMPORARY TABLE, CREATE UNLOGGED TABLE": "Use CREATE TABLE, or a WITH query",
     "INDEX": (
         "Devices and times are indexed already. To let the server search another column, use"

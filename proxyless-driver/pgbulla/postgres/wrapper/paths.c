@@ -271,7 +271,8 @@ static bool SwapTables(Node *node, void *context)
         RangeTblEntry *entry = list_nth(query->rtable, i);
 
         if (entry->rtekind != RTE_RELATION || entry->relkind != RELKIND_RELATION ||
-            entry->relid < FirstNormalObjectId)
+            entry->relid < FirstNormalObjectId ||
+            get_rel_persistence(entry->relid) == RELPERSISTENCE_TEMP)
             continue;
         const Oid table =
             RangeVarGetRelid(makeRangeVar("bulla_sampled", psprintf("%u", entry->relid), -1),
