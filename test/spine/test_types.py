@@ -8,25 +8,7 @@ import pyarrow as pa
 import pytest
 
 import pgbulla
-
-EDGES = {
-    "smallint": ["-32768", "32767", "0"],
-    "integer": ["-2147483648", "2147483647"],
-    "bigint": ["-9223372036854775808", "9223372036854775807"],
-    "numeric(6,1)": ["-99999.9", "0.05", "-0.05", "-0.04", "1e4"],
-    "numeric(9,9)": ["0.999999999", "-0.000000001", "0"],
-    "numeric(18,0)": ["-999999999999999999", "10000", "0.5"],
-    "numeric(38,7)": ["9" * 31 + "." + "9" * 7, "-" + "9" * 31, "0.0000001"],
-    "real": ["1.1", "-0", "NaN", "-Infinity", "1e-45"],
-    "double precision": ["0.1", "1.7976931348623157e308", "NaN", "5e-324"],
-    "boolean": ["true", "false"],
-    "text": ["", 'a,"b"\n\t\\.', "ü€😀", "x" * 16, "y" * 70_000],
-    "bytea": ["\\x", "\\x00ff00"],
-    "uuid": ["00000000-0000-0000-0000-000000000000", "A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11"],
-    "date": ["0001-01-01", "1969-12-31", "9999-12-31"],
-    "timestamp": ["0001-01-01 00:00", "1999-12-31 23:59:59.9999995", "9999-12-31 23:59:59"],
-    "timestamptz": ["1883-11-18 12:00-05", "2024-03-10 02:30 America/New_York"],
-}
+from support.edges import EDGES
 
 
 @pytest.fixture(scope="module")
@@ -110,8 +92,11 @@ def test_device_types_and_odd_names(world, type, devices):
 @pytest.mark.parametrize(
     ("columns", "options", "message"),
     [
-        ("d text, t timestamptz, v numeric", "", "precision"),
-        ("d text, t timestamptz, v jsonb", "", "cannot be stored"),
+        ("d text, t timestamptz, v numeric", ", summable = 'v'", "give it a precision"),
+        ("d text, t timestamptz, v jsonb", ", equality = 'v'", "only PostgreSQL can compare"),
+        ("d text, t timestamptz, v inet", ", key = 'v'", "key column"),
+        ("d text, t timestamptz, v money", "", "cannot be stored"),
+        ("d text, t timestamptz, v regclass[]", "", "cannot be stored"),
         ("d text, t timestamptz, v int DEFAULT 1", "", "no default"),
         ("d text PRIMARY KEY, t timestamptz", "", "no default"),
         ("d real, t timestamptz", "", "device column"),

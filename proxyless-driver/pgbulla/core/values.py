@@ -12,6 +12,7 @@ from uuid import UUID
 
 from pgbulla.core.binding import lib
 from pgbulla.errors import DataError, IntegrityError
+from pgbulla.model.literals import as_json, as_literal
 from pgbulla.model.schema import Column, Schema
 from pgbulla.model.types import MAX_PRECISION, Family, Type, for_each_family
 
@@ -69,7 +70,18 @@ def _checked(value: Any, *classes: type) -> Any:
 def _text(type: Type, value: Any) -> bytes:
     if not isinstance(value, str) or "\0" in value:
         raise ValueError
+    if type.longest and not type.array and len(value) > type.longest:
+        raise ValueError
     return value.encode()
+
+
+def _literal(type: Type, value: Any) -> bytes:
+    """A string is taken for the value's text. A device has no PostgreSQL to check it with."""
+    if not isinstance(value, str):
+        value = as_json(value) if type.json else as_literal(value)
+    elif type.json:
+        as_json(json.loads(value))  # Raises for text that is not JSON, NaN included.
+    return _text(type, value)
 
 
 def _float(type: Type, value: Any) -> bytes:
@@ -94,11 +106,11 @@ def _date(type: Type, value: Any) -> bytes:
 
 def _instant(type: Type, value: Any) -> bytes:
     aware = value if _checked(value, datetime).tzinfo else value.astimezone()
-    return _integer(type, (aware - _UTC_ORIGIN) // _MICROSECOND)
+    return _integer(type, type.rounded((aware - _UTC_ORIGIN) // _MICROSECOND))
 
 
 def _local_time(type: Type, value: Any) -> bytes:
-    return _integer(type, (_checked(value, datetime) - _ORIGIN) // _MICROSECOND)
+    return _integer(type, type.rounded((_checked(value, datetime) - _ORIGIN) // _MICROSECOND))
 
 
 _ENCODERS: Mapping[Family, Callable[[Type, Any], bytes]] = for_each_family(
@@ -113,5 +125,6 @@ _ENCODERS: Mapping[Family, Callable[[Type, Any], bytes]] = for_each_family(
         Family.DATE: _date,
         Family.INSTANT: _instant,
         Family.LOCAL_TIME: _local_time,
+        Family.LITERAL: _literal,
     }
 )

@@ -1,6 +1,7 @@
 """A finished answer, as Python rows or as Arrow."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import psycopg
@@ -9,8 +10,8 @@ from psycopg.rows import tuple_row
 
 from pgbulla.model.types import MAX_PRECISION, TYPES, Family, Type, with_oid
 
-# An answer may have these types, though no table does.
-_COMPUTED = {"time": pa.time64("us"), "interval": pa.duration("us")}
+# The literals that Arrow has a type for. The others come as their text.
+_LITERALS = {"time": pa.time64("us"), "interval": pa.duration("us")}
 
 
 class Result:
@@ -54,20 +55,32 @@ class Result:
         stored = known and with_oid(known.oid)
         family = TYPES[stored].family if stored else None
         is_list = known and known.array_oid == column.type_code
-        arrow = _COMPUTED.get(known.name) if known else None
-        if stored and family not in (Family.TEXT, Family.DECIMAL):
+        arrow = _LITERALS.get(known.name) if known else None
+        if stored and family is not Family.DECIMAL:
             arrow = pa.uuid() if family is Family.UUID else Type(stored).arrow
-        if arrow is not None:
-            return pa.array(values, pa.list_(arrow) if is_list else arrow)
-        if family is Family.DECIMAL and not is_list:
-            if any(value is not None and not value.is_finite() for value in values):
-                return pa.array([v if v is None else float(v) for v in values], pa.float64())
-            if column.precision and 0 <= (column.scale or 0) <= column.precision <= MAX_PRECISION:
-                return pa.array(values, pa.decimal128(column.precision, column.scale or 0))
-            array = pa.array(values)
-            return array.cast(pa.decimal128(1)) if array.type == pa.null() else array
-        if stored:
-            return pa.array(values, None if is_list else pa.string())
+        # An array may have several dimensions, and a number more digits than Arrow's have.
+        with suppress(pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):
+            if arrow is not None:
+                return pa.array(values, _lists_of(arrow, values) if is_list else arrow)
+            if family is Family.DECIMAL and not is_list:
+                return _numbers(values, column)
+            if stored:
+                return pa.array(values)
         result = self._cursor.pgresult
         texts = [result.get_value(first + row, at) for row in range(len(values))]
         return pa.array(texts, pa.string())
+
+
+def _lists_of(element: pa.DataType, arrays: Sequence[Any]) -> pa.DataType:
+    """With as many dimensions as the first array that has any."""
+    first = next((array[0] for array in arrays if array), None)
+    return pa.list_(_lists_of(element, [first]) if isinstance(first, list) else element)
+
+
+def _numbers(values: Sequence[Any], column: psycopg.Column) -> pa.Array:
+    if any(value is not None and not value.is_finite() for value in values):
+        return pa.array([v if v is None else float(v) for v in values], pa.float64())
+    if column.precision and 0 <= (column.scale or 0) <= column.precision <= MAX_PRECISION:
+        return pa.array(values, pa.decimal128(column.precision, column.scale or 0))
+    array = pa.array(values)
+    return array.cast(pa.decimal128(1)) if array.type == pa.null() else array

@@ -98,11 +98,11 @@ def _members(columns: Sequence[Column]) -> dict[str, Column]:
 def _field(member: str, type: Type) -> tuple[str, str]:
     declared, notes = f"{type.c_type} {member}", [str(type)]
     if type.variable:
-        notes.append("NULL if its bytes are")
+        notes += ["as PostgreSQL prints it"] * type.literal + ["NULL if its bytes are"]
     elif type.size == 16:
         declared += "[16]"
         notes += ["little-endian"] * type.exact
-    if type.scale:
+    if type.exact and type.scale:
         notes.append(f"in units of 1e-{type.scale}")
     if type.temporal:
         notes.append(f"in {'days' if type.tick == DAY else 'microseconds'} since 1970")

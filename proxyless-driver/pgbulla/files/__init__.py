@@ -3,9 +3,11 @@
 inputs, formats                          a file's bytes, and the reader that they need
 delimited, layout, asides                CSV as chunks of cells: its header, and what is not data
 jsonl, parquet, workbook                 the other formats as such chunks
+database                                 a query on another PostgreSQL as such chunks
 names, headers, binding                  which of a file's columns fills which of the table's
 time_columns, device_column              which of them give the time and the device
 values, numbers, times, zones            text to values, as PostgreSQL converts it
+literals                                 the types that only PostgreSQL can read
 doubts, time_reader, folds               times that only the whole column can settle
 convert, profile, infer                  a chunk as rows of a table; a table that fits the files
 sorter, source, remarks, repeats         all rows, checked and sorted; what to say; which are new

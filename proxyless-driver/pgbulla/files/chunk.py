@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -47,6 +48,17 @@ class Chunk:
     markers: Callable[[str], Mask | None] = lambda header: None
     # Columns that inference has dictionary-encoded, so that conversion need not again.
     encoded: dict[str, pa.DictionaryArray] = field(default_factory=dict)
+
+
+class Origin(Protocol):
+    """What rows come from. `size` is in bytes, and `stem` can name a device."""
+
+    name: str
+    size: int
+    path: Path | None
+
+    @property
+    def stem(self) -> str: ...
 
 
 class Format(Protocol):

@@ -16,7 +16,9 @@ from pgbulla.files.chunk import (
     SAMPLE_BYTES,
     Chunk,
     Converted,
+    Format,
     Integers,
+    Origin,
     Problem,
     indices,
     mask,
@@ -25,8 +27,7 @@ from pgbulla.files.chunk import (
     present,
     quoted,
 )
-from pgbulla.files.formats import open_format
-from pgbulla.files.inputs import Input
+from pgbulla.files.literals import Literals
 from pgbulla.files.options import Options
 from pgbulla.files.remarks import Counts
 from pgbulla.files.time_reader import TimeReader
@@ -58,25 +59,40 @@ class Rows:
     folds: list[zones.Fold] = field(default_factory=list)
 
 
-class _Target(NamedTuple):
+class Target(NamedTuple):
     """The type that cells are to have, and how their file spells numbers and times."""
 
     kind: Type
     respell: Callable[[pa.Array], pa.Array]
-    time_reader: Callable[[], TimeReader]
+    time_reader: Callable[[], TimeReader] | None
+    literals: Literals
 
 
-def _to_number(text: pa.Array, target: _Target) -> Converted:
+def _to_text(text: pa.Array, target: Target) -> Converted:
+    """Only a value that may be too long needs PostgreSQL, which lets spaces run over."""
+    longest = target.kind.longest
+    if longest and pc.any(pc.greater(pc.utf8_length(text), longest)).as_py():
+        return _to_literal(text, target)
+    return values.to_text(text)
+
+
+def _to_literal(text: pa.Array, target: Target) -> Converted:
+    kind = target.kind
+    return target.literals.convert(target.respell(text) if kind.numeric else text, kind)
+
+
+def _to_number(text: pa.Array, target: Target) -> Converted:
     return numbers.to_number(target.respell(text), target.kind)
 
 
-def _to_time(text: pa.Array, target: _Target) -> Converted:
+def _to_time(text: pa.Array, target: Target) -> Converted:
+    assert target.time_reader
     return target.time_reader().convert(text, target.kind)
 
 
-_PARSERS: Mapping[Family, Callable[[pa.Array, _Target], Converted]] = for_each_family(
+_PARSERS: Mapping[Family, Callable[[pa.Array, Target], Converted]] = for_each_family(
     {
-        Family.TEXT: lambda text, _: values.to_text(text),
+        Family.TEXT: _to_text,
         Family.BYTES: lambda text, _: values.to_bytea(text),
         Family.UUID: lambda text, _: values.to_uuid(text),
         Family.INTEGER: _to_number,
@@ -86,21 +102,28 @@ _PARSERS: Mapping[Family, Callable[[pa.Array, _Target], Converted]] = for_each_f
         Family.DATE: _to_time,
         Family.INSTANT: _to_time,
         Family.LOCAL_TIME: _to_time,
+        Family.LITERAL: _to_literal,
     }
 )
+
+
+def parse(text: pa.Array, target: Target) -> Converted:
+    return _PARSERS[target.kind.family](text, target)
 
 
 class FileReader:
     """A file, and what has been learned of how it spells numbers and dates."""
 
-    def __init__(self, file: Input, options: Options) -> None:
-        self.file = file
-        self.format = open_format(file, options)
-        self.notes = self.format.notes
-        self._options = options
+    def __init__(self, file: Origin, format: Format, options: Options, literals: Literals) -> None:
+        self.file, self.format, self.notes = file, format, format.notes
+        self._options, self._literals = options, literals
         self._time_readers: dict[tuple[tuple[str, ...], bool], TimeReader] = {}
         # The time's columns, if a table was inferred from this file.
         self.time: tuple[str, ...] = ()
+
+    def stated_schema(self, table: Schema | None) -> Schema | None:
+        """The table to load into, if no value has to be seen to make or extend it."""
+        return None
 
     def where(self, line: int, column: str | None = None) -> str:
         place = f"{self.file.name}, {self.format.unit} {line}"
@@ -114,15 +137,17 @@ class FileReader:
         problems: dict[int, Problem] = {}
         arrays, roundings, nulled, local = [], [], {}, None
         for column in schema.columns:
-            headers = sources.get(column, ())
+            headers, kind = sources.get(column, ()), column.type
             label = " + ".join(headers) or column.name
             cells = self._cells(chunk, headers, column == schema.device)
             # Other types have markers of their own, with or without quotes.
-            textual = len(headers) == 1 and column.type.variable
+            textual = len(headers) == 1 and (kind.textual or kind.family is Family.BYTES)
             marked = chunk.markers(headers[0]) if textual else None
             kept = cells if marked is None else only(cells, ~marked)
             encoded = chunk.encoded.get(label) if kept is chunk.columns.get(label) else None
             result = self._column(kept, encoded, headers, column, schema)
+            if kind.temporal and kind.detail:
+                result = _to_precision(result, kind)
             nulled[column] = result.nulled if marked is None else marked
             if column == schema.time:
                 local = result.local
@@ -163,7 +188,7 @@ class FileReader:
             zone = self._time_reader(sources[schema.time], True).zone
             rows.folds = zones.folds(rows.local.drop_null().to_numpy(), zone)
         for column, flags in nulled.items():
-            counts = rows.counts.text if column.type.utf8 else rows.counts.other
+            counts = rows.counts.text if column.type.textual else rows.counts.other
             counts[column.name] = 0 if flags is None else int((flags & good).sum())
             if column.type.floating:
                 rows.counts.nan[column.name] = pc.is_nan(rows.batch[column.name]).true_count
@@ -223,26 +248,34 @@ class FileReader:
             if (as_is := self._typed(cells, column)) is not None:
                 return as_is
             cells = self._text(cells, headers[0])
-        parse = _PARSERS[kind.family]
         time_reader = partial(self._time_reader, headers, column == schema.time)
-        target = _Target(kind, self.respell, time_reader)
-        if kind.utf8 and not device:
+        target = Target(kind, self.respell, time_reader, self._literals)
+        if kind.family is Family.TEXT and not device:
             return parse(values.without_markers(cells, self._options), target)
 
-        # Sensor data repeats itself, so convert each distinct cell once.
-        encoded = cells.dictionary_encode() if encoded is None else encoded
-        text, codes = encoded.dictionary, encoded.indices
-        if kind.variable:
-            kept = values.without_markers(text, self._options)
-            result = _device_names(kept) if kind.utf8 else parse(kept, target)
-        else:
+        def convert(text: pa.Array) -> Converted:
+            if kind.textual or kind.family is Family.BYTES:
+                kept = values.without_markers(text, self._options)
+                if device:
+                    return device_names(parse(pc.utf8_trim_whitespace(kept), target))
+                return parse(kept, target)
             clean = values.cleaned(text, self._options)
+            if kind.json:
+                clean = only(text, present(clean) | matches(text, "null"))
             result = parse(clean, target)
             if device and kind.exact:
                 reason = "is no plain number, and the table's devices are numbers"
                 result.problems |= dict.fromkeys(indices(matches(clean, r".*\d[eE].*")), reason)
             result.nulled = values.unasked_nulls(text, clean, self._options)
+            return result
 
+        return self._each_once(cells.dictionary_encode() if encoded is None else encoded, convert)
+
+    def _each_once(
+        self, cells: pa.DictionaryArray, convert: Callable[[pa.Array], Converted]
+    ) -> Converted:
+        """Sensor data repeats itself, so convert each distinct cell once."""
+        result, codes = convert(cells.dictionary), cells.indices
         spread = Converted(result.values.take(codes))
         if result.local is not None:
             spread.local = result.local.take(codes)
@@ -298,8 +331,16 @@ class FileReader:
         return self._time_readers.setdefault((headers, main), fresh)
 
 
-def _device_names(text: pa.Array) -> Converted:
-    result = values.to_text(pc.utf8_trim_whitespace(text))
+def _to_precision(result: Converted, kind: Type) -> Converted:
+    """For timestamp(p)."""
+    times = result.values.cast(pa.int64()).fill_null(0).to_numpy()
+    rounded = kind.rounded(times)
+    result.values = pa.array(rounded, kind.arrow, mask=~present(result.values))
+    result.rounded = (rounded != times) | (False if result.rounded is None else result.rounded)
+    return result
+
+
+def device_names(result: Converted) -> Converted:
     sizes = pc.binary_length(result.values).fill_null(0).to_numpy()
     long = sizes > MAX_DEVICE_BYTES
     reason = f"is too long for a device's name, which has at most {MAX_DEVICE_BYTES} bytes"

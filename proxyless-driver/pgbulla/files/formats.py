@@ -7,6 +7,7 @@ from pgbulla.files.chunk import Format
 from pgbulla.files.delimited import Delimited
 from pgbulla.files.inputs import PARQUET, ZIP, Input
 from pgbulla.files.jsonl import JsonLines
+from pgbulla.files.literals import Nested
 from pgbulla.files.options import Options
 
 _OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
@@ -18,7 +19,7 @@ _LINE_PROTOCOL = re.compile(
 )
 
 
-def open_format(file: Input, options: Options) -> Format:
+def open_format(file: Input, options: Options, nested: Nested) -> Format:
     # The two libraries are slow to import, and seldom needed.
     if file.magic == ZIP:
         from pgbulla.files.workbook import Workbook
@@ -35,7 +36,7 @@ def open_format(file: Input, options: Options) -> Format:
         from pgbulla.files.parquet import Parquet
 
         _refuse_columns(file, options)
-        return Parquet(file)
+        return Parquet(file, nested)
     head = file.head()
     if re.match(rb'\s*(\{\s*["}]|\[\s*\{)', head) or re.search(
         r"\.(jsonl?|ndjson)(\.gz)?$", file.name, re.I
@@ -43,7 +44,7 @@ def open_format(file: Input, options: Options) -> Format:
         if not head.strip():
             raise DataError(f"{file.name}: the file is empty")
         _refuse_columns(file, options)
-        return JsonLines(file, options)
+        return JsonLines(file, options, nested)
     if options.skip is None and options.delimiter is None and _LINE_PROTOCOL.match(head + b"\n"):
         raise DataError(
             f"{file.name}: this is InfluxDB's line protocol, which is not read;"

@@ -84,7 +84,7 @@ class _Profiles:
 
 def parse_type(text: str) -> Type:
     try:
-        return Type.parse(" ".join(text.lower().split()).replace(" (", "("))
+        return Type.from_catalog(" ".join(text.lower().split()).replace(" (", "("))
     except (ValueError, TypeError):
         raise ProgrammingError("--type takes a type such as text or numeric(6,1)") from None
 

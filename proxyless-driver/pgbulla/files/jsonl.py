@@ -1,7 +1,7 @@
 """JSON Lines as chunks of text cells. Numbers keep their digits; nested keys join with a dot."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import compress
 from typing import Any
 
@@ -10,11 +10,16 @@ import pyarrow as pa
 
 from pgbulla.files.chunk import MAX_FIELDS, Chunk, Mask, Problem, too_wide
 from pgbulla.files.inputs import Input
+from pgbulla.files.literals import Nested, spelled
 from pgbulla.files.options import Options
+from pgbulla.model.literals import Digits
 
 # Numbers become bytes, which keeps their digits and tells them from strings.
 _EXACT = json.JSONDecoder(
     parse_float=str.encode, parse_int=str.encode, parse_constant=str.encode
+).decode
+_WITH_DIGITS = json.JSONDecoder(
+    parse_float=Digits.of, parse_int=Digits.of, parse_constant=Digits.of
 ).decode
 
 
@@ -22,8 +27,8 @@ class JsonLines:
     unit = "line"
     sparse = True
 
-    def __init__(self, file: Input, options: Options) -> None:
-        self._file = file
+    def __init__(self, file: Input, options: Options, nested: Nested) -> None:
+        self._file, self._nested = file, nested
         self._skip = options.skip or 0
         self.delimiter: str | None = None
         self.notes: dict[str, None] = {}
@@ -54,7 +59,7 @@ class JsonLines:
         chunk = Chunk({}, first + np.flatnonzero(filled))
         chunk.original = lambda line: lines[line - first].decode()
         try:
-            rows = _EXACT(f"[{b','.join(compress(lines, filled.tolist())).decode()}]")
+            rows = self._decode(f"[{b','.join(compress(lines, filled.tolist())).decode()}]")
             if len(rows) == len(chunk.lines) and set(map(type, rows)) == {dict}:
                 self._check_keys(len(set().union(*rows)))
                 return self._filled(chunk, rows)
@@ -65,7 +70,7 @@ class JsonLines:
         good = {}
         for line in chunk.lines.tolist():
             try:
-                good[line] = _cells(chunk.original(line))
+                good[line] = _cells(chunk.original(line), self._decode)
             except (ValueError, RecursionError) as error:
                 reason = getattr(error, "msg", error)
                 chunk.problems.append(
@@ -74,6 +79,18 @@ class JsonLines:
         self._check_keys(len(set().union(*good.values())))
         chunk.lines = np.array(list(good), np.int64)
         return self._filled(chunk, list(good.values())) if good else chunk
+
+    def _decode(self, text: str) -> Any:
+        """One object or a list of them, with the members that are for literals as their text."""
+        if not self._nested:
+            return _EXACT(text)
+        found = _WITH_DIGITS(text)
+        rows = [row for row in (found if isinstance(found, list) else [found]) if type(row) is dict]
+        for name in set().union(*rows):
+            if kind := self._nested.type_of(name):
+                for row in rows:
+                    row[name] = spelled(row.get(name), kind)
+        return found
 
     def _filled(self, chunk: Chunk, rows: list[dict[str, Any]]) -> Chunk:
         self._check_keys(_count_leaves(rows[0]))
@@ -109,10 +126,10 @@ def _leaves(
             yield (*path, field.name), values
 
 
-def _cells(line: str) -> dict[str, str | bytes | None]:
+def _cells(line: str, decode: Callable[[str], Any]) -> dict[str, str | bytes | None]:
     if line.lstrip().startswith("["):
         raise ValueError("this is an array, which jq -c '.[]' unpacks")
-    row = _EXACT(line)
+    row = decode(line)
     if not isinstance(row, dict):
         raise ValueError("this is a bare value")
     cells = dict(_flatten(row, json.loads(line), ""))

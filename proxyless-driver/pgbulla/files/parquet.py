@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from pgbulla.files.chunk import MAX_FIELDS, Chunk, too_wide
 from pgbulla.files.inputs import Input
+from pgbulla.files.literals import Nested, spelled
 from pgbulla.files.names import distinct_names
 
 _INSTANT = pa.timestamp("us", "UTC")
@@ -24,8 +25,8 @@ class Parquet:
     unit = "row"
     sparse = False
 
-    def __init__(self, file: Input) -> None:
-        self._file = file
+    def __init__(self, file: Input, nested: Nested) -> None:
+        self._file, self._nested = file, nested
         self.delimiter: str | None = None
         self.notes: dict[str, None] = {}
 
@@ -41,7 +42,7 @@ class Parquet:
             for batch in _batches(raw, metadata, size):
                 names, cells = [], []
                 for name, column in zip(batch.schema.names, batch.columns, strict=True):
-                    for path, values in _leaves(name, column):
+                    for path, values in _leaves(name, self._whole(name, column)):
                         names.append(path)
                         cells.append(values.cast(_INSTANT) if path in instants else values)
                 columns = dict(zip(distinct_names(names), cells, strict=True))
@@ -53,6 +54,14 @@ class Parquet:
                     position=self._file.size * done // max(1, metadata.num_rows),
                     strings=columns.get,
                 )
+
+    def _whole(self, name: str, cells: pa.Array) -> pa.Array:
+        """Values for a literal, as text. Arrow has none for lists, structs and durations."""
+        kind = self._nested.type_of(name)
+        if not kind or not (pa.types.is_nested(cells.type) or pa.types.is_duration(cells.type)):
+            return cells
+        values = cells.to_pylist(maps_as_pydicts="lossy")
+        return pa.array([spelled(value, kind) for value in values], pa.string())
 
 
 def _batches(raw: IO[bytes], metadata: pq.FileMetaData, size: int) -> Iterator[pa.RecordBatch]:

@@ -240,6 +240,6 @@ def _declared(kind: pa.DataType, file: str, header: str) -> Type:
         if plain.arrow == kind:
             return plain
     raise DataError(
-        f"{file}: the column {quoted(header)} is {kind}, which a table cannot hold;"
-        " leave it out with --drop"
+        f"{file}: the column {quoted(header)} is {kind}, which a table cannot hold as it is;"
+        " choose a type such as jsonb or integer[] with --type, or leave it out with --drop"
     )

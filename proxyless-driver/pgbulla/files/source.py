@@ -5,7 +5,7 @@ import dataclasses
 import os
 import unicodedata
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -19,9 +19,11 @@ from pgbulla.files.binding import Binding, bind
 from pgbulla.files.chunk import CHUNK_BYTES, Chunk, Problem, listed, quoted
 from pgbulla.files.convert import FileReader, Rounding, Rows
 from pgbulla.files.folds import Folds
+from pgbulla.files.formats import open_format
 from pgbulla.files.headers import Headers
 from pgbulla.files.infer import choose_epoch, extend_schema, infer_schema, parse_type
 from pgbulla.files.inputs import STDIN, Input
+from pgbulla.files.literals import Literals, Nested
 from pgbulla.files.options import Options
 from pgbulla.files.remarks import Counts, Preview
 from pgbulla.files.sorter import Sorter
@@ -58,6 +60,7 @@ class Source:
         self._rejects: Callable[[Sequence[object]], object] | None = None
         self.rounded: dict[str, Rounding] = {}
         self.files = len(readers)
+        self.names = [reader.file.name for reader in readers]
         self.rejected = 0
         self.preview = Preview()
         self._counts = Counts()
@@ -68,7 +71,9 @@ class Source:
         self._room = KEPT_BYTES
 
         notes: list[str] = []
-        if schema is None:
+        if stated := readers[0].stated_schema(schema):
+            self.schema = stated
+        elif schema is None:
             self.schema, notes = infer_schema(self._chunks("inferring"), options)
         elif options.add_columns:
             self.schema, notes = extend_schema(schema, self._chunks("inferring"), options)
@@ -272,6 +277,7 @@ def read_files(
     options: Options,
     schema: Schema | None = None,
     progress: Progress | None = None,
+    locale: Mapping[str, str] | None = None,
 ) -> Iterator[Source]:
     """Reads `paths` ("-" is stdin) for a table, or with no `schema` infers one from them."""
     names = [os.fspath(path) for path in paths]
@@ -281,8 +287,10 @@ def read_files(
         times.format_reader(options.time_format)
     if options.timezone is not None:
         zones.find_zone(options.timezone)
-    for kind in options.type.values():
-        parse_type(kind)
+    types = {name: parse_type(kind) for name, kind in options.type.items()}
+    nested = Nested(types | {c.name: c.type for c in (schema.columns if schema else ())}, options)
     with ExitStack() as cleanup:
-        readers = [FileReader(Input(name, cleanup, options.encoding), options) for name in names]
+        literals = Literals(locale or {}, options.timezone, cleanup)
+        files = (Input(name, cleanup, options.encoding) for name in names)
+        readers = [FileReader(f, open_format(f, options, nested), options, literals) for f in files]
         yield Source(readers, options, schema, progress or (lambda *_: None), cleanup)

@@ -5,15 +5,18 @@ Each type declares a family: the types of one family are read, stored and ordere
 A job that needs such code, like parsing a file's text, keeps it in one table made by
 `for_each_family`, which refuses to leave a family out.
 
+A type that the driver has no code for is one line of LITERALS. A record holds such a value, or any
+array, as its text, and only PostgreSQL reads that: see postgres/wrapper/literals.c.
+
 A device imports this module but neither Arrow nor SQLAlchemy, so their types are given by name.
 """
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 from functools import cached_property
-from types import ModuleType
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeAlias, TypeVar, cast
 
 from pgbulla.errors import NotSupportedError
 
@@ -26,6 +29,7 @@ DAY = 86_400 * SECOND
 # Times are microseconds since 1970-01-01 UTC, in the years 1 to 9999.
 MIN_TIME = -62_135_596_800 * SECOND
 MAX_TIME = 253_402_300_800 * SECOND - 1
+_YEAR_2000 = 10_957 * DAY
 
 Role: TypeAlias = Literal["device", "time", "key"]
 TokenForm: TypeAlias = Literal["integer", "float", "bytes"]
@@ -45,6 +49,7 @@ class Family(StrEnum):
     DATE = auto()
     INSTANT = auto()
     LOCAL_TIME = auto()
+    LITERAL = auto()
 
 
 def for_each_family(table: Mapping[Family, _Entry]) -> Mapping[Family, _Entry]:
@@ -75,6 +80,7 @@ _TRAITS = for_each_family(
         Family.DATE: _Traits("integer", tick=DAY, bounds=(MIN_TIME // DAY, MAX_TIME // DAY)),
         Family.INSTANT: _Traits("integer", tick=1, bounds=(MIN_TIME, MAX_TIME)),
         Family.LOCAL_TIME: _Traits("integer", tick=1, bounds=(MIN_TIME, MAX_TIME)),
+        Family.LITERAL: _Traits("bytes"),
     }
 )
 
@@ -91,24 +97,15 @@ class Facts(NamedTuple):
     arrow: tuple[Any, ...]
     sqlalchemy: tuple[Any, ...]
     roles: tuple[Role, ...] = ()
-    # What PostgreSQL's format_type() prints for a column that is to have this type.
-    aliases: tuple[str, ...] = ()
 
 
 _NAMING: tuple[Role, ...] = ("device", "key")
 
 # Manifests and provisioning blobs hold these names, so neither a name nor its size may ever change.
 TYPES = {
-    "text": Facts(
-        Family.TEXT,
-        25,
-        None,
-        "bulla_value",
-        ("string",),
-        ("TEXT",),
-        _NAMING,
-        ("character varying",),
-    ),
+    "text": Facts(Family.TEXT, 25, None, "bulla_value", ("string",), ("TEXT",), _NAMING),
+    # Only with a length. Without one it is text.
+    "varchar": Facts(Family.TEXT, 1043, None, "bulla_value", ("string",), ("VARCHAR",), _NAMING),
     "bytea": Facts(Family.BYTES, 17, None, "bulla_value", ("binary",), ("BYTEA",), ("key",)),
     "uuid": Facts(Family.UUID, 2950, 16, "uint8_t", ("binary", 16), ("UUID",), _NAMING),
     "smallint": Facts(Family.INTEGER, 21, 2, "int16_t", ("int16",), ("SMALLINT",), _NAMING),
@@ -130,7 +127,6 @@ TYPES = {
         ("timestamp", "us", "UTC"),
         ("TIMESTAMP", True),
         roles=("time",),
-        aliases=("timestamp with time zone",),
     ),
     "timestamp": Facts(
         Family.LOCAL_TIME,
@@ -140,8 +136,55 @@ TYPES = {
         ("timestamp", "us"),
         ("TIMESTAMP", False),
         roles=("time",),
-        aliases=("timestamp without time zone",),
     ),
+}
+
+
+def _literal(oid: int, *sqlalchemy: object) -> Facts:
+    return Facts(Family.LITERAL, oid, None, "bulla_value", ("string",), sqlalchemy)
+
+
+# A type belongs here only if its text means the same on every machine. That of money does not.
+LITERALS = {
+    "char": _literal(1042, "CHAR"),
+    # Without a precision, or with one that no slot holds.
+    "numeric": _literal(1700, "NUMERIC"),
+    "json": _literal(114, "JSON"),
+    "jsonb": _literal(3802, "JSONB"),
+    "time": _literal(1083, "TIME", False),
+    "timetz": _literal(1266, "TIME", True),
+    "interval": _literal(1186, "INTERVAL"),
+    "inet": _literal(869, "INET"),
+    "cidr": _literal(650, "CIDR"),
+    "macaddr": _literal(829, "MACADDR"),
+    "point": _literal(600),
+}
+# By the OID of their elements.
+_ARRAY_OIDS = {
+    16: 1000, 17: 1001, 20: 1016, 21: 1005, 23: 1007, 25: 1009, 114: 199, 600: 1017, 650: 651,
+    700: 1021, 701: 1022, 829: 1040, 869: 1041, 1042: 1014, 1043: 1015, 1082: 1182,
+    1083: 1183, 1114: 1115, 1184: 1185, 1186: 1187, 1266: 1270, 1700: 1231, 2950: 2951,
+    3802: 3807,
+}  # fmt: skip
+_LENGTH, _DIGITS, _FIELD = (
+    r"\([1-9]\d{0,6}\)",
+    r"(\([0-6]\))?",
+    "(year|month|day|hour|minute|second)",
+)
+# What may follow a type's name.
+_DETAILS = {
+    "varchar": f"({_LENGTH})?",
+    "char": _LENGTH,
+    "numeric": r"(\([1-9]\d{0,2},-?\d{1,3}\)|\(1000,-?\d{1,3}\))?",
+    "interval": rf"( {_FIELD}( to {_FIELD})?)?{_DIGITS}",
+    **dict.fromkeys(["time", "timetz", "timestamp", "timestamptz"], _DIGITS),
+}
+_SPELLING = re.compile(r"(interval|[^(\[]+)(.*?)(\[\])?")
+_LONG_NAMES = {
+    r"^character varying": "varchar",
+    r"^character\b": "char",
+    r"^(time|timestamp)(\(\d\))? with time zone": r"\1tz\2",
+    r" without time zone": "",
 }
 
 
@@ -156,63 +199,120 @@ def with_oid(oid: int) -> str | None:
 
 def plain_types() -> list["Type"]:
     """Those that take no precision."""
-    return [Type(name) for name, facts in TYPES.items() if facts.family is not Family.DECIMAL]
+    return [Type(name) for name in TYPES if name not in ("numeric", "varchar")]
 
 
 @dataclass(frozen=True)
 class Type:
-    """A column type. Only numeric has a precision and a scale."""
+    """A column type. Only a numeric that fits a slot has a precision and a scale.
+
+    `detail` is what else follows the name, such as the "(20)" of varchar(20).
+    """
 
     name: str
     precision: int = 0
     scale: int = 0
+    detail: str = ""
+    array: bool = False
 
     def __post_init__(self) -> None:
-        if self.name not in TYPES:
-            others = ", ".join(map(str, plain_types()))
+        known = self.name in TYPES or self.name in LITERALS
+        if not known or not re.fullmatch(_DETAILS.get(self.name, ""), self.detail):
+            names = ", ".join({**TYPES, **LITERALS}).replace("char,", "char(n),")
             raise NotSupportedError(
-                f"type {self.name} cannot be stored; use numeric(p,s), {others}"
+                f"type {self} cannot be stored; use {names}, or an array of one"
             )
-        if self.modifiers and not (
-            0 <= self.scale <= self.precision <= MAX_PRECISION and self.precision
-        ):
-            raise NotSupportedError(
-                f"numeric needs a precision of 1 to {MAX_PRECISION} and a scale from 0 to the"
-                " precision, as in numeric(6,1), so that every value has one encrypted size"
-            )
+        if not 0 <= self.scale <= self.precision <= MAX_PRECISION:
+            raise NotSupportedError(f"{self} does not fit a slot")
 
     @classmethod
     def parse(cls, text: str) -> Self:
         """The inverse of str()."""
-        name, _, modifiers = text.partition("(")
-        if not modifiers or name not in TYPES or TYPES[name].family is not Family.DECIMAL:
+        if not (parts := _SPELLING.fullmatch(text)):
             return cls(text)
-        return cls(name, *map(int, modifiers.rstrip(")").split(",")))
+        name, detail, array = parts[1], parts[2], bool(parts[3])
+        if name == "numeric" and (
+            digits := re.fullmatch(r"\( *(\d+) *(?:, *(-?\d+) *)?\)", detail)
+        ):
+            precision, scale = int(digits[1]), int(digits[2] or 0)
+            if precision and 0 <= scale <= precision <= MAX_PRECISION:
+                return cls(name, precision, scale, array=array)
+            detail = f"({precision},{scale})"
+        return cls("text" if text == "varchar" else name, detail=detail, array=array)
 
     @classmethod
     def from_catalog(cls, text: str) -> Self:
-        """From what format_type() prints. One type's name comes before another's alias."""
-        aliased = (name for name, facts in TYPES.items() if text in facts.aliases)
-        return cls.parse(text if text in TYPES else next(aliased, text))
+        """From what format_type() prints."""
+        for long, short in _LONG_NAMES.items() if text not in TYPES else ():
+            text = re.sub(long, short, text)
+        return cls.parse(text)
 
     def __str__(self) -> str:
-        return f"{self.name}({self.precision},{self.scale})" if self.modifiers else self.name
+        digits = f"({self.precision},{self.scale})" if self.precision else self.detail
+        return self.name + digits + "[]" * self.array
+
+    @cached_property
+    def element(self) -> "Type":
+        """Itself, unless it is an array."""
+        return replace(self, array=False)
+
+    @cached_property
+    def _facts(self) -> Facts:
+        if self.array:
+            return _literal(_ARRAY_OIDS[self.element.oid])
+        return (LITERALS if self.name in LITERALS and not self.precision else TYPES)[self.name]
 
     @cached_property
     def family(self) -> Family:
-        return TYPES[self.name].family
+        return self._facts.family
 
     @cached_property
     def oid(self) -> int:
-        return TYPES[self.name].oid
+        return self._facts.oid
 
     @cached_property
     def modifiers(self) -> tuple[int, ...]:
         """The numbers in brackets after its name."""
-        return (self.precision, self.scale) if self.family is Family.DECIMAL else ()
+        if self.precision:
+            return self.precision, self.scale
+        return tuple(map(int, re.findall(r"-?\d+", self.detail)))
 
     def may_be(self, role: Role) -> bool:
-        return role in TYPES[self.name].roles
+        return role in self._facts.roles
+
+    @property
+    def literal(self) -> bool:
+        return self.family is Family.LITERAL
+
+    @property
+    def json(self) -> bool:
+        return self.name in ("json", "jsonb") and not self.array
+
+    @property
+    def numeric(self) -> bool:
+        return self.name == "numeric" and not self.array
+
+    @property
+    def textual(self) -> bool:
+        """Whether any word may be a value, even NA."""
+        return self.name in ("text", "varchar", "char") and not self.array
+
+    @property
+    def longest(self) -> int | None:
+        """The most characters that a value has, if the type sets a limit."""
+        return self.modifiers[0] if self.name in ("char", "varchar") and self.detail else None
+
+    @property
+    def parsed(self) -> bool:
+        """Whether not all text is a value of it, so that PostgreSQL has to check what is stored."""
+        return self.literal or self.longest is not None
+
+    def rounded(self, times: Any) -> Any:
+        """A time, or NumPy's array of them, as timestamp(p) holds it: halves go away from 2000."""
+        if not self.detail:
+            return times
+        step = 10 ** (6 - self.modifiers[0])
+        return (times + (step - (times < _YEAR_2000)) // 2) // step * step
 
     @cached_property
     def exact(self) -> bool:
@@ -234,15 +334,15 @@ class Type:
 
     @property
     def utf8(self) -> bool:
-        """Whether values are UTF-8 with no NUL, which a collation puts in order."""
-        return self.family is Family.TEXT
+        """Whether a record holds a value as UTF-8 with no NUL."""
+        return self.family in (Family.TEXT, Family.LITERAL)
 
     @cached_property
     def _slot(self) -> Facts:
         """The facts of the type whose slot it takes."""
         if self.family is Family.DECIMAL and self.precision <= 18:
             return TYPES["integer" if self.precision <= 9 else "bigint"]
-        return TYPES[self.name]
+        return self._facts
 
     @cached_property
     def size(self) -> int | None:
@@ -287,12 +387,17 @@ class Type:
     def arrow(self) -> "pa.DataType":
         import pyarrow as pa
 
-        return self._make(pa, *TYPES[self.name].arrow)
+        factory, *arguments = self._facts.arrow
+        return getattr(pa, factory)(*arguments, *(self.modifiers if self.exact else ()))
 
     def sqlalchemy(self) -> object:
+        """For a type that SQLAlchemy lacks it is NullType, as on PostgreSQL itself."""
+        from sqlalchemy import types
         from sqlalchemy.dialects import postgresql
 
-        return self._make(postgresql, *TYPES[self.name].sqlalchemy)
-
-    def _make(self, library: ModuleType, factory: str, *arguments: object) -> Any:
-        return getattr(library, factory)(*arguments, *self.modifiers)
+        if self.array:
+            return postgresql.ARRAY(cast("Any", self.element.sqlalchemy()))
+        if not self._facts.sqlalchemy:
+            return types.NullType()
+        factory, *arguments = self._facts.sqlalchemy
+        return getattr(postgresql, factory)(*arguments, *self.modifiers)

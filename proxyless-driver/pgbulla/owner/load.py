@@ -15,6 +15,7 @@ from pgbulla.errors import DataError, OperationalError
 from pgbulla.files import Options, Source, read_files
 from pgbulla.files.chunk import listed
 from pgbulla.files.convert import Rounding
+from pgbulla.files.database import read_query
 from pgbulla.files.remarks import Preview
 from pgbulla.files.repeats import new_rows
 from pgbulla.files.source import Progress, lookalikes
@@ -28,6 +29,14 @@ from pgbulla.verify.window import Window
 
 _Existing = Callable[[str, Window], Iterator[pa.RecordBatch]]
 _Append = Callable[[pa.RecordBatch], None]
+
+
+@dataclass(frozen=True)
+class FromQuery:
+    """In place of files: a query on another PostgreSQL."""
+
+    dsn: str
+    query: str
 
 
 @dataclass
@@ -56,7 +65,7 @@ class Report:
 def load(
     session: Session,
     name: str,
-    paths: Sequence[str | os.PathLike[str]],
+    paths: Sequence[str | os.PathLike[str]] | FromQuery,
     options: Options | None = None,
     *,
     create: bool = False,
@@ -76,7 +85,12 @@ def load(
             f'there is no Bulla table "{name}"; --create infers one from the files'
         )
     schema, roster = (table.schema, table.devices) if table else (None, {})
-    with read_files(paths, options or Options(), schema, progress) as source:
+    how = options or Options(), schema, progress, snapshot.manifest.locale
+    with (
+        read_query(paths.dsn, paths.query, *how)
+        if isinstance(paths, FromQuery)
+        else read_files(paths, *how)
+    ) as source:
         new = [device for device in source.devices if device not in roster]
         if new and not enrol:
             raise DataError(f'not enrolled in "{name}", and --no-enrol is given: {listed(new)}')
@@ -100,7 +114,7 @@ def load(
             if new:
                 report.enrolled = admin.enrol(session, name, dict.fromkeys(new))
         if source.rows:
-            files = [os.fspath(path) for path in paths]
+            files = source.names if isinstance(paths, FromQuery) else [os.fspath(p) for p in paths]
             with (
                 _rehearsing(session, source, report)
                 if dry_run

@@ -30,7 +30,7 @@ _WATCHDOG = """
     [ -e "$directory/ended" ] || kill -QUIT "$(cat "$directory/pid")"
     wait; rm -rf "$directory"
 """
-_SCRIPTS = "setup.sql", "time_series.sql"
+_SCRIPTS = "setup.sql", "literals.sql", "time_series.sql"
 _MODULE = "bulla_wrapper.so"
 _SETTINGS = {
     "shared_preload_libraries": "bulla_wrapper",

@@ -120,19 +120,24 @@ class TableFeed:
     def _encode(self, rows: Rows) -> Batch:
         schema, arrays = self._table.schema, dict(rows.values)
         arrays[schema.time] = pa.array(rows.times)
-        if schema.device in self._source.columns:
+        if schema.device in self._source.columns or self._source.parsed:
             arrays[schema.device] = self._table.device_values.take(rows.devices)
         return self._batch(len(rows), arrays)
 
     def _batch(self, count: int, arrays: dict[Column, pa.Array]) -> Batch:
         """A stand-in's parts come after the table's columns."""
         parts = [part.column for part in self.scan.stand_ins.parts] if self.scan.stand_ins else []
-        read = {*self._source.columns, *parts}
+        schema, read = self._table.schema, {*self._source.columns, *parts}
+        places = list(enumerate([*schema.columns, *parts]))
+        if self._source.parsed:
+            # The wrapper names a record with a bad value by the first two columns that it gets.
+            read |= (first := {schema.device, schema.time})
+            places.sort(key=lambda place: place[1] not in first)
         return Batch(
             count,
             [
                 EncodedColumn(index, column.type.oid, array, _is_text(column, array))
-                for index, column in enumerate([*self._table.schema.columns, *parts])
+                for index, column in places
                 if count and column in read and (array := arrays.get(column)) is not None
             ],
         )

@@ -1,6 +1,7 @@
 """INSERT: the private PostgreSQL makes the rows, which wait here until the commit seals them."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -13,9 +14,10 @@ from pgbulla.manifest.state import Table, device_name
 from pgbulla.model.schema import Column
 from pgbulla.model.types import Family, for_each_family
 from pgbulla.owner import admin, write
+from pgbulla.query.evaluator import Evaluator
 from pgbulla.query.executor import Demands, Executor
-from pgbulla.query.plan.lexer import outermost
-from pgbulla.query.plan.statement import Params, Statement
+from pgbulla.query.plan.lexer import outermost, quote
+from pgbulla.query.plan.statement import Params, Statement, table_name
 from pgbulla.verify.verdict import Verdict
 
 _BATCH_ROWS = 65_536
@@ -31,7 +33,8 @@ def insert(
     count, reads = 0, any(token.means("from", "table") for token in statement.tokens)
     # A statement that reads tables needs other records for other parameters.
     for some in [[params] for params in each] if reads else [each]:
-        (oid, rows), query = executor.run(statement, demands, partial(_rows, statement, some))
+        action = partial(_rows, executor.evaluator, statement, some)
+        (oid, rows), query = executor.run(statement, demands, action)
         if not (table := executor.evaluator.tables.get(oid)):
             name = query.ordinary.by_oid[oid].table.name if oid in query.ordinary.by_oid else "that"
             raise NotSupportedError(f'"{name}" is not a Bulla table: insert into it with psql')
@@ -48,18 +51,42 @@ def insert(
     return count, query.verdict
 
 
+def as_stored(columns: Sequence[Column]) -> str:
+    """SQL's list of the columns, with each literal as the text that a record holds."""
+    names = [(column, quote(column.name)) for column in columns]
+    return ", ".join(f"bulla_private.literal({n})" if c.type.literal else n for c, n in names)
+
+
+def _returning(evaluator: Evaluator, statement: Statement) -> tuple[int | None, str]:
+    """If the statement's table has literals, its OID. And what is to follow RETURNING."""
+    into = next((at for at, token in outermost(statement.tokens) if token.means("into")), None)
+    if into is not None:
+        with suppress(ProgrammingError):
+            name, _ = table_name(statement.tokens[into + 1 :])
+            for oid, table in evaluator.tables.items():
+                if table.name == name and any(c.type.literal for c in table.schema.columns):
+                    return oid, as_stored(table.schema.columns)
+    return None, "*"
+
+
 def _rows(
-    statement: Statement, each: Sequence[Params], private: psycopg.Connection[Any]
+    evaluator: Evaluator,
+    statement: Statement,
+    each: Sequence[Params],
+    private: psycopg.Connection[Any],
 ) -> tuple[int, list[Any]]:
     """The OID of the table that it inserts into, and the rows. The wrapper stores none."""
     with private.cursor(binary=True) as cursor:
-        query = f"{statement.text}\nRETURNING *".encode()
+        oid, columns = _returning(evaluator, statement)
+        if each != [None]:
+            columns = columns.replace("%", "%%")
+        query = f"{statement.text}\nRETURNING {columns}".encode()
         if len(each) == 1:
             cursor.execute(query, each[0])
         else:
             cursor.executemany(query, [params or () for params in each], returning=True)
         assert cursor.pgresult
-        oid, rows = cursor.pgresult.ftable(0), cursor.fetchall()
+        oid, rows = oid or cursor.pgresult.ftable(0), cursor.fetchall()
         while cursor.nextset():
             rows += cursor.fetchall()
     return oid, rows
@@ -88,6 +115,7 @@ _FOR_ARROW: Mapping[Family, Callable[[Column, Sequence[Any]], Sequence[Any]]] = 
         Family.DATE: _unchanged,
         Family.INSTANT: _unchanged,
         Family.LOCAL_TIME: _unchanged,
+        Family.LITERAL: _unchanged,
     }
 )
 

@@ -254,4 +254,6 @@ class Query:
 def _is_whole_answer(plan: Plan, source: Source) -> bool:
     step = source.step
     alone = step is plan.root and len(plan.steps) == 1 and not (step.ordered or step.sampling)
-    return alone and bool(step.outputs) and all(map(source.column, step.outputs))
+    columns = [(source.column(output), output.type) for output in step.outputs]
+    as_stored = all(c and c.type.oid == type and c not in source.parsed for c, type in columns)
+    return alone and bool(columns) and as_stored

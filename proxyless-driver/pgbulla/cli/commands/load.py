@@ -1,4 +1,4 @@
-"""Encrypt, seal and add the rows of CSV, JSON Lines, Parquet or .xlsx files."""
+"""Encrypt, seal and add the rows of CSV, JSON Lines, Parquet or .xlsx files, or of a query."""
 
 import argparse
 import dataclasses
@@ -17,7 +17,7 @@ from pgbulla.files import Options
 from pgbulla.files.chunk import listed, quoted
 from pgbulla.files.source import Progress
 from pgbulla.model.schema import DAY, SECOND
-from pgbulla.owner.load import Report, load
+from pgbulla.owner.load import FromQuery, Report, load
 from pgbulla.read.session import Session
 from pgbulla.verify.verdict import counted
 
@@ -47,6 +47,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--add-columns", action="store_true", help="add the columns that the table lacks")
     add("--dry-run", action="store_true", help="check the files and change nothing")
     add("--rejects", type=Path, metavar="FILE", help="write bad rows here and load the rest")
+
+    add = parser.add_argument_group("another PostgreSQL, in place of files").add_argument
+    add("--from", dest="source", metavar="DSN", help="the database to read")
+    add("--query", metavar="SQL", help="what to read there, such as 'TABLE readings'")
 
     devices = parser.add_argument_group("devices")
     add = devices.add_mutually_exclusive_group().add_argument
@@ -106,14 +110,17 @@ def _options(args: argparse.Namespace) -> Options:
 
 def run(args: argparse.Namespace) -> None:
     options = _options(args)
-    if not args.files and sys.stdin.isatty():
+    if (args.source is None) != (args.query is None) or (args.query is not None and args.files):
+        raise UsageError("--from and --query go together, in place of files")
+    query = None if args.query is None else FromQuery(args.source, args.query)
+    if not (query or args.files) and sys.stdin.isatty():
         raise UsageError("name the files to load, or pipe one in")
     with Session.connect(args.dsn, args.keys) as session:
         with _progress_bar() as progress:
             report = load(
                 session,
                 args.table,
-                args.files or ["-"],
+                query or args.files or ["-"],
                 options,
                 create=args.create,
                 enrol=not args.no_enrol,

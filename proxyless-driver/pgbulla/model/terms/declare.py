@@ -150,6 +150,11 @@ def listed_columns(schema: Schema, options: Mapping[str, str], option: str) -> d
             raise ProgrammingError(
                 f'{option} needs no "{name}": the server already sees the device and the time'
             )
+        if column.type.literal:
+            raise NotSupportedError(
+                f'{option} cannot take "{name}": only PostgreSQL can compare or add {column.type}'
+                + "; give it a precision, as in numeric(6,1)" * (str(column.type) == "numeric")
+            )
         if column in items:
             raise ProgrammingError(f'{option} names "{name}" twice')
         items[column] = (item[3] or "").lower()

@@ -227,7 +227,7 @@ static void Probe(const Job *job)
         int64 number = PG_INT64_MIN;
 
         ExecClearTuple(row);
-        row->tts_values[0] = ColumnValue(&column, i, row->tts_isnull);
+        row->tts_values[0] = ColumnValue(&column, i, -1, row->tts_isnull);
         ExecStoreVirtualTuple(row);
         const Datum value = ExecEvalExpr(state, context, &null);
 

@@ -75,11 +75,9 @@ static void BeginScan(ForeignScanState *scan, int flags)
     pull->memory = AllocSetContextCreate(CurrentMemoryContext, "batch", ALLOCSET_DEFAULT_SIZES);
 }
 
-/* The columns that the driver leaves out are those that the query does not read. */
 static TupleTableSlot *NextRow(ForeignScanState *scan)
 {
     TupleTableSlot *row = ExecClearTuple(scan->ss.ss_ScanTupleSlot);
-    const TupleDesc shape = row->tts_tupleDescriptor;
     Pull *pull = scan->fdw_state;
 
     while (pull->next == pull->rows) {
@@ -87,15 +85,7 @@ static TupleTableSlot *NextRow(ForeignScanState *scan)
             return row;
         NextBatch(pull, &scan->ss.ps);
     }
-    memset(row->tts_isnull, true, shape->natts);
-    for (const Column *column = pull->columns; column < pull->columns + pull->count; column++) {
-        if (column->index >= shape->natts ||
-            TupleDescAttr(shape, column->index)->atttypid != column->type)
-            elog(ERROR, "the driver sent a column that the table does not have");
-        row->tts_values[column->index] =
-            ColumnValue(column, pull->next, &row->tts_isnull[column->index]);
-    }
-    pull->next++;
+    FillRow(row, pull->columns, pull->count, pull->next++);
     return ExecStoreVirtualTuple(row);
 }
 

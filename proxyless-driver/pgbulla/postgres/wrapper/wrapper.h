@@ -26,7 +26,7 @@ typedef struct Message {
     const char *at, *end;
 } Message;
 
-/* One column of a batch, laid out as in Arrow. */
+/* One column of a batch, laid out as in Arrow. It has `input` if its values are to be parsed. */
 typedef struct Column {
     int index;
     Oid type;
@@ -34,6 +34,8 @@ typedef struct Column {
     const uint8 *validity;
     const int32 *offsets;
     const char *data;
+    FmgrInfo *input;
+    Oid element;
 } Column;
 
 /* The expressions that the driver may have evaluated, and where their parameters are. */
@@ -53,7 +55,11 @@ const char *TakeBytes(Message *message, int64 *size);
 
 /* columns.c */
 Column TakeColumn(Message *message);
-Datum ColumnValue(const Column *column, int row, bool *null);
+Datum ColumnValue(const Column *column, int row, int32 modifier, bool *null);
+void FillRow(TupleTableSlot *row, const Column *columns, int count, int at);
+
+/* literals.c */
+Datum ReadLiteral(FmgrInfo *input, char *text, Oid element, int32 modifier);
 
 /* evaluate.c */
 void DescribeValue(StringInfo out, Oid type, Datum value, bool null);

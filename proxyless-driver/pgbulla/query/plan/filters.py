@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection, Mapping
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 from uuid import UUID
 
 import numpy as np
@@ -17,7 +17,7 @@ from pgbulla.model.terms.filters import ALWAYS, Filter, Within, join
 from pgbulla.model.terms.ranges import LEAST, NULL, NULLS, VALUES, Key, Ranges, after, key_of
 from pgbulla.model.types import Family, Type, for_each_family
 from pgbulla.query.plan.source import Source
-from pgbulla.query.plan.tree import DATE, FLOATS, INSTANT, NUMBERS, TIMES, Expression
+from pgbulla.query.plan.tree import DATE, FLOATS, INSTANT, NUMBERS, TEXT, TIMES, Expression
 from pgbulla.query.plan.values import UNKNOWN
 
 _REAL = types["float4"].oid
@@ -66,7 +66,7 @@ class FilterReader:
         if test.kind in ("null", "not null") and (column := self.source.column(test.args[0])):
             return Within(column, NULLS if test.kind == "null" else VALUES)
         for side, sign, constant in test.sides():
-            if constant.parameters or not (column := self.operand(side)):
+            if constant.parameters or not (column := self.operand(side)) or column.type.literal:
                 continue
             if sign in ("=", "<>") or self.in_order(column, test.collation):
                 values = self._values(column.type, sign, constant, test.kind)
@@ -74,7 +74,7 @@ class FilterReader:
         return None
 
     def _values(self, type: Type, sign: str, constant: Expression, kind: str) -> Ranges | None:
-        info, own = types.get(constant.type), type.oid
+        info, own = types.get(constant.type), TEXT if type.utf8 else type.oid
         given, value = info.oid if info else 0, self.source.values.of(constant)
         family = FLOATS if own in FLOATS else NUMBERS if own in NUMBERS else {own}
         if value is UNKNOWN or given not in (TIMES if own in TIMES else family):
@@ -144,6 +144,10 @@ def _integer_edges(type: Type, given: int, constant: Any) -> tuple[Key, Key]:
     return key(least, False), key(last, True)
 
 
+def _no_edges(type: Type, given: int, constant: Any) -> NoReturn:
+    raise NotImplementedError(f"only PostgreSQL can compare values of {type}")
+
+
 _EDGES: Mapping[Family, Callable[[Type, int, Any], tuple[Key, Key]]] = for_each_family(
     {
         Family.TEXT: lambda _type, _given, text: _around(text.encode()),
@@ -156,6 +160,7 @@ _EDGES: Mapping[Family, Callable[[Type, int, Any], tuple[Key, Key]]] = for_each_
         Family.DATE: _integer_edges,
         Family.INSTANT: _integer_edges,
         Family.LOCAL_TIME: _integer_edges,
+        Family.LITERAL: _no_edges,
     }
 )
 

@@ -286,6 +286,7 @@ _KEYS: Mapping[Family, Callable[[Type, Any], Any]] = for_each_family(
         Family.DATE: _never_a_key,
         Family.INSTANT: _never_a_key,
         Family.LOCAL_TIME: _never_a_key,
+        Family.LITERAL: _never_a_key,
     }
 )
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from pgbulla.manifest.state import Table
 from pgbulla.model.schema import Column
-from pgbulla.query.plan.tree import Expression, Step
+from pgbulla.query.plan.tree import TEXT, VARCHAR, Expression, Step
 from pgbulla.query.plan.values import Values
 
 
@@ -21,6 +21,11 @@ class Source:
         numbers, columns = self.step.columns, self.table.schema.columns
         return [c for number, c in enumerate(columns, 1) if number in numbers or 0 in numbers]
 
+    @cached_property
+    def parsed(self) -> list[Column]:
+        """Those of them in which a device may have put what only PostgreSQL can tell is wrong."""
+        return [c for c in self.columns if c.type.parsed and c != self.table.schema.device]
+
     @property
     def reads_payload(self) -> bool:
         return any(column in self.table.schema.payload for column in self.columns)
@@ -32,7 +37,9 @@ class Source:
     def column(self, expression: Expression) -> Column | None:
         """The column, if the expression is nothing but one of this scan's."""
         bare = expression.bare
-        own = bare.kind == "column" and bare.scan is self.step and bare.type == expression.type
+        # varchar has no operators, so it is always compared as text.
+        same = bare.type == expression.type or (bare.type, expression.type) == (VARCHAR, TEXT)
+        own = bare.kind == "column" and bare.scan is self.step and same
         return self._numbers.get(bare.number) if own else None
 
     def reads(self, expression: Expression) -> bool:

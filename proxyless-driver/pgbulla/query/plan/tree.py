@@ -16,6 +16,7 @@ BOOLEAN, DATE, NAIVE, INSTANT, INTERVAL, TEXT, NUMERIC = (
     types[name].oid
     for name in ("bool", "date", "timestamp", "timestamptz", "interval", "text", "numeric")
 )
+VARCHAR = types["varchar"].oid
 INTEGERS = frozenset(types[name].oid for name in ("int2", "int4", "int8"))
 FLOATS = frozenset(types[name].oid for name in ("float4", "float8"))
 NUMBERS = INTEGERS | FLOATS | {NUMERIC}
