@@ -6,6 +6,7 @@
 #include "../bytes.h"
 #include "bulla/cipher.h"
 #include "bulla/host/columnar.h"
+#include "bulla/host/disclosed.h"
 #include "bulla/summary.h"
 
 /* PostgreSQL counts time from the year 2000. */
@@ -179,7 +180,7 @@ bulla_status bulla_batch_read(bulla_table *table, const bulla_layout *layout,
         return status;
     if (seal.columns > layout->count)
         return BULLA_MALFORMED;
-    status = bulla_epoch_key(key, &seal, keys);
+    status = bulla_reader_epoch_key(key, &seal, keys);
     while (!status && bulla_pack_next(&record, &pack)) {
         if (record.time < first_time || record.time > last_time)
             continue;

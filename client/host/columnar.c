@@ -6,6 +6,7 @@
 #include <zstd.h>
 
 #include "../bytes.h"
+#include "bulla/host/disclosed.h"
 #include "bulla/host/encoding.h"
 #include "bulla/host/totals.h"
 #include "bulla/summary.h"
@@ -325,7 +326,7 @@ bulla_status bulla_epochs_read(bulla_table *table, int64_t *devices, size_t room
             if (!status && seal.columns > layout->count)
                 status = BULLA_MALFORMED;
             if (!status)
-                status = bulla_epoch_key(key, &seal, &epochs->keys[i]);
+                status = bulla_reader_epoch_key(key, &seal, &epochs->keys[i]);
             if (!status)
                 status = read_columnar(table, room, codec, layout, blocks, key, leaf, seal.columns,
                                        first_time, last_time);

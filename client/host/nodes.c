@@ -3,6 +3,7 @@
 #include <sodium/utils.h>
 
 #include "../floats.h"
+#include "bulla/host/disclosed.h"
 #include "bulla/host/totals.h"
 #include "bulla/summary.h"
 
@@ -87,7 +88,8 @@ bulla_status bulla_nodes_open(uint8_t *plain, size_t stride, size_t *done,
         bulla_hash(hash, BULLA_HASH_PART, bytes, size);
         if (!same_hash(hash, summary ? node->summary_hash : node->filter_hash))
             return BULLA_ALTERED;
-        const bulla_status status = bulla_node_key(key, node, &keys[*done], layout->epoch_length);
+        const bulla_status status =
+            bulla_reader_node_key(key, node, &keys[*done], layout->epoch_length);
 
         if (status)
             return status;

@@ -100,6 +100,11 @@ def test_queries(loaded, home):
         assert "107.0" in page.finish()
 
 
+def test_outsiders(loaded, home):
+    with following("docs/guides/outsiders.md", home, loaded.environment) as page:
+        assert page.run().count("discloses of air: each column's count") == 2
+
+
 def test_reference(world, home):
     with following("docs/reference/driver.md", home, world.environment) as page:
         page.run()

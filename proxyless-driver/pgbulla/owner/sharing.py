@@ -1,7 +1,7 @@
 """The owner's side of sharing: granting, revoking, and starting new generations of keys."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from pgbulla.manifest.state import Device, Manifest, Table
 from pgbulla.model.schema import MAX_TIME, MIN_TIME
 from pgbulla.owner.admin import Amendment, amend_terms, amending
 from pgbulla.read.session import Session, Snapshot
+from pgbulla.verify.disclosure import Opened
 from pgbulla.verify.manifest import ManifestPin
 from pgbulla.verify.pins import Seen
 
@@ -90,11 +91,35 @@ def grant(
         made = Grant(
             os.urandom(16).hex(), name, snapshot.manifest.database, recipient, keyed, secret
         )
-        note = boxes.close(files.compact(made.without_keys().fields()), keyring.secret("grants"))
-        amendment.declare({"change": "grant", "id": made.id, "note": files.text(note)})
+        _declare(amendment, made)
     pins = Seen({}, {made.database: ManifestPin.of(amendment.manifest)}, seals)
     files.export(path, grant_file(keyring, made, pins, to is not None))
     return made
+
+
+def _declare(amendment: Amendment, made: Grant) -> None:
+    key = amendment.snapshot.session.keyring.secret("grants")
+    note = boxes.close(files.compact(made.without_keys().fields()), key)
+    amendment.declare({"change": "grant", "id": made.id, "note": files.text(note)})
+
+
+def declare_disclosure(session: Session, disclosed: Iterable[Opened]) -> None:
+    """An epoch's key can forge its records' tags, on which readers of terms rely.
+
+    So the manifest gets a grant of those devices that has ended already. A grantee's keys are
+    known to be in other hands.
+    """
+    shares = [
+        Share(table.uuid, table.name, table.schema.epoch, tuple(sorted(devices)))
+        for opened in disclosed
+        if (table := opened.table).terms
+        and (devices := set(opened.nodes("epoch")["device"].tolist()))
+    ]
+    if shares and session.keyring.is_owner:
+        with amending(session) as amendment:
+            made = Grant(os.urandom(16).hex(), "", amendment.manifest.database, b"", shares)
+            _declare(amendment, made)
+            amendment.declare({"change": "revoke", "ids": [made.id]})
 
 
 def grants(keyring: Keyring, manifest: Manifest) -> list[Grant]:

@@ -15,6 +15,7 @@ import numpy as np
 from pgbulla.core.history import NODE_SIZE, Integers, Mask, parse_nodes
 from pgbulla.core.sample import Sample
 from pgbulla.errors import DataError
+from pgbulla.keyring.files import export
 from pgbulla.keyring.keyring import Keyring
 from pgbulla.manifest.state import Table
 from pgbulla.model.schema import MAX_TIME, MIN_TIME
@@ -35,12 +36,23 @@ class Evidence:
     now: str = ""
     items: defaultdict[str, dict[int, bytes]] = field(default_factory=lambda: defaultdict(dict))
 
+    def of(self, table: Table, kind: str) -> dict[int, bytes]:
+        return self.items[f"{table.id}/{kind}"]
+
+    @property
+    def discloses(self) -> bool:
+        return any(found for kind, found in self.items.items() if kind.endswith("_key"))
+
     def save(self, path: Path) -> None:
         items = {
             kind: {number: b64encode(data).decode() for number, data in found.items()}
             for kind, found in self.items.items()
         }
-        path.write_text(json.dumps({"version": VERSION} | vars(self) | {"items": items}, indent=1))
+        text = json.dumps({"version": VERSION} | vars(self) | {"items": items}, indent=1)
+        if self.discloses:
+            export(path, text.encode())
+        else:
+            path.write_text(text)
 
     @classmethod
     def load(cls, path: Path) -> Self:

@@ -1,5 +1,7 @@
 """Gathering what a saved proof is held against: the keyring's pins and, if asked, the server."""
 
+from dataclasses import replace
+
 from pgbulla.keyring.keyring import Keyring
 from pgbulla.manifest.state import Manifest
 from pgbulla.read.session import Session, Snapshot
@@ -10,7 +12,11 @@ from pgbulla.verify.verdict import Verdict
 
 def held(proof: Session, verdict: Verdict) -> tuple[Verdict, Basis]:
     """`proof` is the session that recorded or replayed it."""
-    return check_proof(proof.manifest, proof.heads, _known(proof.keyring, proof.manifest), verdict)
+    known = _known(proof.keyring, proof.manifest)
+    verdict, basis = check_proof(proof.manifest, proof.heads, known, verdict)
+    if proof.opened is not None:
+        basis = replace(basis, disclosed=list(proof.opened.values()))
+    return verdict, basis
 
 
 def witness(recording: Session) -> None:

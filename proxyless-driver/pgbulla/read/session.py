@@ -24,6 +24,7 @@ from pgbulla.read.packs import Packs
 from pgbulla.server.connection import READING, Ahead, NotSetUp, Server
 from pgbulla.server.proofs import PAGE_BYTES, Prover, entries_ahead, has_shards, manifest_entries
 from pgbulla.text import make_printable
+from pgbulla.verify.disclosure import Opened
 from pgbulla.verify.heads import Head
 from pgbulla.verify.history import History, Tally
 from pgbulla.verify.manifest import ManifestPin, extend
@@ -39,6 +40,7 @@ class Session:
     """Remembers the manifest and the heads that it has checked. Unpinned, it looks at the past."""
 
     saved = False  # whether the evidence comes from a proof file
+    opened: dict[UUID, Opened] | None = None  # if set, it collects what the keys are used on
 
     def __init__(self, server: Server, keyring: Keyring, pinned: bool = True) -> None:
         self.server, self.keyring, self.pinned = server, keyring, pinned
@@ -232,7 +234,10 @@ class Snapshot:
         keyring = self.session.keyring
         endorsed = PathTally(table, prover, paths and table.has_paths)
         packs, keys_of = Packs(table, prover, endorsed), partial(keyring.range_keys, table)
-        return Tally(prover, packs, endorsed, keys_of, prover.seed, keyring.access(table), cache)
+        tally = Tally(prover, packs, endorsed, keys_of, prover.seed, keyring.access(table), cache)
+        if self.session.opened is not None:
+            tally.opened = self.session.opened.setdefault(table.uuid, Opened(table)).note
+        return tally
 
     def history(
         self,

@@ -41,7 +41,10 @@ _PARTS_BYTES = 32 << 20
 
 @dataclass
 class Tally:
-    """What the reads of one table in one query share. `heads` are by device number."""
+    """What the reads of one table in one query share. `heads` are by device number.
+
+    `opened` is told of each epoch and node whose key is used: see disclosure.py.
+    """
 
     prover: Prover
     packs: Packs
@@ -52,6 +55,7 @@ class Tally:
     cache: Cache | None = None
     heads: dict[int, Head] = field(default_factory=dict)
     records: int = 0
+    opened: Callable[[str, Nodes], None] = lambda *_: None
 
 
 class History:
@@ -212,6 +216,7 @@ class History:
             batches = self._checked(leaves, columns, window, sample)
         for batch, rows in batches:
             self._tally.records += sample.size(batch) if sample else int(batch["rows"].sum())
+            self._tally.opened("epoch", batch)
             yield batch, rows
 
     def _through(
@@ -304,6 +309,7 @@ class History:
             plain[at] = opened = check_parts(self.table, self._keys_of, some, part, sent)
             if cache:
                 cache.remember(name, some["hash"].tolist(), opened.tobytes())
+        self._tally.opened("node", nodes)
         return plain
 
     def _part_size(self, part: str) -> int:

@@ -21,6 +21,7 @@ from uuid import UUID
 from pgbulla.errors import AlteredError, RolledBackError, VerificationError
 from pgbulla.manifest.exclusions import Exclusion
 from pgbulla.manifest.state import Device, Manifest, Pin, Table
+from pgbulla.verify.disclosure import Opened
 from pgbulla.verify.heads import Head, check_pins, is_moot
 from pgbulla.verify.manifest import ManifestPin, last_states
 from pgbulla.verify.tree import Walk
@@ -72,12 +73,16 @@ class Standing(NamedTuple):
 
 @dataclass(frozen=True)
 class Basis:
-    """All that a proof's holder could choose, besides the query and a sample's seed."""
+    """All that a proof's holder could choose, besides the query and a sample's seed.
+
+    `disclosed` is what the keys in it open, if it is for an outsider.
+    """
 
     manifest: ManifestPin
     known: Known
     devices: Sequence[Standing]
     later_exclusions: Sequence[tuple[str, Exclusion]]
+    disclosed: Sequence[Opened] | None = None
 
     @property
     def keyring_entries(self) -> int:
@@ -105,7 +110,12 @@ class Basis:
         )
 
     def details(self) -> Iterator[str]:
-        if not self.known.manifests:
+        if not self.known.manifests and self.disclosed is not None:
+            yield (
+                "warning: without a keyring, nothing shows whether there are later seals,"
+                " exclusions, corrections or changes of keys"
+            )
+        elif not self.known.manifests:
             yield "warning: this keyring has never seen that database"
         elif self.known.addresses:
             yield f"this keyring has seen that database at {', '.join(self.known.addresses)}"
@@ -119,6 +129,10 @@ class Basis:
         for name, exclusion in self.later_exclusions:
             yield f"warning: the proof is from before {name}'s {described(exclusion)}"
         yield from map(str, self.devices)
+        if self.disclosed is not None:
+            lines = [line for opened in self.disclosed for line in opened.lines()]
+            yield from (f"discloses of {line}" for line in lines)
+            yield f"discloses {'no key, only ' * (not lines)}the schema and devices of every table"
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -132,6 +146,7 @@ class Basis:
             },
             "fingerprint": self.fingerprint,
             "devices": [each.as_json() for each in self.devices],
+            "disclosed": self.disclosed and [opened.as_json() for opened in self.disclosed],
             "later_exclusions": [
                 {"table": name} | exclusion_fields(each) for name, each in self.later_exclusions
             ],

@@ -1,6 +1,7 @@
 """Run SQL, and check each answer."""
 
 import argparse
+import shlex
 import sys
 import time
 from functools import partial
@@ -12,6 +13,9 @@ from pgbulla.cli.statement import run_statement
 from pgbulla.cli.usage import UsageError
 from pgbulla.dbapi.connection import Connection, connect
 from pgbulla.dbapi.export import export
+from pgbulla.keyring.files import check_new
+from pgbulla.owner.sharing import declare_disclosure
+from pgbulla.query.disclosure import disclose
 from pgbulla.query.evidence import Evidence, RecordingSession
 from pgbulla.query.executor import Demands, Executor
 from pgbulla.query.plan.statement import Statement, split
@@ -44,6 +48,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     mode.add_argument("--proof", type=Path, metavar="FILE", help="save the answer's evidence")
     mode.add_argument("--follow", action="store_true", help="go on printing rows as seals arrive")
     mode.add_argument("--into", metavar="DSN", help="write the answer to a database that you trust")
+    parser.add_argument(
+        "--disclose", action="store_true", help="add the keys that an outsider needs to the proof"
+    )
     parser.add_argument("--new-only", action="store_true", help="follow, without the existing rows")
     parser.add_argument("--table", metavar="NAME", help="the table that --into makes or refreshes")
     parser.add_argument("--schema", metavar="NAME", help="its schema; default: the search path's")
@@ -53,6 +60,8 @@ def run(args: argparse.Namespace) -> int | None:
     follow = args.follow or args.new_only
     single = follow or args.proof or args.into
     _check_into(args)
+    if args.disclose and not args.proof:
+        raise UsageError("--disclose goes with --proof FILE")
     demands = {"verify": args.verify, "max_staleness": args.max_staleness}
     demands["ordinary_tables"] = args.ordinary_tables
     open_connection = partial(connect, args.dsn, keys=args.keys, **demands)
@@ -114,11 +123,20 @@ def _follow(connection: Connection, statement: Statement, printer: Printer, new_
 
 def _prove(args: argparse.Namespace, statement: Statement, printer: Printer) -> None:
     evidence = Evidence(statement.text)
+    if args.disclose:
+        check_new(args.proof)
     with Session.connect(args.dsn, args.keys) as session:
         executor = Executor(RecordingSession(session.server, session.keyring, evidence))
+        executor.session.opened = {} if args.disclose else None
         with Connection(executor, Demands(max_staleness=args.max_staleness)) as connection:
             proved = record(executor, evidence, connection.demands(), printer.render)
+            if (opened := executor.session.opened) is not None:
+                disclose(executor.session, evidence)
+                declare_disclosure(session, opened.values())
             printer.write(proved.answer)
             evidence.save(args.proof)
             witness(executor.session)
             printer.proof(*held(executor.session, proved.verdict), proved.unrepeatable)
+    if args.disclose and args.verdict_json != "-":
+        owner = session.keyring.owner_key.hex()
+        say(f"to check it: bulla verify {shlex.quote(str(args.proof))} --owner {owner}")

@@ -6,9 +6,13 @@ from pathlib import Path
 from uuid import UUID
 
 from pgbulla.cli import add_connection_options, say
+from pgbulla.cli.keys import public_key
 from pgbulla.cli.output import Printer, add_output_options
-from pgbulla.keyring.keyring import Keyring
+from pgbulla.cli.usage import UsageError
+from pgbulla.errors import OperationalError
+from pgbulla.keyring.keyring import Keyring, key_file, keyring_directory
 from pgbulla.postgres.limits import Limits
+from pgbulla.query.disclosure import Outsider
 from pgbulla.query.evidence import Evidence, ReplaySession
 from pgbulla.query.executor import Executor
 from pgbulla.query.proofs import replay
@@ -22,6 +26,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_connection_options(parser)
     usual, add = Limits(), parser.add_argument
     add("file", type=Path)
+    add(
+        "--owner",
+        type=public_key,
+        metavar="KEY",
+        help="the owner's public key: use no keyring, but the keys that --disclose put in the file",
+    )
     add("--database", type=UUID, metavar="UUID", help="refuse a proof of any other database")
     add(
         "--online",
@@ -51,13 +61,27 @@ def limit(text: str) -> int:
     return int(text)
 
 
+def _keyring(args: argparse.Namespace, evidence: Evidence) -> Keyring:
+    if args.owner and args.online:
+        raise UsageError("--online needs a keyring, so it cannot go with --owner")
+    if args.owner:
+        return Outsider(args.owner, evidence)
+    if not key_file(directory := keyring_directory(args.keys)):
+        raise OperationalError(
+            f"there is no keyring in {directory}: set BULLA_KEYS or, for a proof that was saved"
+            " with --disclose, give the owner's public key as --owner KEY"
+        )
+    return Keyring(args.keys)
+
+
 def run(args: argparse.Namespace) -> None:
     evidence, printer = Evidence.load(args.file), Printer(args)
     limits = Limits(args.time_limit, args.memory_limit)
     with (
-        ReplaySession(Keyring(args.keys), evidence) as session,
+        ReplaySession(_keyring(args, evidence), evidence) as session,
         closing(Executor(session, evidence.time_zone)) as executor,
     ):
+        session.opened = {} if args.owner else None
         proved = replay(executor, evidence, limits, printer.render)
         if args.database:
             check_database(session.manifest, str(args.database))
