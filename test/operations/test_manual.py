@@ -102,7 +102,8 @@ def test_queries(loaded, home):
 
 def test_outsiders(loaded, home):
     with following("docs/guides/outsiders.md", home, loaded.environment) as page:
-        assert page.run().count("discloses of air: each column's count") == 2
+        assert "discloses of air: each column's count" in page.run()
+        assert "213.5" in page.finish()
 
 
 def test_reference(world, home):
