@@ -5,6 +5,7 @@ GROUPS = {
         "init": "set up a database, and make your keys if you have none",
         "load": "encrypt and add the rows of CSV, JSON Lines or Parquet files",
         "sql": "run SQL and check each answer, or open a shell",
+        "serve": "give checked answers to psql, Grafana and any other PostgreSQL client",
         "status": "show the tables, their sizes, and how recent each device's data is",
         "audit": "check that nothing stored is altered or missing",
     },

@@ -55,6 +55,8 @@ _SETTINGS = {
 
 
 class PrivateServer:
+    settings: Mapping[str, str] = _SETTINGS
+
     def __init__(self, template: Path | None = None) -> None:
         """Starts on a copy of the template's cluster, or not yet."""
         scratch = os.environ.get("BULLA_SCRATCH") or "/dev/shm"
@@ -76,7 +78,8 @@ class PrivateServer:
             self._launch(file.fileno())
 
     def _launch(self, wrapper: int) -> None:
-        settings = _SETTINGS | {
+        settings = {
+            **self.settings,
             "unix_socket_directories": str(self.directory),
             "dynamic_library_path": f"$libdir:{self.directory}",
         }
@@ -96,12 +99,13 @@ class PrivateServer:
         self.close.detach()
         self.close = weakref.finalize(self, _dismiss, watchdog, os.getpid())
 
-    def connect(self, user: str) -> AnsweringConnection:
+    def connect(self, user: str, password: str = "") -> AnsweringConnection:
         """Overrides each of libpq's variables that could lead elsewhere: plaintext goes here."""
-        place = {"host": str(self.directory), "hostaddr": "", "port": "5432", "dbname": "postgres"}
+        place = {"host": str(self.directory), "hostaddr": "", "port": self.settings["port"]}
         plain = {"sslmode": "disable", "gssencmode": "disable", "channel_binding": "disable"}
         others = {"options": "", "target_session_attrs": "any", "client_encoding": "UTF8"}
-        dsn = psycopg.conninfo.make_conninfo(user=user, requirepeer="", **place, **plain, **others)
+        login = {"user": user, "password": password, "dbname": "postgres", "requirepeer": ""}
+        dsn = psycopg.conninfo.make_conninfo(**login, **place, **plain, **others)
         state = self.data / "postmaster.pid"
         while not (state.exists() and "ready" in state.read_text().split()):
             if (self.directory / "ended").exists():

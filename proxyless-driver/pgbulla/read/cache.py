@@ -5,6 +5,7 @@ so a query reaches an entry only through heads that it has just checked, and non
 """
 
 import hashlib
+import threading
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -57,7 +58,7 @@ class _Group(NamedTuple):
 
 
 class Cache:
-    """An entry's name is its table's id, followed by a hash."""
+    """An entry's name is its table's id, followed by a hash. Threads may share one."""
 
     def __init__(self, capacity: int) -> None:
         self._small_room = capacity // _SMALL_SHARE
@@ -67,6 +68,7 @@ class Cache:
         self._chunks: OrderedDict[_Chunk, None] = OrderedDict()
         self._prefixes: dict[bytes, tuple[Table, bytes]] = {}
         self._small_size = self._size = 0
+        self._lock = threading.Lock()
 
     @classmethod
     def for_one_query(cls) -> "Cache":
@@ -87,9 +89,10 @@ class Cache:
         """`data` has an equal number of bytes for each hash. A full store starts again."""
         if not hashes or (size := len(data) + _OVERHEAD * len(hashes)) > self._small_room:
             return
-        if self._small_size + size > self._small_room:
-            self._small, self._small_size = {}, 0
-        self._small_size += size
+        with self._lock:
+            if self._small_size + size > self._small_room:
+                self._small, self._small_size = {}, 0
+            self._small_size += size
         each = len(data) // len(hashes)
         for at, hash in enumerate(hashes):
             self._small[prefix + hash] = data[at * each : (at + 1) * each]
@@ -104,7 +107,8 @@ class Cache:
     ) -> Iterator[Batch]:
         """What is fetched is kept column by column, unless it would push itself out again."""
         name = self._prefix(table)
-        groups = self._find(name, leaves, columns)
+        with self._lock:
+            groups = self._find(name, leaves, columns)
         gaps = [np.array([block is None for block in group.blocks]) for group in groups]
         lacking, short = np.any(gaps, axis=0), list(compress(groups, map(np.any, gaps)))
         asked = [column for group in short for column in group.columns]
@@ -169,12 +173,13 @@ class Cache:
         blocks = [Block(chunk, *each) for each in zip([0, *ends], ends, strict=False)]
         if not keep:
             return blocks
-        self._size += chunk.size
-        self._chunks[chunk] = None
-        for shelf in shelves:
-            self._shelves.setdefault(shelf, {}).update(zip(chunk.hashes, blocks, strict=True))
-        while self._size > self.room and self._chunks:
-            self._evict()
+        with self._lock:
+            self._size += chunk.size
+            self._chunks[chunk] = None
+            for shelf in shelves:
+                self._shelves.setdefault(shelf, {}).update(zip(chunk.hashes, blocks, strict=True))
+            while self._size > self.room and self._chunks:
+                self._evict()
         return blocks
 
     def _evict(self) -> None:

@@ -7,6 +7,7 @@ import argparse
 import os
 import shlex
 import signal
+import subprocess
 import sys
 import tarfile
 import tempfile
@@ -35,6 +36,8 @@ LATEST = """SELECT DISTINCT ON (origin) origin, time_hour, temp FROM weather
     ORDER BY origin, time_hour DESC"""
 MEDIAN = """SELECT origin, percentile_disc(0.5) WITHIN GROUP (ORDER BY humid) AS median_humidity
     FROM weather WHERE precip > 0 GROUP BY 1 ORDER BY 1"""
+WETTEST = """SELECT time_hour, precip FROM weather WHERE origin = '{}'
+    ORDER BY precip DESC, time_hour LIMIT 3"""
 ROW = "device = 'JFK' AND seq = 5000"
 FLIP = f"UPDATE weather SET payload = set_byte(payload, 3, get_byte(payload, 3) # 1) WHERE {ROW}"
 
@@ -106,6 +109,30 @@ def _tour() -> None:
     _show("psql", "-c", f"DELETE FROM weather WHERE {ROW}")
     _show("bulla", "sql", MEDIAN, expect=UNVERIFIED)
     _show("bulla", "audit", expect=UNVERIFIED)
+    print("\n# Any PostgreSQL client can ask. JFK's rows fail their check, and the others pass.")
+    print("\n$ bulla serve", flush=True)
+    main = "import sys, pgbulla.cli; sys.exit(pgbulla.cli.main())"
+    command = [sys.executable, "-c", main, "serve"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as service:
+        try:
+            assert service.stdout
+            print(dsn := service.stdout.readline().strip())
+            if not dsn:
+                raise OperationalError("bulla serve did not start")
+            _ask_served(dsn, WETTEST.format("JFK"), expect=1)
+            _ask_served(dsn, WETTEST.format("LGA"), "SELECT bulla.verdict()")
+        finally:
+            service.terminate()
+
+
+def _ask_served(dsn: str, *queries: str, expect: int = 0) -> None:
+    print(f"\n$ psql '{dsn}'", *(f'-c "{query}"' for query in queries), flush=True)
+    psql = str(cluster.program("psql"))
+    command = [psql, "-X", dsn, *(f"--command={query}" for query in queries)]
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    print(done.stdout.rstrip())
+    if done.returncode != expect:
+        raise OperationalError(f"the demo expected exit status {expect}")
 
 
 def _show(program: str, *arguments: str, expect: int = 0) -> None:

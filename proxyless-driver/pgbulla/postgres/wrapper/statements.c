@@ -281,7 +281,12 @@ static void CheckCatalogue(ObjectAccessType access, Oid class, Oid id, int part,
 
     unchecked = false;
     appendStringInfoString(request, "{\"serve\":\"catalogue\"}");
-    Exchange(request, &(Questions){0});
+    Message answer = Exchange(request, &(Questions){0});
+    int64 size;
+    const char *problem = TakeBytes(&answer, &size);
+
+    if (problem)
+        ereport(WARNING, errmsg("could not look for new tables: %.*s", (int)size, problem));
     AcceptInvalidationMessages();
 }
 

@@ -1,0 +1,1 @@
+"""`bulla serve`: the private PostgreSQL, kept running for any client."""
