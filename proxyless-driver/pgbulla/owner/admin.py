@@ -268,6 +268,9 @@ def enrol(
             )
     with amending(session) as amendment:
         table = amendment.snapshot.table(table_name)
+        longest = table.schema.device.type.longest or MAX_DEVICE_BYTES
+        if long := [name for name in devices if len(name) > longest]:
+            raise DataError(f"the device {long[0]!r} is too long for {table.schema.device.type}")
         new, first = [name for name in devices if name not in table.devices], len(table.roster)
         if only_new and (taken := devices.keys() - new):
             raise ProgrammingError(
