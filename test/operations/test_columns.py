@@ -62,7 +62,7 @@ def test_what_cannot_be_added_is_refused_whole(world):
         ("ADD a int, ADD pm int", "already exists"),
         ("ADD a int NOT NULL", "cannot be NOT NULL"),
         ("ADD a int DEFAULT 0", "no default"),
-        ("ADD a jsonb", "cannot be stored"),
+        ("ADD a money", "cannot be stored"),
         ("ADD a int, DROP pm", "write: ALTER"),
         ("ADD CONSTRAINT c CHECK (pm > 0)", "write: ALTER"),
         ("ADD", "write: ALTER"),
