@@ -5,6 +5,7 @@ Error
 |__ DatabaseError
     |__ DataError               a value or a file that does not fit
     |__ OperationalError        the server, the keyring or the private PostgreSQL is unusable
+    |   |__ SerializationFailure   another transaction changed the same record
     |__ IntegrityError
     |__ InternalError
     |__ ProgrammingError
@@ -32,6 +33,7 @@ from psycopg import (
     ProgrammingError,
     Warning,
 )
+from psycopg.errors import SerializationFailure
 
 from pgbulla.text import printable
 
@@ -50,6 +52,7 @@ __all__ = [
     "OperationalError",
     "ProgrammingError",
     "RolledBackError",
+    "SerializationFailure",
     "StaleError",
     "VerificationError",
     "Warning",

@@ -78,6 +78,7 @@ BEGIN
     PERFORM bulla.path_setup();
     EXECUTE format($sql$
         GRANT USAGE ON SCHEMA bulla_data, %5$I TO %1$s;
+        GRANT SELECT ON bulla_data.objects TO %1$s;
         GRANT SELECT ON bulla_data.manifest, bulla_data.tables, bulla_data.roster, bulla_data.levels,
             bulla_data.loads, bulla_data.paths, bulla_data.path_proofs, %2$s, %3$s, %4$s TO %1$s
     $sql$, reader, t.records, t.seals, t.nodes,

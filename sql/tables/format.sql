@@ -12,6 +12,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     ALTER TABLE bulla_data.tables ADD COLUMN device_budget bigint;
     PERFORM bulla.migrate_packed();
+    PERFORM bulla.create_objects();
 END $$;
 COMMENT ON FUNCTION bulla.migrate_to_2 IS 'internal: the changes to the tables since format 1';
 

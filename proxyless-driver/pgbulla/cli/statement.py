@@ -12,10 +12,15 @@ from psycopg import sql
 from pgbulla.cli import say
 from pgbulla.cli.output import Printer, parquet
 from pgbulla.dbapi.connection import Connection
+from pgbulla.query.executor import WRITING
 from pgbulla.query.plan.statement import Statement
 
 # An answer up to this size is printed only once all of it is checked. A longer one streams.
 _HELD_BYTES = 8 << 20
+_TYPE = """
+    SELECT CASE typtype WHEN 'p' THEN 'text' ELSE format_type(oid, -1) END
+    FROM pg_type WHERE oid = %s
+"""
 
 
 def run_statement(
@@ -39,15 +44,28 @@ def run_statement(
         if cursor.verdict and (cursor.verdict.unverified or cursor.verdict.sampled):
             printer.verdict(cursor.verdict)
         return cursor.statusmessage
-    if cursor.verdict:
+    if cursor.verdict and format == "parquet":
         printer.write([parquet(cursor.result)])
-        printer.verdict(cursor.verdict)
     else:
-        lines, name = [row[0] for row in cursor], sql.Identifier(cursor.description[0].name)
-        listing = sql.SQL("SELECT unnest({}::text[]) AS {}").format(lines, name)
         with connection.using() as executor:
-            printer.write(printer.render(executor.evaluator.connection, listing.as_string()))
-    return None
+            private = executor.evaluator.connection
+            printer.write(printer.render(private, _as_query(private, cursor.result.cursor)))
+    if cursor.verdict:
+        printer.verdict(cursor.verdict)
+    return cursor.statusmessage if statement.verb in WRITING else None
+
+
+def _as_query(private: psycopg.Connection[Any], cursor: psycopg.Cursor[Any]) -> str:
+    """One that gives these rows again, for the printer. Values of a pseudo-type become text."""
+    result, columns = cursor.pgresult, []
+    assert result
+    for at, column in enumerate(cursor.description or ()):
+        [(type,)] = private.execute(_TYPE, [column.type_code])
+        values = (result.get_value(row, at) for row in range(result.ntuples))
+        texts = [None if value is None else value.decode() for value in values]
+        parts = texts, sql.SQL(type), sql.Identifier(column.name)
+        columns.append(sql.SQL("unnest({}::text[])::{} AS {}").format(*parts).as_string())
+    return f"SELECT {', '.join(columns)}"
 
 
 def _started(

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, Self, TypeVar
 
@@ -12,6 +13,7 @@ from psycopg.rows import RowFactory, tuple_row
 
 from pgbulla.dbapi.cursor import Cursor, Query, query_text
 from pgbulla.dbapi.guard import Guard
+from pgbulla.dbapi.settings import Settings
 from pgbulla.errors import InterfaceError, OperationalError, ProgrammingError
 from pgbulla.keyring.keyring import Location
 from pgbulla.manifest.state import Table
@@ -23,6 +25,7 @@ from pgbulla.read.cache import DEFAULT_BYTES
 from pgbulla.read.session import Session
 
 _Result = TypeVar("_Result")
+_TRIES = 100
 
 
 def connect(
@@ -38,10 +41,11 @@ def connect(
     cache: int = DEFAULT_BYTES,
     ordinary_tables: bool = True,
     statement_timeout: timedelta | str | int | None = None,
+    as_sealed: bool = False,
     **libpq_options: Any,
 ) -> "Connection":
     """`dsn` defaults to BULLA_DSN, `keys` to BULLA_KEYS, and `timezone` to PGTZ or the system's."""
-    demands = Demands(verify, max_staleness, ordinary_tables)
+    demands = Demands(verify, max_staleness, ordinary_tables, as_sealed)
     if type(cache) is not int or cache < 0:
         raise ProgrammingError("cache is a number of bytes, or 0 for none")
     executor = Executor(Session.connect(dsn, keys, passphrase, **libpq_options), timezone, cache)
@@ -61,7 +65,7 @@ def _ms(span: timedelta | str | int) -> str:
 
 
 class Connection:
-    """Each query has a snapshot of its own. A transaction holds only the rows that it inserted."""
+    """Each query has a snapshot of its own. A transaction holds only its own changes."""
 
     def __init__(
         self,
@@ -73,7 +77,7 @@ class Connection:
         self.executor, self._demands = executor, demands
         self.autocommit, self.row_factory = autocommit, row_factory
         self.closed = self.streaming = self._begun = self._commit_failed = False
-        self._guard = Guard()
+        self._guard, self.settings = Guard(), Settings(demands.as_sealed)
 
     @property
     def broken(self) -> bool:
@@ -82,7 +86,11 @@ class Connection:
 
     @property
     def in_transaction(self) -> bool:
-        return self._begun or bool(self.executor.uncommitted)
+        return self._begun or self.executor.has_changes
+
+    @property
+    def commits_at_once(self) -> bool:
+        return self.autocommit and not self._begun
 
     def tables(self) -> Mapping[str, Table]:
         """As the newest manifest declares them."""
@@ -143,7 +151,7 @@ class Connection:
         if len(found) != 1 or found[0].verb != "select":
             raise ProgrammingError("only a single query can be followed")
         with self.using() as executor:
-            follower = Follower(executor, found[0], params, self._demands)
+            follower = Follower(executor, found[0], params, self.demands())
             follower.start(new_only)
         return follower
 
@@ -154,12 +162,13 @@ class Connection:
 
     def commit(self) -> None:
         with self.using() as executor:
-            if self._commit_failed and not executor.uncommitted:
+            if self._commit_failed and not executor.has_changes:
                 raise OperationalError(
                     "the last commit failed, and its rows are no longer held: call rollback(), and"
                     " insert them again if they are not stored"
                 )
-            self._begun, self._commit_failed = False, bool(executor.uncommitted)
+            self._begun, self._commit_failed = False, executor.has_changes
+            self.settings.end_transaction()
             commit(executor)
             self._commit_failed = False
 
@@ -167,17 +176,20 @@ class Connection:
         with self._guard.using():
             self._check_open()
             self._begun = self._commit_failed = False
-            self.executor.uncommitted.clear()
+            self.executor.end_transaction()
+            self.settings.end_transaction()
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """Undoes the block's inserts if it raises. The outermost block commits."""
-        undo, self._commit_failed = self._savepoint(), False
+        """Undoes the block's changes if it raises. The outermost block commits."""
+        undo, self._commit_failed = self.executor.savepoint(), False
         nested, self._begun = self._begun, True
         try:
             yield
         except BaseException:
             undo()
+            if not nested:
+                self.settings.end_transaction()
             raise
         finally:
             self._begun = nested
@@ -200,7 +212,7 @@ class Connection:
 
     def __exit__(self, kind: object, *exception: object) -> None:
         try:
-            if kind is None and not self.closed and self.executor.uncommitted:
+            if kind is None and not self.closed and self.executor.has_changes:
                 self.commit()
         finally:
             self.close()
@@ -209,7 +221,8 @@ class Connection:
         self, verify: str | None = None, max_staleness: timedelta | str | None = None
     ) -> Demands:
         limit = self._demands.max_staleness if max_staleness is None else max_staleness
-        return Demands(verify or self._demands.verify, limit, self._demands.ordinary_tables)
+        level, as_sealed = verify or self._demands.verify, self.settings.as_sealed
+        return replace(self._demands, verify=level, max_staleness=limit, as_sealed=as_sealed)
 
     @contextmanager
     def using(self) -> Iterator[Executor]:
@@ -228,15 +241,22 @@ class Connection:
 
     def inserting(self, insert: Callable[[], _Result]) -> _Result:
         """A statement that fails leaves none of its rows for a later commit."""
-        undo = self._savepoint()
+        undo = self.executor.savepoint()
         try:
             result = insert()
-            if self.autocommit and not self._begun:
+            if self.commits_at_once:
                 commit(self.executor)
         except BaseException:
             undo()
             raise
         return result
+
+    def correcting(self, correct: Callable[[], _Result]) -> _Result:
+        """A transaction of one statement starts again if another has corrected its records."""
+        for _ in range(_TRIES if self.commits_at_once and not self.executor.has_changes else 0):
+            with suppress(psycopg.errors.SerializationFailure):
+                return self.inserting(correct)
+        return self.inserting(correct)
 
     def control(self, verb: str) -> None:
         if verb in ("begin", "start"):
@@ -249,21 +269,6 @@ class Connection:
     def _check_open(self) -> None:
         if self.closed:
             raise InterfaceError("the connection is closed")
-
-    def _savepoint(self) -> Callable[[], None]:
-        """Returns what takes back the rows that are inserted from now on, and not committed."""
-        waiting = self.executor.uncommitted
-        before = {name: (batches, len(batches)) for name, (_, batches) in waiting.items()}
-
-        def undo() -> None:
-            for name, (_, batches) in list(waiting.items()):
-                earlier, count = before.get(name, (None, 0))
-                if earlier is batches:
-                    del batches[count:]
-                else:
-                    del waiting[name]
-
-        return undo
 
     def _of_key(self, name: str, key: Any, at: datetime | str | None, order: str) -> Cursor:
         with self.using() as executor:

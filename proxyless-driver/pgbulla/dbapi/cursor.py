@@ -15,18 +15,20 @@ from psycopg.sql import Composable
 from pgbulla.dbapi.copy import copying
 from pgbulla.dbapi.refusals import refusal
 from pgbulla.dbapi.result import Result
+from pgbulla.dbapi.settings import setting_of
 from pgbulla.errors import InterfaceError, NotSupportedError, ProgrammingError
 from pgbulla.owner import admin
 from pgbulla.owner.options import alter_options
 from pgbulla.query import definitions
 from pgbulla.query.direct import Direct
-from pgbulla.query.executor import APPEND_ONLY, Demands
+from pgbulla.query.executor import WRITING, Demands
 from pgbulla.query.explain import explain
 from pgbulla.query.insert import insert
 from pgbulla.query.plan import statement as statements
 from pgbulla.query.plan.lexer import starts
 from pgbulla.query.plan.statement import Params, Statement
 from pgbulla.query.query import Manner
+from pgbulla.query.update import update
 from pgbulla.verify.verdict import Verdict
 
 if TYPE_CHECKING:
@@ -75,10 +77,9 @@ class Cursor:
         found = statements.split(query_text(query))
         if params and len(found) > 1:
             raise ProgrammingError("a query with parameters must be a single statement")
-        demands = self.connection.demands(verify, max_staleness)
         self._reset()
         for statement in found:
-            self.run(statement, [params], demands)
+            self.run(statement, [params], self.connection.demands(verify, max_staleness))
         return self
 
     def executemany(self, query: Query, params_seq: Iterable[Params]) -> None:
@@ -87,7 +88,7 @@ class Cursor:
             raise ProgrammingError("executemany takes a single statement")
         self._reset()
         self.rowcount = 0
-        for some in [each] if each and found[0].verb == "insert" else [[p] for p in each]:
+        for some in [each] if each and found[0].verb in WRITING else [[p] for p in each]:
             self.run(found[0], some, self.connection.demands())
 
     def stream(
@@ -157,6 +158,10 @@ class Cursor:
                     partial(insert, executor, statement, each, demands)
                 )
                 self.statusmessage = f"INSERT 0 {self.rowcount}"
+            elif verb in ("update", "delete"):
+                connection.correcting(partial(self._update, statement, each, demands))
+            elif setting := setting_of(tokens):
+                self._set(setting, statement, each[0])
             elif verb == "explain":
                 self._explain(statement.after(1), each[0], demands)
             elif starts(tokens, "create", "table"):
@@ -180,6 +185,7 @@ class Cursor:
                 admin.drop_tables(executor.session, names, if_exists)
                 for name in names:
                     executor.uncommitted.pop(name, None)
+                    executor.drafts.pop(name, None)
                 self.statusmessage = "DROP TABLE"
             elif (
                 verb in ("begin", "start", "commit", "end", "rollback", "abort") and len(tokens) < 3
@@ -193,10 +199,27 @@ class Cursor:
             elif verb in ("set", "reset") and tokens[1:] and tokens[1].means("statement_timeout"):
                 self._take(Result(self._evaluate(statement.text, each[0])))
                 executor.stopper.timeout = executor.evaluator.statement_timeout()
-            elif verb in ("update", "delete", "truncate", "merge"):
-                raise NotSupportedError(f"{verb.upper()} is refused. {APPEND_ONLY}")
             else:
                 raise refusal(tokens)
+
+    def _update(self, statement: Statement, each: list[Params], demands: Demands) -> None:
+        executor, reason = self.connection.executor, self.connection.settings["bulla.reason"]
+        count = 0
+        for params in each:
+            run = partial(self._evaluate, statement.text, params)
+            cursor, self.verdict = update(executor, statement, demands, reason, run)
+            count += cursor.rowcount
+        self._result, self.rowcount = Result(cursor), count
+        self.statusmessage = f"{statement.verb.upper()} {count}"
+
+    def _set(self, name: str, statement: Statement, params: Params) -> None:
+        connection, settings = self.connection, self.connection.settings
+        if statement.verb == "show":
+            self._take(Result(self._evaluate(f'SELECT %s::text AS "{name}"', [settings[name]])))
+        else:
+            lasts = not connection.commits_at_once
+            settings.set(name, statement.unescaped(params), connection.executor.evaluator, lasts)
+        self.statusmessage = statement.verb.upper()
 
     def _select(self, statement: Statement, params: Params, demands: Demands) -> None:
         cursor, query = self.connection.executor.run(

@@ -7,7 +7,8 @@ from pgbulla.errors import Error, NotSupportedError, ProgrammingError
 from pgbulla.query.plan.lexer import Token, outermost, starts
 
 _SUPPORTED = (
-    "Bulla runs SELECT, INSERT, CREATE TABLE, ALTER TABLE, DROP TABLE, EXPLAIN and SET TIME ZONE"
+    "Bulla runs SELECT, INSERT, UPDATE, DELETE, CREATE TABLE, ALTER TABLE, DROP TABLE, EXPLAIN"
+    " and SET TIME ZONE"
 )
 _ON_THE_SERVER = "It is for the server itself: run it there, with psql"
 # A statement gets the advice of the first row that has its name, its object or its verb.
@@ -15,6 +16,10 @@ _ADVICE = {
     "COPY FROM": "Use cursor.copy(). To add the rows of a file, run bulla load TABLE FILE",
     "COPY TO": "Use cursor.copy(), or for a file run bulla sql --format csv QUERY > FILE",
     "CREATE TEMPORARY TABLE, CREATE UNLOGGED TABLE": "Use CREATE TABLE, or a WITH query",
+    "TRUNCATE, MERGE": (
+        "A table is append-only, unless corrections = 'on' allows UPDATE and DELETE. To take out"
+        " whole loads or old records, see bulla retract and bulla prune"
+    ),
     "INDEX": (
         "Devices and times are indexed already. To let the server search another column, use"
         " ALTER TABLE ... SET (equality = 'COLUMN') or (ordered = 'COLUMN')"
@@ -28,7 +33,9 @@ _ADVICE = {
     ),
     "PREPARE, EXECUTE, DEALLOCATE": "Pass the query and its parameters to cursor.execute()",
     "DECLARE, FETCH, MOVE, CLOSE": "Run the query, and read its rows with cursor.stream()",
-    "SET, RESET, DISCARD": "The only settings are SET TIME ZONE and SET statement_timeout",
+    "SET, RESET, DISCARD": (
+        "The only settings are SET TIME ZONE, statement_timeout, bulla.reason and bulla.as_sealed"
+    ),
     "BEGIN, START TRANSACTION, COMMIT, END, ROLLBACK, ABORT, SAVEPOINT, RELEASE SAVEPOINT": (
         "Transactions have no options or savepoints: use plain BEGIN, COMMIT and ROLLBACK"
     ),

@@ -16,6 +16,7 @@ from pgbulla.core.crypto import SigningKey, manifest_hash
 from pgbulla.core.layout import Layout
 from pgbulla.core.sample import BUDGET, GSC
 from pgbulla.errors import NotSupportedError
+from pgbulla.manifest.corrections import Correction
 from pgbulla.manifest.exclusions import Exclusion, Exclusions, Gap, merged
 from pgbulla.manifest.paths import Path
 from pgbulla.model.schema import Column, Schema
@@ -103,6 +104,8 @@ class Table:
     least_rounds: Mapping[int, int] = field(default_factory=dict)
     least_own_rounds: Mapping[tuple[int, int], int] = field(default_factory=dict)
     skipping: tuple[Column, ...] = ()
+    correctable: bool = False
+    corrections: tuple[Correction, ...] = ()
     packed: bool = False
 
     @cached_property
@@ -273,6 +276,25 @@ def _exclude(manifest: Manifest, change: Change) -> Manifest:
     return manifest.with_table(replace(table, roster=tuple(roster)))
 
 
+def _set_corrections(manifest: Manifest, change: Change) -> Manifest:
+    """Whether the owner may correct records from now on. Earlier corrections stay."""
+    table = manifest.tables[change["table"]]
+    return manifest.with_table(replace(table, correctable=change["allowed"] is True))
+
+
+def _correct(manifest: Manifest, change: Change) -> Manifest:
+    """The pins say which history the records are of, as an exclusion's do."""
+    table = manifest.tables[change["table"]]
+    if table.budget or not table.correctable:
+        raise ValueError("the table is append-only")
+    roster = list(table.roster)
+    for number, epochs, root in change["devices"]:
+        roster[number] = replace(roster[number], pins=(Pin(epochs, bytes.fromhex(root)),))
+    added = Correction.parse(len(table.corrections) + 1, table.generation, change)
+    table = replace(table, corrections=(*table.corrections, added))
+    return manifest.with_table(replace(table, roster=tuple(roster)))
+
+
 def _set_terms(manifest: Manifest, change: Change) -> Manifest:
     table = manifest.tables[change["table"]]
     columns = {column.id: column for column in table.schema.columns}
@@ -363,6 +385,8 @@ _CHANGES: dict[str, Callable[[Manifest, Change], Manifest]] = {
     "add_columns": _add_columns,
     "drop_table": _drop_table,
     "exclude": _exclude,
+    "set_corrections": _set_corrections,
+    "correct": _correct,
     "enrol": _enrol,
     "set_ordinary_tables": _set_ordinary_tables,
     "set_path": _set_path,

@@ -31,6 +31,9 @@ def _audit(session: Session, names: Sequence[str], progress: Callable[[int], obj
             try:
                 with session.server.connection.transaction():
                     _auditor(snapshot, table, report, progress).run()
+                    if ledger := session.ledgers.of(table):
+                        report.corrections += len(table.corrections)
+                        report.findings += ledger.audit()
             except VerificationError as error:
                 report.findings.append(error)
     return report

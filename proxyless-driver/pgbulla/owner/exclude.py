@@ -26,6 +26,7 @@ from pgbulla.read.session import Session
 from pgbulla.server import changes
 from pgbulla.server import exclusions as server
 from pgbulla.server.connection import WRITING
+from pgbulla.server.objects import delete_objects
 from pgbulla.server.status import sizes
 from pgbulla.verify.exclusions import EpochRanges
 from pgbulla.verify.heads import check_pins
@@ -91,17 +92,22 @@ def prune(
     rewrite: bool = True,
     dry_run: bool = False,
 ) -> Outcome:
-    """Takes out the epochs, sealed so far, whose records all lie before a time."""
+    """Takes out the epochs, sealed so far, whose records lie before a time in all versions."""
     check_reason(reason)
 
     def straddles(nodes: Nodes) -> Mask:
-        return Window(before).touches(nodes) & Window(last=before - 1).touches(nodes)
+        return stays(nodes) & Window(last=before - 1).touches(nodes)
+
+    def stays(nodes: Nodes) -> Mask:
+        moved = ledger.reaches(nodes, before) if ledger else False
+        return Window(before).touches(nodes) | moved
 
     with amending(session) as amendment:
         table = amendment.snapshot.table(name)
+        ledger = session.ledgers.of(table)
         history = amendment.snapshot.history(table, _named(table, devices) or None)
         nodes = history.walk(Window(before)).refine(history.roots, straddles)
-        old = pick(nodes, _with_empty_neighbours(nodes, ~Window(before).touches(nodes)))
+        old = pick(nodes, _with_empty_neighbours(nodes, ~stays(nodes)))
         outcome = _declare(amendment, history, old, "pruned", reason, dry_run)
         outcome.straddling = int(straddles(nodes).sum())
     if not dry_run:
@@ -287,4 +293,8 @@ def _deleted(session: Session, outcome: Outcome) -> Outcome:
             if snapshot.table(outcome.table.name).uuid != outcome.table.uuid:
                 raise ProgrammingError(f'table "{outcome.table.name}" was dropped meanwhile')
             server.delete(session.server, outcome.table, devices[start : start + _DEVICES_AT_ONCE])
+    if outcome.table.corrections:
+        with session.snapshot(WRITING):
+            if (ledger := session.ledgers.of(outcome.table)) and ledger.excluded:
+                delete_objects(session.server, ledger.excluded)
     return outcome

@@ -1,6 +1,6 @@
 """Appending rows as the devices that they name, in one transaction."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -15,6 +15,7 @@ from pgbulla.errors import DataError, IntegrityError, ProgrammingError, Verifica
 from pgbulla.keyring.keyring import Keyring
 from pgbulla.keyring.term_keys import TermKeys
 from pgbulla.manifest.state import Device, Pin, Table, device_name
+from pgbulla.owner.admin import Amendment, amending
 from pgbulla.owner.indexing import make_terms, place_written
 from pgbulla.owner.signing import SealNotes, pinning_committed
 from pgbulla.owner.thinning import Coordinator
@@ -247,12 +248,28 @@ def _reading_again(session: Session) -> Iterator[None]:
 
 
 @contextmanager
-def appending(session: Session, devices: dict[str, Sequence[str]]) -> Iterator[dict[str, Appender]]:
+def _transaction(session: Session, amend: Callable[[Amendment], None] | None) -> Iterator[Snapshot]:
+    if amend:
+        with amending(session) as amendment:
+            amend(amendment)
+            yield amendment.snapshot
+    else:
+        with session.snapshot(WRITING) as snapshot:
+            yield snapshot
+
+
+@contextmanager
+def appending(
+    session: Session,
+    devices: Mapping[str, Sequence[str]],
+    amend: Callable[[Amendment], None] | None = None,
+) -> Iterator[dict[str, Appender]]:
     """An Appender for each table, given the enrolled devices that it will write as.
 
-    Other writers of those devices wait. All is sealed and committed when the block ends.
+    Other writers of those devices wait. All is sealed and committed when the block ends, together
+    with what `amend` declares.
     """
-    with _reading_again(session), session.snapshot(WRITING) as first:
+    with _reading_again(session), _transaction(session, amend) as first:
         for name in sorted(devices):
             changes.lock_devices(session.server, first.table(name).name, devices[name])
         snapshot, histories = session.latest(

@@ -62,6 +62,9 @@ class Batch:
     def __init__(self, count: int, columns: Sequence[EncodedColumn]) -> None:
         self.count, self._columns = count, columns
 
+    def beside(self, column: EncodedColumn) -> "Batch":
+        return Batch(self.count, [*self._columns, column])
+
     def whole(self) -> Parts:
         return self.between(0, self.count)
 

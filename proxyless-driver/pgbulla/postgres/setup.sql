@@ -42,6 +42,10 @@ BEGIN
     EXECUTE format('ALTER FOREIGN TABLE %s RENAME TO %I', foreign_table, stored);
 END $$;
 
+-- The rows that this transaction's UPDATE or DELETE has changed, in the table whose type is given.
+CREATE FUNCTION changes(anyelement, OUT id bigint, OUT before anyelement, OUT after anyelement)
+RETURNS SETOF record LANGUAGE c AS 'bulla_wrapper', 'bulla_changes';
+
 -- What replaces count, sum and the rest when each row stands for a group of records.
 CREATE AGGREGATE tally(bigint) (SFUNC = int8pl, STYPE = bigint, INITCOND = 0);
 CREATE AGGREGATE total(bigint) (SFUNC = int8pl, STYPE = bigint);

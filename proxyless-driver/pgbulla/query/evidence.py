@@ -3,7 +3,7 @@
 import json
 from base64 import b64decode, b64encode
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -17,6 +17,7 @@ from pgbulla.core.sample import Sample
 from pgbulla.errors import DataError
 from pgbulla.keyring.files import export
 from pgbulla.keyring.keyring import Keyring
+from pgbulla.manifest.objects import Pointer
 from pgbulla.manifest.state import Table
 from pgbulla.model.schema import MAX_TIME, MIN_TIME
 from pgbulla.read.session import Session, Snapshot
@@ -35,6 +36,7 @@ class Evidence:
     time_zone: str = ""
     now: str = ""
     items: defaultdict[str, dict[int, bytes]] = field(default_factory=lambda: defaultdict(dict))
+    as_sealed: bool = False
 
     def of(self, table: Table, kind: str) -> dict[int, bytes]:
         return self.items[f"{table.id}/{kind}"]
@@ -62,6 +64,7 @@ class Evidence:
                 raise DataError(f"{path} is in format {stored['version']}: upgrade pgbulla")
             now = datetime.fromisoformat(stored["now"]).isoformat()
             evidence = cls(str(stored["query"]), str(stored["time_zone"]), now)
+            evidence.as_sealed = stored.get("as_sealed") is True
             for kind, found in stored["items"].items():
                 evidence.items[kind] = {int(at): b64decode(data) for at, data in found.items()}
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
@@ -80,6 +83,11 @@ class RecordingSession(Session):
         entries = super().entries(first)
         self._items["entry"].update(enumerate(entries, first))
         return entries
+
+    def objects(self, pointers: Sequence[Pointer]) -> Mapping[bytes, bytes]:
+        offered = super().objects(pointers)
+        self._items["object"].update({_number(hash): body for hash, body in offered.items()})
+        return offered
 
     def prover(self, table: Table) -> Prover:
         return _Recorder(self.server, table, self._items)
@@ -106,8 +114,16 @@ class ReplaySession(Session):
     def entries(self, first: int) -> list[bytes]:
         return [entry for _, entry in sorted(self._items["entry"].items())][first:]
 
+    def objects(self, pointers: Sequence[Pointer]) -> Mapping[bytes, bytes]:
+        saved = self._items["object"]
+        return {p.hash: saved[_number(p.hash)] for p in pointers if _number(p.hash) in saved}
+
     def prover(self, table: Table) -> Prover:
         return _Replayer(self.server, table, self._items)
+
+
+def _number(hash: bytes) -> int:
+    return int.from_bytes(hash[:32], "big")
 
 
 def _place(device: int, epoch: int) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -20,12 +20,10 @@ from pgbulla.query.stopping import Stopper
 from pgbulla.read.cache import Cache
 from pgbulla.read.session import Session, Snapshot
 from pgbulla.server.connection import Ahead
+from pgbulla.verify.ledger import Draft
 from pgbulla.verify.verdict import LEVELS, Verdict
 
-APPEND_ONLY = (
-    "Bulla tables are append-only: a sealed record cannot change or go without breaking its"
-    " device's signatures. Insert a newer version instead, or see bulla retract and bulla prune"
-)
+WRITING = ("insert", "update", "delete")
 _Result = TypeVar("_Result")
 Action = Callable[[psycopg.Connection[Any]], _Result]
 
@@ -37,6 +35,7 @@ class Demands:
     verify: str = "complete"
     max_staleness: timedelta | str | None = None
     ordinary_tables: bool = True
+    as_sealed: bool = False
 
     def __post_init__(self) -> None:
         if self.verify not in LEVELS:
@@ -52,12 +51,14 @@ class _Outdated(Exception):
 class Executor:
     """`uncommitted` has the rows that this transaction has inserted, by table name.
 
-    `cache` is in bytes.
+    `drafts` has its UPDATEs and DELETEs of sealed records likewise. `cache` is in bytes.
     """
 
     def __init__(self, session: Session, time_zone: str | None = None, cache: int = 0) -> None:
         self.session, self._time_zone = session, time_zone
         self.uncommitted: dict[str, tuple[Table, list[pa.RecordBatch]]] = {}
+        self.drafts: dict[str, tuple[Draft, ...]] = {}
+        self.transactions = 0
         self.cache = Cache(cache) if cache else None
         self._evaluator: Evaluator | None = None
         self._ordinary: OrdinaryTables | None = None
@@ -85,6 +86,32 @@ class Executor:
         """Of what the running statement has read so far."""
         assert self._query
         return self._query.verdict
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self.uncommitted or self.drafts)
+
+    def end_transaction(self) -> None:
+        self.uncommitted.clear()
+        self.drafts.clear()
+        self.transactions += 1
+
+    def savepoint(self) -> Callable[[], None]:
+        """Returns what takes back the changes that are made from now on, and not committed."""
+        rows = {name: (*held, len(held[1])) for name, held in self.uncommitted.items()}
+        drafts, transaction = dict(self.drafts), self.transactions
+
+        def undo() -> None:
+            same = transaction == self.transactions
+            for name in list(self.uncommitted):
+                del self.uncommitted[name]
+                if same and name in rows:
+                    table, batches, count = rows[name]
+                    del batches[count:]
+                    self.uncommitted[name] = table, batches
+            self.drafts = {name: drafts[name] for name in self.drafts if same and name in drafts}
+
+        return undo
 
     def close(self) -> None:
         if self._evaluator:
@@ -208,7 +235,7 @@ class Executor:
             self.cache or Cache.for_one_query(),
             demands.verify,
             interval(self.evaluator, limit) if isinstance(limit, str) else limit,
-            manner,
+            replace(manner, drafts=self.drafts, as_sealed=demands.as_sealed),
         )
 
     @contextmanager
@@ -216,7 +243,7 @@ class Executor:
         self, query: Query, statement: Statement, action: Action[_Result]
     ) -> Iterator[_Result]:
         evaluator, script = self.evaluator, ["BEGIN", *self._allowing_samples(statement)]
-        script += ["SET TRANSACTION READ ONLY"] * (statement.verb != "insert")
+        script += ["SET TRANSACTION READ ONLY"] * (statement.verb not in WRITING)
         with (
             evaluator.transaction("; ".join(script)),
             evaluator.answering(query.answer),

@@ -1,6 +1,7 @@
 """Answering the wrapper's requests for the rows of one scan."""
 
 from collections.abc import Callable, Generator, Sequence
+from itertools import accumulate
 from typing import Protocol
 
 import numpy as np
@@ -17,6 +18,7 @@ from pgbulla.query.plan.tree import Expression, Step
 from pgbulla.query.plan.values import Values
 from pgbulla.query.reading import Reading
 from pgbulla.query.repeats import Repeats
+from pgbulla.query.row_ids import RowIds, with_ids
 from pgbulla.query.scans.choice import Chosen
 from pgbulla.query.scans.samples import LocalDraw, asked_of
 
@@ -36,6 +38,7 @@ class TableFeed:
     """`own` are the transaction's uncommitted rows.
 
     If `collected` is made a list, and the scope settles every condition, the rows go there instead.
+    With `row_ids`, each row has its id too.
     """
 
     def __init__(
@@ -49,6 +52,7 @@ class TableFeed:
         self.watched, self._own, self._parameters = chosen.watched, own, parameters
         self._source, self._table = self.scan.source, self.scan.table
         self.collected: list[pa.RecordBatch] | None = None
+        self.row_ids: RowIds | None = None
         self._draw = LocalDraw() if chosen.draws else None
         used = {number for each in chosen.narrowing.watched for number in each.parameters}
         self.secret = bool(used & parameters.secret)
@@ -65,11 +69,14 @@ class TableFeed:
 
     def batches(self) -> Generator[Parts, None, None]:
         # A batch of held rows may say that it is the last.
-        for batch in self._own:
+        for batch, start in zip(
+            self._own, accumulate(map(len, self._own), initial=0), strict=False
+        ):
             places = np.arange(len(batch))
             batch = batch.filter(self._keeps(-1, places)) if self._draw else batch
             arrays = zip(self._table.schema.columns, batch.columns, strict=False)
-            yield self._batch(len(batch), dict(arrays)).whole()
+            encoded = self._batch(len(batch), dict(arrays))
+            yield (with_ids(encoded, start + places) if self.row_ids else encoded).whole()
         if self.repeats:
             scope = self.chosen.narrowing.scope()
             self._runs.add(self._widest() if self.secret else scope)
@@ -122,7 +129,8 @@ class TableFeed:
         arrays[schema.time] = pa.array(rows.times)
         if schema.device in self._source.columns or self._source.parsed:
             arrays[schema.device] = self._table.device_values.take(rows.devices)
-        return self._batch(len(rows), arrays)
+        batch, ids = self._batch(len(rows), arrays), self.row_ids
+        return with_ids(batch, ids.of(rows, self.reading.tally.heads)) if ids else batch
 
     def _batch(self, count: int, arrays: dict[Column, pa.Array]) -> Batch:
         """A stand-in's parts come after the table's columns."""

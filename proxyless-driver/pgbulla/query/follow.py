@@ -1,19 +1,20 @@
 """Running a query again and again, on the epochs that have been sealed since."""
 
+import warnings
 from typing import TypeVar
 
 from pgbulla.errors import NotSupportedError
 from pgbulla.query.executor import Action, Demands, Executor
 from pgbulla.query.plan.statement import Params, Statement
 from pgbulla.query.query import Manner, Query
-from pgbulla.verify.verdict import Verdict
+from pgbulla.verify.verdict import Verdict, described_correction
 
 _ROW_BY_ROW = {"scan", "sort", "projection", "row by row"}
 _Result = TypeVar("_Result")
 
 
 class Follower:
-    """Each sealed record is in the news exactly once."""
+    """Each sealed record is in the news exactly once, as it is corrected at that time."""
 
     def __init__(
         self, executor: Executor, statement: Statement, params: Params, demands: Demands
@@ -21,6 +22,7 @@ class Follower:
         self._executor, self._demands = executor, demands
         self.statement, self._params = statement, params
         self._seen: dict[int, int] = {}
+        self._corrections = 0
         self._table: object = None
         self._width: int | None = None
 
@@ -66,5 +68,10 @@ class Follower:
     def _advance(self, query: Query) -> Verdict:
         self._check(query)
         [table] = (verdict := query.verdict).tables
+        for each in table.corrections if self._seen and not table.as_sealed else ():
+            if each.correction.number > self._corrections:
+                problem = f"{table.name} has a new {described_correction(each)}"
+                warnings.warn(f"{problem}: rows from before are not given again", stacklevel=2)
+        self._corrections = len(query.table_feeds[0].scan.table.corrections)
         self._seen |= {head.device.number: head.pin.epochs for head in table.heads}
         return verdict

@@ -13,7 +13,7 @@ from pgbulla.errors import DataError, NotSupportedError, ProgrammingError
 from pgbulla.manifest.state import Table, device_name
 from pgbulla.model.schema import Column
 from pgbulla.model.types import Family, for_each_family
-from pgbulla.owner import admin, write
+from pgbulla.owner import admin, correct, write
 from pgbulla.query.evaluator import Evaluator
 from pgbulla.query.executor import Demands, Executor
 from pgbulla.query.plan.lexer import outermost, quote
@@ -40,7 +40,7 @@ def insert(
             raise NotSupportedError(f'"{name}" is not a Bulla table: insert into it with psql')
         name = table.name
         if rows:
-            batch = _as_arrow(table, rows)
+            batch = as_arrow(table, rows)
             write.check_not_null(table, batch)
             earlier, batches = executor.uncommitted.get(name, (table, []))
             if table.uuid != earlier.uuid:
@@ -120,7 +120,7 @@ _FOR_ARROW: Mapping[Family, Callable[[Column, Sequence[Any]], Sequence[Any]]] = 
 )
 
 
-def _as_arrow(table: Table, rows: list[Any]) -> pa.RecordBatch:
+def as_arrow(table: Table, rows: list[Any]) -> pa.RecordBatch:
     arrays = [
         pa.array(_FOR_ARROW[column.type.family](column, values), column.type.arrow)
         for column, values in zip(table.schema.columns, zip(*rows, strict=True), strict=True)
@@ -129,9 +129,9 @@ def _as_arrow(table: Table, rows: list[Any]) -> pa.RecordBatch:
 
 
 def commit(executor: Executor) -> None:
-    """Enrols new devices, then seals all the rows or none."""
-    session, waiting = executor.session, dict(executor.uncommitted)
-    executor.uncommitted.clear()
+    """Enrols new devices, then seals all the rows and signs all the corrections, or none."""
+    session, waiting, drafts = executor.session, dict(executor.uncommitted), dict(executor.drafts)
+    executor.end_transaction()
     runs: dict[str, dict[str, pa.Table]] = {}
     for name, (table, batches) in waiting.items():
         device, time = table.schema.device.name, table.schema.time.name
@@ -143,9 +143,13 @@ def commit(executor: Executor) -> None:
             start += run["counts"]
         if runs[name].keys() - table.devices.keys():
             admin.enrol(session, name, dict.fromkeys(runs[name]))
-    if not runs:
+    amend = partial(correct.declare, drafts=drafts) if drafts else None
+    if not (devices := {name: list(each) for name, each in runs.items() if each}):
+        if amend:
+            with admin.amending(session) as amendment:
+                amend(amendment)
         return
-    with write.appending(session, {name: list(runs[name]) for name in runs}) as appenders:
+    with write.appending(session, devices, amend) as appenders:
         for name, appender in appenders.items():
             old, new = waiting[name][0], appender.table
             if old.uuid != new.uuid:

@@ -44,7 +44,7 @@ def replay(executor: Executor, evidence: Evidence, limits: Limits, render: Rende
     executor.evaluator.confine(limits)
     try:
         with growing_at_most(limits.megabytes):
-            return _run(executor, evidence, Demands(), render)
+            return _run(executor, evidence, Demands(as_sealed=evidence.as_sealed), render)
     except (psycopg.Error, MemoryError) as error:
         ours = isinstance(error, MemoryError) or "out of memory" in str(error)
         if ours or executor.evaluator.broken or getattr(error, "sqlstate", None) in _EXHAUSTED:

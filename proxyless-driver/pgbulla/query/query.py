@@ -27,12 +27,14 @@ from pgbulla.query.plan.source import Source
 from pgbulla.query.plan.tree import Plan, Step, link, parse_request
 from pgbulla.query.plan.values import Values
 from pgbulla.query.reading import Reading
+from pgbulla.query.row_ids import ROW_ID, RowIds
 from pgbulla.query.scans.choice import Chosen, Planner
 from pgbulla.read.cache import Cache
 from pgbulla.read.session import Session, Snapshot
 from pgbulla.server.connection import Ahead
 from pgbulla.server.ordinary import whole_ahead
 from pgbulla.server.proofs import heads_ahead
+from pgbulla.verify.ledger import Draft
 from pgbulla.verify.verdict import LEVELS, Verdict
 
 # The planner is told nothing that only heads could show, so that a saved proof gets the same plan.
@@ -47,18 +49,25 @@ class Manner:
 
     If `dry`, the statement is only planned, and each scan counts what it would read.
     `direct` lets a scan whose rows are the whole answer keep them. `planned` is called with each
-    finished plan, before any row is read, and may refuse it.
+    finished plan, before any row is read, and may refuse it. With `changes`, it may be an UPDATE or
+    a DELETE. `drafts` are the transaction's own, by table name. `as_sealed` ignores corrections.
     """
 
     after: Mapping[int, int] | None = None
     direct: bool = False
     dry: bool = False
     planned: Callable[["Query"], None] | None = None
+    changes: bool = False
+    drafts: Mapping[str, Sequence[Draft]] = field(default_factory=dict)
+    as_sealed: bool = False
 
 
 @dataclass
 class Query:
-    """`begin` starts the snapshot, and asks the server for more in the same trip."""
+    """`begin` starts the snapshot, and asks the server for more in the same trip.
+
+    `target` is the table whose rows an UPDATE or a DELETE changes.
+    """
 
     session: Session
     begin: Callable[[Sequence[Ahead]], Snapshot]
@@ -72,6 +81,8 @@ class Query:
     plan: Plan | None = None
     feeds: dict[int, Feed] = field(default_factory=dict)
     snapshot: Snapshot | None = None
+    target: Table | None = None
+    row_ids: RowIds | None = None
     _values: Values | None = None
     _readings: dict[str, Reading] = field(default_factory=dict)
     _texts: dict[int, list[pa.Array]] = field(default_factory=dict)
@@ -95,6 +106,7 @@ class Query:
             case "facts":
                 return [words(self._facts(request))]
             case _:
+                self._aim(request.get("target"))
                 return [words(self._orders(Plan(request["steps"]), request["tables"]))]
 
     def close(self) -> None:
@@ -143,6 +155,23 @@ class Query:
         numbers = [schema.columns.index(column) + 1 for column in (schema.device, schema.time)]
         return [devices * _ROWS_A_DEVICE, devices, *numbers, ordered]
 
+    def _aim(self, oid: int | None) -> None:
+        if oid is None:
+            return
+        if not self.manner.changes:
+            raise NotSupportedError("only the owner's driver can UPDATE or DELETE records")
+        if not (table := self.evaluator.tables.get(oid)):
+            name = self.ordinary.by_oid[oid].table.name
+            raise NotSupportedError(f'"{name}" is not a Bulla table: change it with psql')
+        self.target, self.row_ids = table, RowIds(sum(map(len, self._own_rows(table))))
+
+    def _corrected(self, table: Table) -> set[int]:
+        if self.manner.as_sealed:
+            return set()
+        if table is self.target or table.name in self.manner.drafts:
+            return set(range(len(table.roster)))
+        return set().union(*(each.devices for each in table.corrections))
+
     def _orders(self, plan: Plan, named: Sequence[int]) -> Iterator[int]:
         """A table that is `named` and never scanned still lends its columns' names and types."""
         self.close()
@@ -153,8 +182,10 @@ class Query:
         for oid in [*(step.table for step in plan.scans), *named]:
             if oid not in tables:
                 self._unverified[oid] = self.ordinary.by_oid[oid].table.name
-        if any(number < 0 for step in plan.scans for number in step.columns):
-            raise NotSupportedError("rows have no system columns here, such as ctid or xmin")
+        for step in plan.scans:
+            least = ROW_ID if self.target and tables.get(step.table) is self.target else 0
+            if any(number < least for number in step.columns):
+                raise NotSupportedError("rows have no system columns here, such as ctid or xmin")
         parameters = Parameters(plan, sources)
         planner = Planner(
             *(plan, list(sources.values()), parameters, self.session, self.level),
@@ -164,10 +195,11 @@ class Query:
         self.begun(self._likely(choices.values()))
         for step in plan.scans:
             if chosen := choices.get(step):
-                source, reading = sources[step], self._reading(chosen.scan.table)
+                source, reading = sources[step], self.reading(chosen.scan.table)
                 reading.scans.append(chosen.scan)
                 self._drawn |= chosen.draws
                 feed = TableFeed(chosen, reading, parameters, self._own_rows(source.table))
+                feed.row_ids = self.row_ids if ROW_ID in step.columns else None
                 self.feeds[step.id] = feed
                 if self.manner.direct and _is_whole_answer(plan, source):
                     feed.collected = []
@@ -216,10 +248,11 @@ class Query:
             self._texts[oid] = self.ordinary.read(self.begun().session.server, oid)
         return self._texts[oid]
 
-    def _reading(self, table: Table) -> Reading:
+    def reading(self, table: Table) -> Reading:
         if table.name not in self._readings:
+            drafts, as_sealed = self.manner.drafts.get(table.name, ()), self.manner.as_sealed
             self._readings[table.name] = Reading(
-                self.begun(), table, self.max_staleness, self.cache
+                self.begun(), table, self.max_staleness, self.cache, drafts, as_sealed
             )
         return self._readings[table.name]
 

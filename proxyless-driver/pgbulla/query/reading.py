@@ -9,6 +9,7 @@ from pgbulla.query.scans.records import VerifiedScan
 from pgbulla.read.cache import Cache
 from pgbulla.read.session import Snapshot
 from pgbulla.verify.history import History
+from pgbulla.verify.ledger import Draft
 from pgbulla.verify.verdict import TableVerdict
 
 # A verdict names one plan for a table: of its scans' plans, the first in this order.
@@ -22,10 +23,20 @@ class Reading:
     """Each device's head is checked once, so every scan sees the same history of it."""
 
     def __init__(
-        self, snapshot: Snapshot, table: Table, max_staleness: timedelta | None, cache: Cache
+        self,
+        snapshot: Snapshot,
+        table: Table,
+        max_staleness: timedelta | None,
+        cache: Cache,
+        drafts: Sequence[Draft] = (),
+        as_sealed: bool = False,
     ) -> None:
         self._snapshot, self.table, self._max_staleness = snapshot, table, max_staleness
         self.tally = snapshot.tally(table, cache)
+        self._ledger, self._as_sealed = self.tally.ledger, as_sealed
+        self._drafted = 0 if as_sealed else sum(each.updated + each.deleted for each in drafts)
+        if as_sealed or drafts:
+            self.tally.ledger = None if as_sealed else snapshot.session.ledgers.of(table, drafts)
         self.scans: list[VerifiedScan] = []
         self.is_limited = bool(snapshot.session.keyring.access(table))
         self._covered: set[int] = set()
@@ -66,9 +77,11 @@ class Reading:
             min((scan.name for scan in self.scans), key=_PLANS.index),
             [self.tally.heads[number] for number in covered],
             self.tally.records,
-            uncommitted,
+            uncommitted + self._drafted,
             sample=min(samples, key=lambda sample: sample.rate, default=None),
             steerable=max(scan.steerable for scan in self.scans),
             endorsements=self.tally.paths.result(),
             exclusions=self.table.excluded.touching(covered, *window),
+            corrections=self._ledger.touching(covered, *window) if self._ledger else (),
+            as_sealed=self._as_sealed,
         )

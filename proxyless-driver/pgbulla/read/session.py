@@ -8,7 +8,7 @@ heads that passed. Whether anything passes is decided in verify/pins.py and veri
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -18,15 +18,18 @@ import psycopg
 
 from pgbulla.errors import VerificationError
 from pgbulla.keyring.keyring import Keyring, Location
+from pgbulla.manifest.objects import Pointer
 from pgbulla.manifest.state import Device, Manifest, Table
 from pgbulla.read.cache import Cache
 from pgbulla.read.packs import Packs
 from pgbulla.server.connection import READING, Ahead, NotSetUp, Server
+from pgbulla.server.objects import fetch_objects
 from pgbulla.server.proofs import PAGE_BYTES, Prover, entries_ahead, has_shards, manifest_entries
 from pgbulla.text import make_printable
 from pgbulla.verify.disclosure import Opened
 from pgbulla.verify.heads import Head
 from pgbulla.verify.history import History, Tally
+from pgbulla.verify.ledger import Ledgers
 from pgbulla.verify.manifest import ManifestPin, extend
 from pgbulla.verify.path_tally import PathTally
 from pgbulla.verify.pins import Seen, check_seen_manifest
@@ -46,6 +49,7 @@ class Session:
         self.server, self.keyring, self.pinned = server, keyring, pinned
         self._manifest = Manifest(keyring.owner_key)
         self._checked = CheckedHeads(self.saved, self._is_standby)
+        self.ledgers = Ledgers(self.objects, keyring.range_keys)
         self._viewed: Manifest | None = None
         self._starts_over = 0
         self._seeds: dict[str, int] | None = None
@@ -64,6 +68,7 @@ class Session:
         """Has the next snapshot fetch and check everything again. The pins stay."""
         self._checked = CheckedHeads(self.saved, self._is_standby)
         if not heads_only:
+            self.ledgers = Ledgers(self.objects, self.keyring.range_keys)
             self._manifest = Manifest(self._manifest.owner)
 
     def resume(self, other: "Snapshot") -> None:
@@ -112,6 +117,10 @@ class Session:
 
     def entries(self, first: int) -> list[bytes]:
         return manifest_entries(self.server, first)
+
+    def objects(self, pointers: Sequence[Pointer]) -> Mapping[bytes, bytes]:
+        """On the server's word."""
+        return fetch_objects(self.server, pointers)
 
     def extended(self, manifest: Manifest) -> Manifest:
         """Checks each page of further entries before it asks for the next."""
@@ -228,6 +237,11 @@ class Snapshot:
         return self.manifest.tables[name]
 
     def tally(self, table: Table, cache: Cache | None = None, paths: bool = True) -> Tally:
+        """Of the table as corrected."""
+        tally = self.sealed_tally(table, cache, paths)
+        return replace(tally, ledger=self.session.ledgers.of(table))
+
+    def sealed_tally(self, table: Table, cache: Cache | None = None, paths: bool = True) -> Tally:
         prover = self.session.prover(table)
         if self.session._seeds is not None:
             prover.seeds = self.session._seeds
@@ -247,8 +261,11 @@ class Snapshot:
         paths: bool = True,
         tally: Tally | None = None,
     ) -> History:
-        """Checks the heads of these devices, or of all, and pins them, unless `tally` has them."""
-        tally = tally or self.tally(table, paths=paths)
+        """Checks the heads of these devices, or of all, and pins them, unless `tally` has them.
+
+        Without one it is the history as sealed, which is what writers and the audit need.
+        """
+        tally = tally or self.sealed_tally(table, paths=paths)
         check = partial(self._heads, table, tally.prover, paths)
         return history_of(table, devices, tally, check, max_staleness, _now)
 

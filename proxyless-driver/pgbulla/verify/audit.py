@@ -50,6 +50,7 @@ class Report:
     unopened: int = 0
     terms_unchecked: list[str] = field(default_factory=list)
     path_proofs: int = 0
+    corrections: int = 0
     exclusions: int = 0
     excluded: int = 0
     lingering: int = 0

@@ -25,7 +25,7 @@ from pgbulla.core.history import (
     pick,
     seal_in,
 )
-from pgbulla.core.ids import epoch_of, first_epoch_of, height_of, node_id, peak_ids, right_edge
+from pgbulla.core.ids import first_epoch_of, height_of, node_id, peak_ids, right_edge
 from pgbulla.core.records import epoch_hash
 from pgbulla.errors import AlteredError, RolledBackError, StaleError
 from pgbulla.manifest.paths import Path
@@ -226,7 +226,7 @@ class Cut:
         self._counts[list(counts)] = list(counts.values())
 
     def reaches_past(self, nodes: Nodes) -> Mask:
-        return np.asarray(epoch_of(nodes["id"]) >= self._counts[nodes["device"]])
+        return np.asarray(nodes["epoch"].astype(np.uint32) >= self._counts[nodes["device"]])
 
     def splits(self, nodes: Nodes) -> Mask:
         before = first_epoch_of(nodes["id"]) < self._counts[nodes["device"]]

@@ -27,6 +27,7 @@ from pgbulla.manifest.state import Table
 from pgbulla.model.schema import Column
 from pgbulla.verify.contents import KeysOf, check_batches, check_entries, check_parts, check_rows
 from pgbulla.verify.heads import Head, peaks_of, roots_of
+from pgbulla.verify.ledger import Ledger
 from pgbulla.verify.matches import Writers, check_records
 from pgbulla.verify.path_tally import PathTally
 from pgbulla.verify.paths import epoch_failures
@@ -43,6 +44,7 @@ _PARTS_BYTES = 32 << 20
 class Tally:
     """What the reads of one table in one query share. `heads` are by device number.
 
+    With a `ledger`, they see the table as corrected: see corrected.py.
     `opened` is told of each epoch and node whose key is used: see disclosure.py.
     """
 
@@ -53,6 +55,7 @@ class Tally:
     seed: Callable[[], int]
     access: Access | None = None
     cache: Cache | None = None
+    ledger: Ledger | None = None
     heads: dict[int, Head] = field(default_factory=dict)
     records: int = 0
     opened: Callable[[str, Nodes], None] = lambda *_: None

@@ -82,6 +82,7 @@ class Basis:
     known: Known
     devices: Sequence[Standing]
     later_exclusions: Sequence[tuple[str, Exclusion]]
+    later_corrections: Sequence[tuple[str, int]] = ()
     disclosed: Sequence[Opened] | None = None
 
     @property
@@ -128,6 +129,8 @@ class Basis:
             )
         for name, exclusion in self.later_exclusions:
             yield f"warning: the proof is from before {name}'s {described(exclusion)}"
+        for name, count in self.later_corrections:
+            yield f"warning: the proof is from before {counted(count, 'correction')} of {name}"
         yield from map(str, self.devices)
         if self.disclosed is not None:
             lines = [line for opened in self.disclosed for line in opened.lines()]
@@ -150,6 +153,7 @@ class Basis:
             "later_exclusions": [
                 {"table": name} | exclusion_fields(each) for name, each in self.later_exclusions
             ],
+            "later_corrections": dict(self.later_corrections),
         }
 
 
@@ -165,18 +169,20 @@ def check_proof(
     _check_one_chain(manifest, known)
     later = last_states(manifest, known.entries[len(manifest.entries) :])
     devices: list[Standing] = []
-    exclusions = []
+    exclusions, corrections = [], []
     for table in sorted(manifest.tables.values(), key=lambda table: table.id):
         if table.uuid in heads:
             devices += _standings(table, later[table.uuid], heads[table.uuid], known)
             since = later[table.uuid].exclusions[len(table.exclusions) :]
             exclusions += [(table.name, exclusion) for exclusion in since]
+            if count := len(later[table.uuid].corrections) - len(table.corrections):
+                corrections.append((table.name, count))
     held = {(each.table.name, each.head.device.number): each.head for each in devices}
     tables = [
         replace(table, heads=[held[table.name, head.device.number] for head in table.heads])
         for table in verdict.tables
     ]
-    basis = Basis(ManifestPin.of(manifest), known, devices, exclusions)
+    basis = Basis(ManifestPin.of(manifest), known, devices, exclusions, corrections)
     return replace(verdict, tables=tables), basis
 
 

@@ -13,6 +13,7 @@ from uuid import UUID
 from pgbulla.core.history import Nodes
 from pgbulla.errors import MissingError
 from pgbulla.manifest.state import Device, Manifest, Table
+from pgbulla.verify.corrected import CorrectedHistory
 from pgbulla.verify.heads import Head, check_fresh, check_heads, check_pins
 from pgbulla.verify.history import History, Tally
 from pgbulla.verify.paths import newest_kept_seals, path_failures
@@ -103,6 +104,8 @@ def history_of(
     heads = [known[device.number] for device in devices]
     if max_staleness is not None:
         check_fresh(table, heads, now(), max_staleness)
+    if tally.ledger:
+        return CorrectedHistory(table, heads, tally, tally.ledger)
     if not table.budget:
         return History(table, heads, tally)
     fleet = History(table, [known[device.number] for device in needed], tally)

@@ -6,7 +6,7 @@ whole ones, with the records of the rest, add up each record of the window exact
 """
 
 from collections.abc import Collection, Iterator
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,17 +16,9 @@ from pgbulla.core.layout import Layout
 from pgbulla.core.rows import Rows, fold_rows, fold_summaries
 from pgbulla.model.schema import Column
 from pgbulla.verify.history import History
+from pgbulla.verify.totals import Groups as Groups
+from pgbulla.verify.totals import has_totals, totals_of
 from pgbulla.verify.window import Window
-
-
-class Groups(NamedTuple):
-    """Each group is of one device, and lies in one bucket."""
-
-    devices: Integers
-    rows: Integers
-    first_times: Integers
-    last_times: Integers
-    summaries: NDArray[np.uint8]
 
 
 class Classifier(Protocol):
@@ -57,9 +49,7 @@ def partial_aggregates(
     def must_open(nodes: Nodes) -> Mask:
         touched = window.touches(nodes)
         whole = touched & window.holds(nodes)
-        if columns:
-            whole &= (nodes["summary_size"] > 0) & history.opens(nodes)
-            whole &= sum_up(layout, nodes, summed)
+        whole &= has_totals(history, nodes, columns, summed)
         whole[whole] = buckets.in_one(nodes["min_time"][whole], nodes["max_time"][whole])
         usable.append(nodes["id"][whole])
         return touched & ~whole
@@ -67,14 +57,14 @@ def partial_aggregates(
     nodes = history.walk(window, span).refine(history.roots, must_open)
     nodes = pick(nodes, window.touches(nodes))
     whole = np.isin(nodes["id"], np.concatenate(usable))
-    inside, size = pick(nodes, whole), layout.summary_size
-    first, last = inside["min_time"], inside["max_time"]
-    groups, places = _group(
-        inside["device"], buckets.classes(first), inside["rows"], first, last, size
+    devices, counts, first, last, summaries = totals_of(
+        history, pick(nodes, whole), columns, summed
     )
-    history.note_summarised(inside)
+    groups, places = _group(
+        devices, buckets.classes(first), counts, first, last, layout.summary_size
+    )
     if columns:
-        fold_summaries(groups.summaries, places, layout, history.parts(inside, "summary"))
+        fold_summaries(groups.summaries, places, layout, summaries)
     yield groups
     if not whole.all():
         for rows in history.rows(pick(nodes, ~whole), columns, window):

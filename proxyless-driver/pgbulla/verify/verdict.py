@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from pgbulla.manifest.exclusions import Exclusion
 from pgbulla.verify.heads import Head
+from pgbulla.verify.ledger import Named
 from pgbulla.verify.paths import Endorsements
 
 LEVELS = ("complete", "authentic", "none")
@@ -15,7 +16,8 @@ EXCLUSION_FIELDS = (
     *("number", "kind", "load", "signed_at", "devices", "epochs", "records"),
     *("first_time", "last_time", "reason"),
 )
-_EXCLUSIONS_SHOWN = 3
+CORRECTION_FIELDS = ("number", "signed_at", "devices", "updated", "deleted", "reason")
+_SHOWN = 3
 _ORIGIN = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -42,6 +44,24 @@ def exclusion_fields(exclusion: Exclusion) -> dict[str, Any]:
     counts = exclusion.devices, exclusion.epochs, exclusion.records
     values = exclusion.number, exclusion.kind, exclusion.load, at, *counts, first, last
     return dict(zip(EXCLUSION_FIELDS, (*values, exclusion.reason), strict=True))
+
+
+def described_correction(named: Named) -> str:
+    correction, reason = named
+    counts = {"updated": correction.updated, "deleted": correction.deleted}
+    what = ", ".join(f"{counted(count, 'record')} {how}" for how, count in counts.items() if count)
+    return f"correction {correction.number} ({what}{f': {reason}' if reason else ''})"
+
+
+def correction_fields(named: Named) -> dict[str, Any]:
+    each, reason = named
+    at = to_datetime(each.at).isoformat(timespec="seconds")
+    values = each.number, at, len(each.devices), each.updated, each.deleted, reason
+    return dict(zip(CORRECTION_FIELDS, values, strict=True))
+
+
+def _newest(shown: list[str], count: int) -> str:
+    return " and ".join(shown + [f"{count - len(shown):,} earlier"] * (count > len(shown)))
 
 
 class Sealed(NamedTuple):
@@ -76,8 +96,9 @@ class Sampled(NamedTuple):
 class TableVerdict:
     """`uncommitted` counts this transaction's own rows, which are not sealed yet.
 
-    `exclusions` are those that reach into the query's devices and window. `steerable` counts
-    the records that were sampled by the levels of seals without a salt.
+    `exclusions` and `corrections` are those that reach into the query's devices and window. If
+    `as_sealed`, the answer is without those corrections. `steerable` counts the records that were
+    sampled by the levels of seals without a salt.
     """
 
     name: str
@@ -88,6 +109,8 @@ class TableVerdict:
     sample: Sampled | None = field(default=None, kw_only=True)
     steerable: int = field(default=0, kw_only=True)
     exclusions: Sequence[Exclusion] = field(default=(), kw_only=True)
+    corrections: Sequence[Named] = field(default=(), kw_only=True)
+    as_sealed: bool = field(default=False, kw_only=True)
     endorsements: Endorsements = field(default=Endorsements(), kw_only=True)
 
     @property
@@ -127,6 +150,9 @@ class TableVerdict:
             parts.append(f"with {counted(self.uncommitted, 'uncommitted row')}")
         if self.exclusions:
             parts.append(f"after {self.named_exclusions}")
+        if self.corrections:
+            how = "as first sealed, without" if self.as_sealed else "after"
+            parts.append(f"{how} {self.named_corrections}")
         return ", ".join(parts)
 
     def _on_paths(self) -> Iterator[str]:
@@ -146,10 +172,12 @@ class TableVerdict:
 
     @property
     def named_exclusions(self) -> str:
-        named = [described(exclusion) for exclusion in self.exclusions[-_EXCLUSIONS_SHOWN:]]
-        if earlier := len(self.exclusions) - len(named):
-            named.append(f"{earlier:,} earlier")
-        return " and ".join(named)
+        return _newest([*map(described, self.exclusions[-_SHOWN:])], len(self.exclusions))
+
+    @property
+    def named_corrections(self) -> str:
+        shown = [*map(described_correction, self.corrections[-_SHOWN:])]
+        return _newest(shown, len(self.corrections))
 
 
 @dataclass(frozen=True)
@@ -193,6 +221,8 @@ class Verdict:
                     "paths": table.paths,
                     "endorsements": table.endorsements.as_json(),
                     "exclusions": list(map(exclusion_fields, table.exclusions)),
+                    "corrections": list(map(correction_fields, table.corrections)),
+                    "as_sealed": table.as_sealed,
                     "devices": {
                         name: s._asdict() | {"sealed_at": s.sealed_at and s.sealed_at.isoformat()}
                         for name, s in table.devices.items()

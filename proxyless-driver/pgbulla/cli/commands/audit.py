@@ -42,6 +42,8 @@ def run(args: argparse.Namespace) -> int:
         say(f'the terms of "{name}" were not checked, since this keyring lacks their keys')
     nouns = ("table", "device", "epoch", "record")
     counts = ", ".join(counted(getattr(report, f"{noun}s"), noun) for noun in nouns)
+    if report.corrections:
+        counts += f", {counted(report.corrections, 'correction')}"
     if report.path_proofs:
         counts += f", {counted(report.path_proofs, 'path proof')}"
     print(f"{counted(len(report.findings), 'problem') if report.findings else 'clean'}: {counts}")

@@ -43,6 +43,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_false",
         help="refuse the server's other tables, which are unverified",
     )
+    parser.add_argument(
+        "--as-sealed", action="store_true", help="show the data without its corrections"
+    )
     add_output_options(parser)
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--proof", type=Path, metavar="FILE", help="save the answer's evidence")
@@ -63,7 +66,7 @@ def run(args: argparse.Namespace) -> int | None:
     if args.disclose and not args.proof:
         raise UsageError("--disclose goes with --proof FILE")
     demands = {"verify": args.verify, "max_staleness": args.max_staleness}
-    demands["ordinary_tables"] = args.ordinary_tables
+    demands |= {"ordinary_tables": args.ordinary_tables, "as_sealed": args.as_sealed}
     open_connection = partial(connect, args.dsn, keys=args.keys, **demands)
     if args.query is None and sys.stdin.isatty() and not single:
         # Loading readline may write to the terminal.
@@ -91,7 +94,7 @@ def run(args: argparse.Namespace) -> int | None:
         if follow:
             _follow(connection, statements[0], printer, args.new_only)
         statuses = [run_statement(connection, s, printer, args.format) for s in statements]
-    # Only now are the inserts committed.
+    # Only now are the changes committed.
     for status in filter(None, statuses):
         say(status)
     return None
@@ -122,13 +125,14 @@ def _follow(connection: Connection, statement: Statement, printer: Printer, new_
 
 
 def _prove(args: argparse.Namespace, statement: Statement, printer: Printer) -> None:
-    evidence = Evidence(statement.text)
+    evidence = Evidence(statement.text, as_sealed=args.as_sealed)
+    demands = Demands(max_staleness=args.max_staleness, as_sealed=args.as_sealed)
     if args.disclose:
         check_new(args.proof)
     with Session.connect(args.dsn, args.keys) as session:
         executor = Executor(RecordingSession(session.server, session.keyring, evidence))
         executor.session.opened = {} if args.disclose else None
-        with Connection(executor, Demands(max_staleness=args.max_staleness)) as connection:
+        with Connection(executor, demands) as connection:
             proved = record(executor, evidence, connection.demands(), printer.render)
             if (opened := executor.session.opened) is not None:
                 disclose(executor.session, evidence)

@@ -1,6 +1,7 @@
 /* Making PostgreSQL's values of the columns that postgres/batches.py encodes. */
 #include "wrapper.h"
 
+#include "access/sysattr.h"
 #include "catalog/pg_type.h"
 #include "mb/pg_wchar.h"
 #include "utils/builtins.h"
@@ -137,6 +138,10 @@ void FillRow(TupleTableSlot *row, const Column *columns, int count, int at)
 
     memset(row->tts_isnull, true, shape->natts);
     for (const Column *column = columns; column < columns + count; column++) {
+        if (column->index == SelfItemPointerAttributeNumber) {
+            SetRowId(row, ((const int64 *)column->data)[at]);
+            continue;
+        }
         if (column->index >= shape->natts ||
             TupleDescAttr(shape, column->index)->atttypid != column->type)
             elog(ERROR, "the driver sent a column that the table does not have");

@@ -19,6 +19,7 @@ Datum bulla_wrapper(PG_FUNCTION_ARGS)
     (void)fcinfo;
     SetPlanningRoutines(routine);
     SetScanRoutines(routine);
+    SetChangingRoutines(routine);
     PG_RETURN_POINTER(routine);
 }
 
@@ -35,35 +36,33 @@ static bool FindTables(Node *node, List **found)
         const RangeTblEntry *entry = list_nth(query->rtable, i);
 
         if (entry->rtekind == RTE_RELATION && entry->relkind == RELKIND_FOREIGN_TABLE &&
-            query->resultRelation != i + 1)
+            (query->resultRelation != i + 1 || query->commandType != CMD_INSERT))
             *found = list_append_unique_oid(*found, entry->relid);
     }
     return query_tree_walker(query, FindTables, found, 0);
 }
 
-static bool ChangesRows(const Query *query)
+/* The foreign table that an UPDATE or a DELETE changes, if any. The driver may refuse it. */
+static Oid TargetOf(const Query *query)
 {
-    return query->commandType != CMD_SELECT && query->commandType != CMD_INSERT;
+    if (query->commandType != CMD_UPDATE && query->commandType != CMD_DELETE)
+        return InvalidOid;
+    const RangeTblEntry *entry = list_nth(query->rtable, query->resultRelation - 1);
+
+    return entry->relkind == RELKIND_FOREIGN_TABLE ? entry->relid : InvalidOid;
 }
 
 static void CheckChanges(const Query *query)
 {
-    bool changes = ChangesRows(query);
-
-    for (int i = 0; i < list_length(query->cteList); i++)
-        changes |=
-            ChangesRows((Query *)list_nth_node(CommonTableExpr, query->cteList, i)->ctequery);
-    if (changes)
-        ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-                errmsg("Bulla tables are append-only"),
-                errhint("Insert a newer version instead, or see bulla retract and bulla prune."));
     if (query->hasModifyingCTE)
         ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-                errmsg("INSERT must be a statement of its own"));
+                errmsg("INSERT, UPDATE or DELETE must be a statement of its own"),
+                errhint("A table is append-only unless it has corrections = 'on'."));
 }
 
 PlannedStmt *PlanWithDriver(Query *query, const char *text, int options, ParamListInfo bound)
 {
+    const Oid target = TargetOf(query);
     List *tables = NIL;
 
     FindTables((Node *)query, &tables);
@@ -77,6 +76,8 @@ PlannedStmt *PlanWithDriver(Query *query, const char *text, int options, ParamLi
         appendStringInfoChar(request, '{');
         DescribeZone(request);
         DescribeStatement(request, statement, &questions.expressions);
+        if (target)
+            appendStringInfo(request, "\"target\":%u,", target);
         appendStringInfoString(request, "\"tables\":[");
         for (int i = 0; i < list_length(tables); i++)
             appendStringInfo(request, i ? ",%u" : "%u", list_nth_oid(tables, i));
@@ -106,6 +107,7 @@ static void EndTransaction(XactEvent event, void *unused)
 {
     (void)event, (void)unused;
     HangUp();
+    ForgetChanges();
 }
 
 void _PG_init(void) /* NOLINT */

@@ -53,6 +53,11 @@ void HangUp(void);
 int64 TakeWord(Message *message);
 const char *TakeBytes(Message *message, int64 *size);
 
+/* changes.c */
+void SetChangingRoutines(FdwRoutine *routine);
+void SetRowId(TupleTableSlot *row, int64 id);
+void ForgetChanges(void);
+
 /* columns.c */
 Column TakeColumn(Message *message);
 Datum ColumnValue(const Column *column, int row, int32 modifier, bool *null);
