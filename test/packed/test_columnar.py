@@ -27,11 +27,6 @@ def world(server, tmp_path_factory):
         yield world
 
 
-def both(world, statement):
-    world.conn.execute(statement)
-    world.twin.execute(statement)
-
-
 def write(world, name, columns, seconds=1):
     """As one device, a row every so many seconds."""
     count = len(columns[0])
@@ -137,7 +132,7 @@ def wide(world):
         f"CREATE TABLE wide (d text, ts timestamptz, {' int, '.join(names)} int) {OPTIONS}"
     )
     values = ", ".join(f"nullif(hashint4(i * {n + 1}), hashint4(7))" for n in range(10))
-    both(world, FILL.format("wide", values, 0, 179))
+    world.both(FILL.format("wide", values, 0, 179))
     return names
 
 
@@ -174,10 +169,9 @@ def test_added_columns_uncommitted_rows_keys_and_saved_proofs(world, tmp_path):
         "CREATE TABLE grown (d text, ts timestamptz, tag text)"
         " WITH (device = 'd', time = 'ts', epoch = '1 hour', key = 'tag')"
     )
-    both(world, FILL.format("grown", "'t' || i / 50", 0, 99))
-    both(world, "ALTER TABLE grown ADD COLUMN v numeric(30,2), ADD COLUMN note text")
-    both(
-        world,
+    world.both(FILL.format("grown", "'t' || i / 50", 0, 99))
+    world.both("ALTER TABLE grown ADD COLUMN v numeric(30,2), ADD COLUMN note text")
+    world.both(
         FILL.format("grown", "'t' || i / 50, -1e25 * (i % 3) + i, nullif(i % 2, 0)", 100, 199),
     )
     for query in ["d, ts, note FROM grown", "d, ts, v FROM grown WHERE tag = 't2'", "* FROM grown"]:

@@ -10,12 +10,13 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from fractions import Fraction
 from functools import reduce
-from itertools import pairwise
+from itertools import accumulate, chain, pairwise
 
 from cryptography.exceptions import InvalidSignature, InvalidTag
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
+from spine.reference_blocks import Bytes, open_block
 from xxhash import xxh64_intdigest
 
 SEAL = struct.Struct("<BBHIIIQQqq32s16s32s16s16s32s32s32s64s")
@@ -31,8 +32,8 @@ Node = namedtuple(
     " filter_size incarnation commitment left right summary filter",
 )
 RECORD, PAIR, NODE_HASH, ROOT, EPOCH, SEAL_HASH, PART, ENTRY, COMMITMENT = range(9)
-LINK, STAR = 16, 17
-GSC, BUDGET, SALTED = 1, 2, 4
+LINK, STAR, BLOCK = 16, 17, 18
+GSC, BUDGET, SALTED, COLUMNAR = 1, 2, 4, 8
 INTEGERS = {"smallint": 2, "integer": 4, "bigint": 8}
 SLOTS = INTEGERS | {"real": 4, "double precision": 8, "boolean": 1, "date": 4, "uuid": 16}
 SLOTS |= {"timestamp": 8, "timestamptz": 8, "text": 4, "bytea": 4}
@@ -153,6 +154,42 @@ def records_digest(seal, records):
     else:
         digests = [merkle_root([digest(RECORD, record) for record in each]) for each in levels]
     return digest(STAR, b"".join(digests)) if seal.scheme else digests[0]
+
+
+def tree_of(blocks):
+    """The levels of a columnar epoch's Merkle tree, lowest first."""
+    levels = [[digest(BLOCK, block) for block in blocks]]
+    while len(below := levels[-1]) > 1:
+        levels.append([merkle_root(below[at : at + 2]) for at in range(0, len(below), 2)])
+    return levels
+
+
+def index_size(count):
+    return 1 + 4 * (count + 1) + 32 * sum(map(len, tree_of([b""] * count)))
+
+
+def whole_pack(blocks):
+    offsets = accumulate((4 + len(block) for block in blocks), initial=index_size(len(blocks)))
+    index = [little(offset, 4) for offset in offsets] + [*chain(*tree_of(blocks))]
+    return b"".join([b"\1", *index, *(little(len(block), 4) + block for block in blocks)])
+
+
+def blocks_of(pack, count):
+    data = Bytes(pack)
+    data.take(index_size(count))
+    return [data.take(data.integer(4)) for _ in range(count)]
+
+
+def selection(blocks, numbers):
+    parts = [little(len(blocks[at]), 4) + blocks[at] for at in sorted(numbers)]
+    for height, hashes in enumerate(tree_of(blocks)):
+        known = {at >> height for at in numbers}
+        parts += [each for at, each in enumerate(hashes) if at not in known and at ^ 1 in known]
+    return b"".join([b"\0", *parts])
+
+
+def block_xor(key, number, data):
+    return chacha20(key, little(number, 8) + little(1, 4), data)
 
 
 def node_id(device, epoch, height):
@@ -358,11 +395,12 @@ class Table:
             check_signature(bytes.fromhex(signer), seal.signature, previous)
             place = (seal.version, seal.owner, seal.table, seal.device, seal.epoch)
             require(place == (1, self.owner, self.uuid, device, epoch), "place of a seal")
-            require(seal.scheme in self.schemes, "scheme of a seal")
+            columnar = self.packed and seal.scheme == COLUMNAR
+            require(seal.scheme in self.schemes or columnar, "scheme of a seal")
             require(seal.manifest in self.manifest_hashes, "manifest of a seal")
             require(seal.first == len(records), "first seq")
             starts.append(len(records))
-            records += self.open_pack(seal, pack)
+            records += self.open_blocks(seal, pack) if columnar else self.open_pack(seal, pack)
             salt = seal.commitment + bytes([seal.scheme]) if seal.scheme & SALTED else b""
             below = (digest(EPOCH, data[:224]), salt.ljust(32, b"\0"))
             versions.append(self.version(seal, entries.get(node_id(device, epoch, 0))))
@@ -408,6 +446,24 @@ class Table:
             plaintext = unseal(key, little(seq, 8) + bytes(4), payload, little(time, 8))
             records.append((time, split(plaintext, self.columns[: seal.columns]) + later))
         return records
+
+    def open_blocks(self, seal, pack):
+        key = self.stream_key(seal, path(seal.period), 1, 0)
+        sizes = [8, *(None if each.type in VARIABLE else each.size for each in self.columns)]
+        try:
+            blocks = blocks_of(pack, seal.columns + 1)
+            require(pack == whole_pack(blocks), "index of a pack")
+            require(merkle_root([digest(BLOCK, each) for each in blocks]) == seal.digest, "digest")
+            times, *columns = (
+                open_block(block_xor(key, at, block), seal.count, sizes[at])
+                for at, block in enumerate(blocks)
+            )
+        except ValueError as error:
+            raise RejectedError(error) from None
+        require(times and None not in times, "times")
+        require({signed(time) // self.epoch_length for time in times} == {seal.period}, "period")
+        later = [None] * (len(self.columns) - seal.columns)
+        return [(signed(time), row + later) for time, *row in zip(times, *columns, strict=True)]
 
     def version(self, seal, leaf):
         """That of the nodes that end at an epoch. It is 2 only if their writer may choose so."""

@@ -4,6 +4,7 @@ import base64
 import copy
 import json
 import random
+import re
 import uuid
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -12,6 +13,8 @@ import pytest
 from spine import reference
 
 from pgbulla.owner import admin
+from support import ROOT
+from support.world import temporary_world
 
 HEX = bytes.fromhex
 START = datetime(1969, 12, 31, 21, tzinfo=UTC)
@@ -109,7 +112,11 @@ class Stored:
                 *(name, fields.first, fields.count),
             )
             self.seals.setdefault(device, []).append(seal)
-            self.packs.setdefault(device, []).append(b"".join(packed(*each) for each in records))
+            pack = b"".join(packed(*each) for each in records)
+            if fields.scheme == reference.COLUMNAR:
+                leaf = reference.node_id(device, fields.epoch, 0)
+                [(pack,)] = fetch("SELECT pack FROM bulla_data.packs_1 WHERE id = %s", leaf)
+            self.packs.setdefault(device, []).append(pack)
 
     def table(self):
         return reference.read_manifest(self.master, self.manifest)["every"]
@@ -121,6 +128,12 @@ class Stored:
 def packed(seq, time, payload):
     head = reference.little(seq, 8) + reference.little(time, 8)
     return head + reference.little(len(payload), 4) + payload
+
+
+@pytest.fixture(scope="module")
+def shared_world(server, storage, tmp_path_factory):
+    with temporary_world(server, tmp_path_factory.mktemp("keys"), storage) as world:
+        yield world
 
 
 @pytest.fixture(scope="module")
@@ -162,6 +175,32 @@ def test_the_servers_packs_are_as_described(shared_world, stored, tmp_path):
         for epoch, pack in enumerate(all_packs)
         if pack
     }
+
+
+def test_the_servers_selections_are_as_described(shared_world, stored):
+    rng, leaf = random.Random(2), reference.node_id(0, 0, 0)
+    query = "SELECT pack FROM bulla.prove_blocks('every', %s, %s::integer[], '{15}')"
+    for count in range(16):
+        numbers, expected = [0, *rng.sample(range(1, 16), count)], stored.packs[0][0]
+        if shared_world.storage == "packed":
+            expected = reference.selection(reference.blocks_of(expected, 16), numbers)
+        assert shared_world.raw.execute(query, [[leaf], numbers]).fetchall() == [(expected,)]
+
+
+def test_the_manuals_block_is_what_a_host_writes(packed_world):
+    packed_world.create(
+        "CREATE TABLE every (station text, ts timestamptz, v float8)"
+        " WITH (device = 'station', time = 'ts')"
+    )
+    values = enumerate([20.5, 20.7, None, 20.6])
+    packed_world.insert("every", [("a", START + timedelta(minutes=i), v) for i, v in values])
+    stored = Stored(packed_world)
+    seal = reference.Seal(*reference.SEAL.unpack(stored.seals[0][0]))
+    key = stored.table().stream_key(seal, reference.path(seal.period), 1, 0)
+    example = (ROOT / "docs/spec/columnar.md").read_text().split("```")[1]
+    shown = "".join(re.findall(r"^((?:[0-9a-f]{2} )+) ", example, re.MULTILINE))
+    block = reference.blocks_of(stored.packs[0][0], 2)[1]
+    assert reference.block_xor(key, 1, block) == HEX(shown) + bytes(13)
 
 
 def damaged(data):
