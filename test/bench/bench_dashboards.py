@@ -75,8 +75,8 @@ QUERIES = {
 }
 
 
-def fill(world):
-    """Bulla's table is as 0.1.0 stores it, and the twin's rows lie in the order of time."""
+def fill(world, twin=True):
+    """Bulla's table has the default options, and the twin's rows lie in the order of time."""
     gauges = ", ".join(f"{gauge} double precision" for gauge in GAUGES)
     world.create(
         f"CREATE TABLE load (ts timestamptz, machine integer, {gauges})"
@@ -101,6 +101,8 @@ def fill(world):
                     pa.record_batch([times.view(schema[0].type), machine, *values], schema)
                 )
                 appenders["load"].append(batches[-1])
+    if not twin:
+        return
     rows = pa.Table.from_batches(batches).sort_by("ts").to_batches()
     with world.twin.cursor().copy("COPY load FROM STDIN (FORMAT binary)") as copy:
         copy.write(COPY_HEADER + b"".join(map(binary_copy, rows)) + COPY_TRAILER)

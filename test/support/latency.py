@@ -16,6 +16,7 @@ class Relay:
 
     def __init__(self, dsn, delay):
         self.dsn, self.delay, self.trips, self._heard = dsn, delay, 0, True
+        self.received = 0
 
     def carry(self, client, target):
         with client, socket.socket(socket.AF_UNIX) as server:
@@ -35,6 +36,7 @@ class Relay:
     def _collect(self, server, replies):
         with suppress(OSError):
             while data := server.recv(1 << 20):
+                self.received += len(data)
                 replies.put((time.monotonic() + self.delay, data))
         replies.put(None)
 
