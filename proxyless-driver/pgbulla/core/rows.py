@@ -63,10 +63,10 @@ class Rows:
 
 class _Builder:
     def __init__(self, out: Any, type: Type, rows: int, room: int) -> None:
+        self._column_type = type
         self._type = pa.uint8() if type.arrow == pa.bool_() else type.arrow
-        self._wanted = type.arrow
-        validity = np.zeros(rows // 8 + 1, np.uint8)
-        out.validity = ffi.from_buffer(validity)
+        self._validity = np.zeros(rows // 8 + 1, np.uint8)
+        out.validity = ffi.from_buffer(self._validity)
         self._offsets = None
         if type.variable:
             self._offsets = np.zeros(rows + 1, np.int32)
@@ -76,22 +76,34 @@ class _Builder:
             out.stride = self._type.byte_width
             self._data = np.zeros(rows * out.stride + 1, np.uint8)
         out.data = ffi.from_buffer(self._data)
-        self._validity = validity
 
     def finish(self, rows: int) -> pa.Array:
         parts: list[Any] = [self._validity, self._data]
         if self._offsets is not None:
             parts[1:] = self._offsets, self._data[: self._offsets[rows]].copy()
         array = pa.Array.from_buffers(self._type, rows, [pa.py_buffer(part) for part in parts])
-        array.validate(full=True)
-        return array if self._type == self._wanted else array.cast(self._wanted)
+        if not self._is_plainly_valid(parts[-1], rows):
+            array.validate(full=True)
+        return array.cast(pa.bool_()) if self._type != self._column_type.arrow else array
+
+    def _is_plainly_valid(self, data: NDArray[np.uint8], rows: int) -> bool:
+        """Arrow takes longer to check text and decimals than the core does to open them."""
+        type = self._column_type
+        if type.variable:
+            return bool(data.max(initial=0) < 128)
+        if pa.types.is_decimal(self._type) and type.bounds and type.size != 16:
+            # The upper half of each is its sign.
+            halves, (least, greatest) = data[: 16 * rows].view(np.int64), type.bounds
+            return bool(least <= halves.min(initial=0) and halves.max(initial=0) <= greatest)
+        return False
 
 
 class RowsBuilder:
     """`c` is a bulla_table with room for `most` rows, and `room` bytes in each variable column."""
 
     def __init__(self, layout: Layout, columns: Collection[Column], most: int, room: int) -> None:
-        self.devices, self._seqs, self._times = np.empty((3, most), np.int64)
+        # Apart, so that an answer that keeps the times does not keep the other two.
+        self.devices, self._seqs, self._times = (np.empty(most, np.int64) for _ in range(3))
         self._arrays = ffi.new("bulla_array[]", len(layout.slots))
         self._builders = {
             column: _Builder(out, column.type, most, room)

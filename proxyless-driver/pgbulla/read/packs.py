@@ -24,6 +24,8 @@ from pgbulla.verify.prover import OfferedEpochs
 
 _BATCH_BYTES = 3 << 20
 _FIRST_BATCH_ROWS = 2048
+# Columns cost so little a record that a smaller batch would be mostly its fixed costs.
+_COLUMNAR_ROWS = 40_000
 _BATCHES = 24
 # With fewer, a short read would do little checking while the server works.
 _LEAST_BATCHES = 8
@@ -59,7 +61,7 @@ class Packs:
             counts = np.unique(leaves["columns"]).tolist()
             selection = Selection(block_numbers(self._layout, columns), counts)
         fetch = partial(self._each, sample=sample, selection=selection)
-        for batch, sent in in_batches(self._layout, leaves, fetch):
+        for batch, sent in in_batches(self._layout, leaves, fetch, bool(selection)):
             yield len(batch), sent
 
     def _each(
@@ -80,13 +82,18 @@ class Packs:
 
 
 def in_batches(
-    layout: Layout, leaves: Nodes, fetch: Callable[[Sequence[Nodes]], Iterator[OfferedEpochs]]
+    layout: Layout,
+    leaves: Nodes,
+    fetch: Callable[[Sequence[Nodes]], Iterator[OfferedEpochs]],
+    columnar: bool = False,
 ) -> Iterator[tuple[Nodes, OfferedEpochs]]:
     """At least one batch. `fetch` gives each leaf's id, seal and pack, for each batch in turn."""
     ends = np.cumsum(leaves["rows"] + _EPOCH_ROWS)
-    asked, rows = 0, _FIRST_BATCH_ROWS
     row_bytes, least = layout.largest_epochs(0, 1), 24 + sum(size for _, size in layout.slots)
-    share = max(int(ends.max(initial=0)) // _LEAST_BATCHES, rows)
+    budget = _BATCH_BYTES * (2 if columnar else 1)
+    fewest = min(_COLUMNAR_ROWS, budget // least) if columnar else _FIRST_BATCH_ROWS
+    asked, rows = 0, _FIRST_BATCH_ROWS if layout.varies else fewest
+    share = max(int(ends.max(initial=0)) // _LEAST_BATCHES, fewest)
 
     def next_batches(count: int) -> list[Nodes]:
         nonlocal asked, rows
@@ -94,7 +101,7 @@ def in_batches(
         while asked < len(leaves) and len(batches) < count:
             end = int(np.searchsorted(ends, (ends[asked - 1] if asked else 0) + rows)) + 1
             batches.append(leaves[asked:end])
-            asked, rows = end, min(4 * rows, share, _BATCH_BYTES // row_bytes)
+            asked, rows = end, min(4 * rows, share, budget // row_bytes)
         return batches
 
     if layout.varies or ends[:-1].max(initial=0) < rows:
@@ -104,7 +111,7 @@ def in_batches(
         size = sum(len(pack or b"") for _, _, pack in sent)
         # Compressed records take more room once they are opened.
         row_bytes = max(size // int((batch["rows"] + _EPOCH_ROWS).sum() + 1) + 1, least)
-        rows = min(4 * _FIRST_BATCH_ROWS, share, _BATCH_BYTES // row_bytes)
+        rows = min(4 * fewest, share, budget // row_bytes)
         if asked >= len(leaves):
             yield batch, sent
             return
