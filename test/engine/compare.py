@@ -23,7 +23,7 @@ from psycopg import errors
 
 from pgbulla.query import feeds, repeats
 from pgbulla.read import cache, packs
-from pgbulla.verify import streams
+from pgbulla.verify import streams, summaries
 from support.servers import temporary_server
 from support.world import printed, temporary_world
 
@@ -42,6 +42,7 @@ TINY = [
     (repeats, "_MOST_WINDOWS", 2),
     (repeats, "_REQUEST_ROWS", 1),
     (streams, "_FIRST_ROWS", 2),
+    (summaries, "_GATHERED_ROWS", 2),
 ]
 
 

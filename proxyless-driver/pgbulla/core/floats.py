@@ -1,7 +1,5 @@
 """Reading what summaries hold of a column of floats. client/floats.h says how they hold it."""
 
-from functools import cached_property
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,6 +8,10 @@ from pgbulla.core.history import Integers, Mask
 from pgbulla.core.layout import Layout
 from pgbulla.model.schema import Column
 
+_PARTS = {
+    size: np.dtype([("count", "i8"), ("totals", "V32"), ("min", f"i{size}"), ("max", f"i{size}")])
+    for size in (4, 8)
+}
 _MOMENTS = np.dtype([("sum", "f8"), ("spread", "f8"), ("unit", "i8")])
 
 
@@ -17,23 +19,17 @@ class FloatTotals:
     """Of one column, for each row of `summaries`. Only the counts mean anything unless `known`."""
 
     def __init__(self, layout: Layout, column: Column, summaries: NDArray[np.uint8]) -> None:
-        self._layout, self._column, self._summaries = layout, column, summaries
-        self._slot = layout.slots[layout.schema.payload.index(column)]
-
-    @cached_property
-    def counts(self) -> Integers:
-        return self._field("count")
-
-    @cached_property
-    def known(self) -> Mask:
-        """False where a node of version 1 went into the summary: see bulla_nodes_open()."""
-        ranks = self._field("min")
-        return np.asarray(ranks != np.iinfo(ranks.dtype).min)
+        self._slot = _, size = layout.slots[layout.schema.payload.index(column)]
+        self._parts = summaries[:, layout.summary_part(column)].copy().view(_PARTS[size]).ravel()
+        self._highest = (1 << 8 * size - 1) - 1
+        self.counts: Integers = self._parts["count"]
+        # False where a node of version 1 went into the summary: see bulla_nodes_open().
+        self.known: Mask = self._parts["min"] != ~self._highest
 
     def extreme(self, name: str) -> NDArray[np.floating]:
         """The "min" or the "max", in the column's own type."""
-        ranks = self._field(name)
-        bits = np.where(ranks < 0, ranks ^ np.iinfo(ranks.dtype).max, ranks)
+        ranks = self._parts[name]
+        bits = np.where(ranks < 0, ranks ^ self._highest, ranks)
         return bits.view(f"f{ranks.itemsize}")
 
     def moments(self) -> NDArray[np.float64]:
@@ -42,10 +38,9 @@ class FloatTotals:
         The last is NaN if a value is not finite, as in PostgreSQL. Otherwise an infinity in either
         sum is an overflow.
         """
-        parts = np.ascontiguousarray(self._summaries[:, self._layout.summary_part(self._column)])
-        found = np.empty(len(parts), _MOMENTS)
+        found = np.empty(len(self._parts), _MOMENTS)
         out = ffi.from_buffer("bulla_moments[]", found)
-        lib.bulla_moments_of(out, ffi.from_buffer(parts), self._slot, len(parts))
+        lib.bulla_moments_of(out, ffi.from_buffer(self._parts), self._slot, len(found))
         least, greatest = self.extreme("min"), self.extreme("max")
         finite = np.isfinite(least) & np.isfinite(greatest)
         with np.errstate(all="ignore"):
@@ -55,7 +50,3 @@ class FloatTotals:
             by_bounds = ~finite | ((least == 0) & (greatest == 0))
             sums = np.where(by_bounds, least + greatest, sums)
         return np.column_stack([self.counts, sums, spreads])
-
-    def _field(self, name: str) -> Integers:
-        field = self._summaries[:, self._layout.summary_field(self._column, name)]
-        return np.ascontiguousarray(field).view(f"i{field.shape[1]}").ravel()

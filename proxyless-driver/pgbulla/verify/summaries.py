@@ -5,7 +5,7 @@ that touches the window. The nodes that it ends with hold each epoch once. So th
 whole ones, with the records of the rest, add up each record of the window exactly once.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Protocol
 
 import numpy as np
@@ -19,6 +19,8 @@ from pgbulla.verify.history import History
 from pgbulla.verify.totals import Groups as Groups
 from pgbulla.verify.totals import has_totals, totals_of
 from pgbulla.verify.window import Window
+
+_GATHERED_ROWS = 1 << 15
 
 
 class Classifier(Protocol):
@@ -67,8 +69,21 @@ def partial_aggregates(
         fold_summaries(groups.summaries, places, layout, summaries)
     yield groups
     if not whole.all():
-        for rows in history.rows(pick(nodes, ~whole), columns, window):
+        for rows in gathered(history.rows(pick(nodes, ~whole), columns, window)):
             yield folded(layout, rows, buckets)
+
+
+def gathered(batches: Iterable[Rows]) -> Iterator[Rows]:
+    """In fewer batches, since each costs a question to the classifier and much else besides."""
+    held, count = [], 0
+    for rows in batches:
+        held.append(rows)
+        count += len(rows)
+        if count >= _GATHERED_ROWS:
+            yield Rows.join(held)
+            held, count = [], 0
+    if held:
+        yield Rows.join(held)
 
 
 def folded(layout: Layout, rows: Rows, buckets: Classifier) -> Groups:

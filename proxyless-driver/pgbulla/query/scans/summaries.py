@@ -18,7 +18,7 @@ from pgbulla.query.plan.source import Source
 from pgbulla.query.scans.records import VerifiedScan
 from pgbulla.verify.history import History, Tally
 from pgbulla.verify.rounds import ThinnedError
-from pgbulla.verify.summaries import Groups, folded, partial_aggregates
+from pgbulla.verify.summaries import Groups, folded, gathered, partial_aggregates
 
 
 class Summaries(VerifiedScan):
@@ -57,7 +57,8 @@ class Summaries(VerifiedScan):
         return True
 
     def _from_records(self, history: History, scope: Scope) -> Iterator[Rows]:
-        for rows in self._otherwise.rows(history, scope):
+        batches = self._otherwise.rows(history, scope)
+        for rows in batches if self._otherwise.stops else gathered(batches):
             self.name, self.sampled = self._otherwise.name, self._otherwise.sampled
             self.steerable = self._otherwise.steerable
             yield self._as_rows(folded(self.table.layout, rows, self._buckets))
@@ -76,11 +77,11 @@ class Summaries(VerifiedScan):
         def field(name: str) -> NDArray[np.uint8]:
             return np.ascontiguousarray(groups.summaries[:, layout.summary_field(column, name)])
 
+        if column in layout.floats and kind != "count":
+            return _floats(FloatTotals(layout, column, groups.summaries), kind)
         counts = field("count").view(np.int64).ravel()
         if kind == "count":
             return pa.array(counts)
-        if column in layout.floats:
-            return _floats(FloatTotals(layout, column, groups.summaries), kind)
         scale, type = column.type.scale * (2 if kind == "squares" else 1), part.column.type
         numbers = _decimals(field("sum" if kind == "total" else kind), scale, counts > 0)
         return numbers if type.family is Family.DECIMAL else numbers.cast(type.arrow)
@@ -104,12 +105,14 @@ class Summaries(VerifiedScan):
 def _floats(totals: FloatTotals, kind: str) -> pa.Array:
     if not totals.known.all():
         raise InternalError("the plan would use a summary that only counts its floats")
-    if kind != "moments":
-        return pa.array(totals.extreme(kind), mask=totals.counts == 0)
-    moments, valid = totals.moments(), np.packbits(totals.counts > 0, bitorder="little")
-    buffers = [pa.py_buffer(valid), pa.py_buffer(moments)]
-    size = moments.shape[1] * moments.itemsize
-    return pa.Array.from_buffers(pa.binary(size), len(moments), buffers).cast(pa.binary())
+    valid = np.packbits(totals.counts > 0, bitorder="little")
+    if kind == "moments":
+        type, moments = pa.binary(), totals.moments()
+        data = [np.arange(len(moments) + 1, dtype=np.int32) * 3 * moments.itemsize, moments]
+    else:
+        data = [totals.extreme(kind)]
+        type = pa.from_numpy_dtype(data[0].dtype)
+    return pa.Array.from_buffers(type, len(totals.counts), [*map(pa.py_buffer, [valid, *data])])
 
 
 def _decimals(numbers: NDArray[np.uint8], scale: int, valid: Mask) -> pa.Array:
