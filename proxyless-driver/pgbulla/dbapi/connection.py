@@ -42,10 +42,11 @@ def connect(
     ordinary_tables: bool = True,
     statement_timeout: timedelta | str | int | None = None,
     as_sealed: bool = False,
+    own_part: bool = False,
     **libpq_options: Any,
 ) -> "Connection":
     """`dsn` defaults to BULLA_DSN, `keys` to BULLA_KEYS, and `timezone` to PGTZ or the system's."""
-    demands = Demands(verify, max_staleness, ordinary_tables, as_sealed)
+    demands = Demands(verify, max_staleness, ordinary_tables, as_sealed, own_part)
     if type(cache) is not int or cache < 0:
         raise ProgrammingError("cache is a number of bytes, or 0 for none")
     executor = Executor(Session.connect(dsn, keys, passphrase, **libpq_options), timezone, cache)
@@ -77,7 +78,7 @@ class Connection:
         self.executor, self._demands = executor, demands
         self.autocommit, self.row_factory = autocommit, row_factory
         self.closed = self.streaming = self._begun = self._commit_failed = False
-        self._guard, self.settings = Guard(), Settings(demands.as_sealed)
+        self._guard, self.settings = Guard(), Settings(demands)
 
     @property
     def broken(self) -> bool:
@@ -221,8 +222,8 @@ class Connection:
         self, verify: str | None = None, max_staleness: timedelta | str | None = None
     ) -> Demands:
         limit = self._demands.max_staleness if max_staleness is None else max_staleness
-        level, as_sealed = verify or self._demands.verify, self.settings.as_sealed
-        return replace(self._demands, verify=level, max_staleness=limit, as_sealed=as_sealed)
+        level = verify or self._demands.verify
+        return self.settings.applied(replace(self._demands, verify=level, max_staleness=limit))
 
     @contextmanager
     def using(self) -> Iterator[Executor]:

@@ -1,13 +1,15 @@
-"""SET bulla.reason and SET bulla.as_sealed, whose values the private PostgreSQL reads."""
+"""SET of bulla.reason, as_sealed and own_part, whose values the private PostgreSQL reads."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from pgbulla.errors import ProgrammingError
 from pgbulla.query.evaluator import Evaluator
+from pgbulla.query.executor import Demands
 from pgbulla.query.plan.lexer import Token
 from pgbulla.query.plan.statement import Statement
 
-_DEFAULTS = {"bulla.reason": "", "bulla.as_sealed": "off"}
+_DEFAULTS = {"bulla.reason": "", "bulla.as_sealed": "off", "bulla.own_part": "off"}
 _SWITCH = {"on": True, "true": True, "yes": True, "1": True}
 _SWITCH |= {"off": False, "false": False, "no": False, "0": False}
 
@@ -20,17 +22,20 @@ def setting_of(tokens: Sequence[Token]) -> str | None:
 
 
 class Settings:
-    def __init__(self, as_sealed: bool) -> None:
-        self._defaults = _DEFAULTS | {"bulla.as_sealed": "on" if as_sealed else "off"}
+    def __init__(self, demands: Demands) -> None:
+        given = {"bulla.as_sealed": demands.as_sealed, "bulla.own_part": demands.own_part}
+        self._defaults = _DEFAULTS | {name: "on" for name, on in given.items() if on}
         self._session: dict[str, str] = {}
         self._local: dict[str, str] = {}
 
     def __getitem__(self, name: str) -> str:
         return {**self._defaults, **self._session, **self._local}[name]
 
-    @property
-    def as_sealed(self) -> bool:
-        return _SWITCH[self["bulla.as_sealed"].lower()]
+    def applied(self, demands: Demands) -> Demands:
+        as_sealed, own_part = (
+            _SWITCH[self[f"bulla.{n}"].lower()] for n in ("as_sealed", "own_part")
+        )
+        return replace(demands, as_sealed=as_sealed, own_part=own_part)
 
     def set(self, name: str, statement: Statement, evaluator: Evaluator, lasts: bool) -> None:
         """Unless the transaction `lasts` past this statement, SET LOCAL has no effect."""
@@ -38,7 +43,7 @@ class Settings:
             evaluator.run(statement.text)
             [(value,)] = evaluator.rows("SELECT current_setting($1, true)", name)
         value = value or self._defaults[name]
-        if name == "bulla.as_sealed" and value.lower() not in _SWITCH:
+        if _DEFAULTS[name] in _SWITCH and value.lower() not in _SWITCH:
             raise ProgrammingError(f"{name} must be on or off")
         if not statement.tokens[1].means("local"):
             self._session[name] = value

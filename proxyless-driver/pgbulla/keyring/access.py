@@ -1,6 +1,7 @@
 """How much of one table a grantee's keyring opens."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from pgbulla.errors import NotGrantedError
 from pgbulla.keyring.grants import Share
 from pgbulla.manifest.state import Device, Table
 from pgbulla.model.schema import MAX_TIME, MIN_TIME
+from pgbulla.verify.portion import Piece, Portion
 
 
 class Access:
@@ -19,6 +21,13 @@ class Access:
         whole = [share for share in shares if share.devices is None]
         self.table_keys = {g: key for share in whole for g, key in share.keys.items()}
         self.oldest = min((max(share.keys) for share in shares), default=table.generation)
+
+    @cached_property
+    def portion(self) -> Portion | None:
+        """None if the grants are of the whole table, or of none of it."""
+        if not self.shares or any(share.devices is None for share in self.shares):
+            return None
+        return Portion(self.table, [Piece(s.devices or (), s.first, s.last) for s in self.shares])
 
     def opens(self, nodes: Nodes) -> Mask:
         mask = np.zeros(len(nodes), np.bool_)
@@ -55,7 +64,7 @@ class Access:
             held = "; ".join(share.describe(self.table) for share in self.shares)
             raise NotGrantedError(
                 f"the query reaches {what} beyond the grant, which is for {held}:"
-                f' narrow it with a condition on "{column.name}"'
+                f' narrow it with a condition on "{column.name}", or SET bulla.own_part = on'
             )
 
     def check_leaves(self, leaves: Nodes) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
+from operator import index
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -24,19 +25,26 @@ from pgbulla.read.session import Session, Snapshot
 from pgbulla.server.connection import READING, Ahead, Server
 from pgbulla.server.proofs import Prover, Selection
 from pgbulla.verify.pins import Seen
+from pgbulla.verify.portion import Piece
 
 VERSION = 1
+# A reader that passed over them would take a part for the whole.
+_WITH_PARTS = 2
 
 
 @dataclass
 class Evidence:
-    """`items` has the server's bytes, by "entry" or "<table id>/<kind>", and then by number."""
+    """`items` has the server's bytes, by "entry" or "<table id>/<kind>", and then by number.
+
+    `parts` has the pieces of each table that stood for a grantee's part of it.
+    """
 
     query: str = ""
     time_zone: str = ""
     now: str = ""
     items: defaultdict[str, dict[int, bytes]] = field(default_factory=lambda: defaultdict(dict))
     as_sealed: bool = False
+    parts: dict[str, list[Piece]] = field(default_factory=dict)
 
     def of(self, table: Table, kind: str) -> dict[int, bytes]:
         return self.items[f"{table.id}/{kind}"]
@@ -50,7 +58,8 @@ class Evidence:
             kind: {number: b64encode(data).decode() for number, data in found.items()}
             for kind, found in self.items.items()
         }
-        text = json.dumps({"version": VERSION} | vars(self) | {"items": items}, indent=1)
+        version = _WITH_PARTS if self.parts else VERSION
+        text = json.dumps({"version": version} | vars(self) | {"items": items}, indent=1)
         if self.discloses:
             export(path, text.encode())
         else:
@@ -60,11 +69,16 @@ class Evidence:
     def load(cls, path: Path) -> Self:
         try:
             stored = json.loads(path.read_bytes())
-            if stored["version"] != VERSION:
+            if stored["version"] not in (VERSION, _WITH_PARTS):
                 raise DataError(f"{path} is in format {stored['version']}: upgrade pgbulla")
             now = datetime.fromisoformat(stored["now"]).isoformat()
             evidence = cls(str(stored["query"]), str(stored["time_zone"]), now)
             evidence.as_sealed = stored.get("as_sealed") is True
+            for name, pieces in stored.get("parts", {}).items():
+                evidence.parts[name] = [
+                    Piece(tuple(map(index, devices)), index(first), index(last))
+                    for devices, first, last in pieces
+                ]
             for kind, found in stored["items"].items():
                 evidence.items[kind] = {int(at): b64decode(data) for at, data in found.items()}
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):

@@ -36,12 +36,14 @@ class Demands:
     max_staleness: timedelta | str | None = None
     ordinary_tables: bool = True
     as_sealed: bool = False
+    own_part: bool = False
 
     def __post_init__(self) -> None:
         if self.verify not in LEVELS:
             raise ProgrammingError(f"verify must be one of {', '.join(LEVELS)}")
-        if not isinstance(self.ordinary_tables, bool):
-            raise ProgrammingError("ordinary_tables must be True or False")
+        for name in ("ordinary_tables", "own_part"):
+            if not isinstance(getattr(self, name), bool):
+                raise ProgrammingError(f"{name} must be True or False")
 
 
 class _Outdated(Exception):
@@ -235,7 +237,9 @@ class Executor:
             self.cache or Cache.for_one_query(),
             demands.verify,
             interval(self.evaluator, limit) if isinstance(limit, str) else limit,
-            replace(manner, drafts=self.drafts, as_sealed=demands.as_sealed),
+            replace(
+                manner, drafts=self.drafts, as_sealed=demands.as_sealed, own_part=demands.own_part
+            ),
         )
 
     @contextmanager

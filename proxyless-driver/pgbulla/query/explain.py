@@ -32,6 +32,8 @@ def _lines(query: Query, analyze: bool) -> Iterator[str]:
         yield from (f"  {line}" for line in _details(feed, analyze))
         if (verdict := verdicts[feed.scan.table.name]).exclusions:
             yield f"  Leaves out: {verdict.named_exclusions}"
+        if verdict.part:
+            yield f"  Only the part with {verdict.part}"
         if verdict.corrections:
             yield f"  {'Ignores' if verdict.as_sealed else 'Applies'}: {verdict.named_corrections}"
     for name in query.verdict.unverified:

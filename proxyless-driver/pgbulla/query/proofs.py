@@ -36,7 +36,9 @@ def record(executor: Executor, evidence: Evidence, demands: Demands, render: Ren
     """The executor's session is a RecordingSession of this evidence."""
     [(zone, now)] = executor.evaluator.rows("SELECT current_setting('TimeZone'), now()")
     evidence.time_zone, evidence.now = zone, now.isoformat()
-    return _run(executor, evidence, demands, render)
+    proved = _run(executor, evidence, demands, render)
+    evidence.parts = {each.name: each.part.pieces for each in proved.verdict.tables if each.part}
+    return proved
 
 
 def replay(executor: Executor, evidence: Evidence, limits: Limits, render: Render) -> Proved:
@@ -70,7 +72,7 @@ def _run(executor: Executor, evidence: Evidence, demands: Demands, render: Rende
         statement,
         demands,
         lambda private: list(render(private, statement.text)),
-        Manner(planned=_refuse_ordinary_tables),
+        Manner(planned=_refuse_ordinary_tables, parts=evidence.parts),
     )
     return Proved(answer, query.verdict, unrepeatable)
 

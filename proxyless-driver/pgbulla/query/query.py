@@ -35,6 +35,7 @@ from pgbulla.server.connection import Ahead
 from pgbulla.server.ordinary import whole_ahead
 from pgbulla.server.proofs import heads_ahead
 from pgbulla.verify.ledger import Draft
+from pgbulla.verify.portion import Piece, Portion
 from pgbulla.verify.verdict import LEVELS, Verdict
 
 # The planner is told nothing that only heads could show, so that a saved proof gets the same plan.
@@ -51,6 +52,7 @@ class Manner:
     `direct` lets a scan whose rows are the whole answer keep them. `planned` is called with each
     finished plan, before any row is read, and may refuse it. With `changes`, it may be an UPDATE or
     a DELETE. `drafts` are the transaction's own, by table name. `as_sealed` ignores corrections.
+    With `own_part`, a table means what a grant has of it. A saved proof gives its own `parts`.
     """
 
     after: Mapping[int, int] | None = None
@@ -60,6 +62,8 @@ class Manner:
     changes: bool = False
     drafts: Mapping[str, Sequence[Draft]] = field(default_factory=dict)
     as_sealed: bool = False
+    own_part: bool = False
+    parts: Mapping[str, Sequence[Piece]] = field(default_factory=dict)
 
 
 @dataclass
@@ -252,9 +256,16 @@ class Query:
         if table.name not in self._readings:
             drafts, as_sealed = self.manner.drafts.get(table.name, ()), self.manner.as_sealed
             self._readings[table.name] = Reading(
-                self.begun(), table, self.max_staleness, self.cache, drafts, as_sealed
+                *(self.begun(), table, self.max_staleness, self.cache),
+                *(drafts, as_sealed, self._portion(table)),
             )
         return self._readings[table.name]
+
+    def _portion(self, table: Table) -> Portion | None:
+        if table.name in self.manner.parts:
+            return Portion(table, self.manner.parts[table.name])
+        access = self.session.keyring.access(table)
+        return access.portion if access and self.manner.own_part else None
 
     def _own_rows(self, table: Table) -> Sequence[pa.RecordBatch]:
         target, batches = self.uncommitted.get(table.name, (table, []))

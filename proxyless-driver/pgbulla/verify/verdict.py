@@ -10,6 +10,7 @@ from pgbulla.manifest.exclusions import Exclusion
 from pgbulla.verify.heads import Head
 from pgbulla.verify.ledger import Named
 from pgbulla.verify.paths import Endorsements
+from pgbulla.verify.portion import Portion
 
 LEVELS = ("complete", "authentic", "none")
 EXCLUSION_FIELDS = (
@@ -98,7 +99,7 @@ class TableVerdict:
 
     `exclusions` and `corrections` are those that reach into the query's devices and window. If
     `as_sealed`, the answer is without those corrections. `steerable` counts the records that were
-    sampled by the levels of seals without a salt.
+    sampled by the levels of seals without a salt. With a `part`, the answer is of that alone.
     """
 
     name: str
@@ -111,6 +112,7 @@ class TableVerdict:
     exclusions: Sequence[Exclusion] = field(default=(), kw_only=True)
     corrections: Sequence[Named] = field(default=(), kw_only=True)
     as_sealed: bool = field(default=False, kw_only=True)
+    part: Portion | None = field(default=None, kw_only=True)
     endorsements: Endorsements = field(default=Endorsements(), kw_only=True)
 
     @property
@@ -139,6 +141,8 @@ class TableVerdict:
         if self.steerable:
             old = counted(self.steerable, "record")
             parts.insert(2, f"{old} with unsalted levels, which a gateway could have steered")
+        if self.part:
+            parts.insert(1, f"only the part with {self.part}")
         if times:
             parts.append(f"sealed through {to_datetime(min(times)):%Y-%m-%d %H:%M:%S} UTC")
         if silent := sum(not head.seal for head in live):
@@ -223,6 +227,7 @@ class Verdict:
                     "exclusions": list(map(exclusion_fields, table.exclusions)),
                     "corrections": list(map(correction_fields, table.corrections)),
                     "as_sealed": table.as_sealed,
+                    "part": table.part and table.part.as_json(),
                     "devices": {
                         name: s._asdict() | {"sealed_at": s.sealed_at and s.sealed_at.isoformat()}
                         for name, s in table.devices.items()

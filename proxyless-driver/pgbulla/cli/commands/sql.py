@@ -46,6 +46,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--as-sealed", action="store_true", help="show the data without its corrections"
     )
+    parser.add_argument(
+        "--own-part", action="store_true", help="take a table to mean what the grant has of it"
+    )
     add_output_options(parser)
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--proof", type=Path, metavar="FILE", help="save the answer's evidence")
@@ -65,7 +68,11 @@ def run(args: argparse.Namespace) -> int | None:
     _check_into(args)
     if args.disclose and not args.proof:
         raise UsageError("--disclose goes with --proof FILE")
-    demands = {"verify": args.verify, "max_staleness": args.max_staleness}
+    demands = {
+        "verify": args.verify,
+        "max_staleness": args.max_staleness,
+        "own_part": args.own_part,
+    }
     demands |= {"ordinary_tables": args.ordinary_tables, "as_sealed": args.as_sealed}
     open_connection = partial(connect, args.dsn, keys=args.keys, **demands)
     if args.query is None and sys.stdin.isatty() and not single:
@@ -126,7 +133,9 @@ def _follow(connection: Connection, statement: Statement, printer: Printer, new_
 
 def _prove(args: argparse.Namespace, statement: Statement, printer: Printer) -> None:
     evidence = Evidence(statement.text, as_sealed=args.as_sealed)
-    demands = Demands(max_staleness=args.max_staleness, as_sealed=args.as_sealed)
+    demands = Demands(
+        max_staleness=args.max_staleness, as_sealed=args.as_sealed, own_part=args.own_part
+    )
     if args.disclose:
         check_new(args.proof)
     with Session.connect(args.dsn, args.keys) as session:

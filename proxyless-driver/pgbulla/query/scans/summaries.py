@@ -110,8 +110,8 @@ def _floats(totals: FloatTotals, kind: str) -> pa.Array:
         type, moments = pa.binary(), totals.moments()
         data = [np.arange(len(moments) + 1, dtype=np.int32) * 3 * moments.itemsize, moments]
     else:
-        data = [totals.extreme(kind)]
-        type = pa.from_numpy_dtype(data[0].dtype)
+        extremes = totals.extreme(kind)
+        type, data = pa.from_numpy_dtype(extremes.dtype), [extremes]
     return pa.Array.from_buffers(type, len(totals.counts), [*map(pa.py_buffer, [valid, *data])])
 
 
