@@ -2,19 +2,23 @@
 
 import os
 import re
-from contextlib import closing
+import threading
+from contextlib import closing, suppress
 from itertools import takewhile
 from unittest import mock
 
+import psycopg
 import pytest
 from engine import requests, tables
 from engine.compare import Comparison
 from engine.grammar import generate
+from engine.served import Served
 
 from pgbulla.postgres import module
 from pgbulla.postgres.private import PrivateServer
 from pgbulla.query.plan import scope
 from pgbulla.query.plan.parameters import Parameters
+from pgbulla.serve.service import Options, serving
 from support.sanitizers import SANITIZE, preloaded
 
 PLANS = {"verified scan", "skipping scan", "summaries", "freshness proof"}
@@ -51,7 +55,8 @@ def test_a_window_that_is_a_microsecond_short_is_noticed(comparison, monkeypatch
     assert any(comparison.differences(seeds))
 
 
-def test_the_wrapper_under_sanitizers(comparison, monkeypatch):
+@pytest.fixture
+def sanitized(monkeypatch):
     """What a sanitizer finds ends the backend, and so is a difference."""
     flags, start, mapped = [*module.flags(), "-O1", *SANITIZE], PrivateServer.start, []
     with preloaded() as variables:
@@ -63,8 +68,25 @@ def test_the_wrapper_under_sanitizers(comparison, monkeypatch):
 
         monkeypatch.setattr(module, "flags", lambda: flags)
         monkeypatch.setattr(PrivateServer, "start", start_sanitized)
-        assert not "\n".join(comparison.differences(range(400, 500)))
+        yield
     assert mapped and all(mapped)
+
+
+def test_the_wrapper_under_sanitizers(comparison, sanitized):
+    assert not "\n".join(comparison.differences(range(400, 500)))
+
+
+def test_clients_of_bulla_serve_under_sanitizers(filled, sanitized):
+    with serving(filled.dsn, filled.keys, Options(ordinary_tables=["sites"])) as service:
+        threading.Thread(target=run_until_closed, args=[service], daemon=True).start()
+        with closing(Served(filled, service.cluster.dsn)) as comparison:
+            assert not "\n".join(comparison.differences(range(500, 600)))
+    assert comparison.outcomes["same"] > 40 and len(comparison.plans) > 3
+
+
+def run_until_closed(service):
+    with suppress(OSError, psycopg.OperationalError):
+        service.run()
 
 
 def test_requests_do_not_follow_from_payloads(filled):

@@ -9,13 +9,10 @@
 #include "common/int.h"
 #include "executor/executor.h"
 #include "executor/nodeSubplan.h"
-#include "miscadmin.h"
 #include "pgtime.h"
 #include "utils/array.h"
-#include "utils/bytea.h"
 #include "utils/date.h"
 #include "utils/datum.h"
-#include "utils/float.h"
 #include "utils/json.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -82,30 +79,6 @@ static void DescribeArray(StringInfo out, Datum value)
     appendStringInfoChar(out, ']');
 }
 
-/* A client of `bulla serve` may have chosen styles that round, or that the driver would misread. */
-static char *AsText(Oid type, Datum value)
-{
-    const int digits = extra_float_digits, bytes = bytea_output, intervals = IntervalStyle;
-    char *volatile text = NULL;
-    Oid output;
-    bool varlena;
-
-    getTypeOutputInfo(type, &output, &varlena);
-    extra_float_digits = 1, bytea_output = BYTEA_OUTPUT_HEX, IntervalStyle = INTSTYLE_POSTGRES;
-    PG_TRY();
-    {
-        text = OidOutputFunctionCall(output, value);
-    }
-    PG_CATCH();
-    {
-        extra_float_digits = digits, bytea_output = bytes, IntervalStyle = intervals;
-        PG_RE_THROW();
-    }
-    PG_END_TRY();
-    extra_float_digits = digits, bytea_output = bytes, IntervalStyle = intervals;
-    return text;
-}
-
 /* A number, a list or text. An interval without months is its microseconds. */
 void DescribeValue(StringInfo out, Oid type, Datum value, bool null)
 {
@@ -121,7 +94,8 @@ void DescribeValue(StringInfo out, Oid type, Datum value, bool null)
     } else if (get_typtype(type) == TYPTYPE_PSEUDO) {
         appendStringInfoString(out, "false");
     } else {
-        escape_json(out, AsText(type, value));
+        /* A client of `bulla serve` may have chosen styles that round, or that would be misread. */
+        escape_json(out, PrintLiteral(type, value));
     }
 }
 

@@ -75,7 +75,7 @@ Datum ReadLiteral(FmgrInfo *input, char *spelling, Oid element, int32 modifier)
     return value;
 }
 
-static Datum Printed(Oid type, Datum value)
+char *PrintLiteral(Oid type, Datum value)
 {
     char *volatile spelling;
     Oid output;
@@ -93,7 +93,12 @@ static Datum Printed(Oid type, Datum value)
         Use(session);
     }
     PG_END_TRY();
-    return CStringGetTextDatum(spelling);
+    return spelling;
+}
+
+static Datum Printed(Oid type, Datum value)
+{
+    return CStringGetTextDatum(PrintLiteral(type, value));
 }
 
 PG_FUNCTION_INFO_V1(bulla_literal);

@@ -64,6 +64,7 @@ Datum ColumnValue(const Column *column, int row, int32 modifier, bool *null);
 void FillRow(TupleTableSlot *row, const Column *columns, int count, int at);
 
 /* literals.c */
+char *PrintLiteral(Oid type, Datum value);
 Datum ReadLiteral(FmgrInfo *input, char *text, Oid element, int32 modifier);
 
 /* evaluate.c */
