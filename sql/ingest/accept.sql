@@ -97,7 +97,7 @@ BEGIN
                 WHERE r.device = e.name AND r.seq >= e.first_seq AND r.seq < e.end_seq
                 RETURNING e.place, r.seq, r."time", r.payload
             )
-            SELECT array_agg(pack ORDER BY place) FROM (
+            SELECT array_agg(bulla.shorten_pack(pack) ORDER BY place) FROM (
                 SELECT place, bulla.pack(seq, "time", payload ORDER BY seq)
                 FROM epochs LEFT JOIN taken USING (place) GROUP BY place) packs
         $sql$, t.records) INTO packs USING names, bundles;

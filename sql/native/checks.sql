@@ -28,7 +28,7 @@ CREATE FUNCTION bulla.check_epochs(table_name text, device_names text[], bundles
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM bulla.check_chains(table_name, device_names, bundles);
-    PERFORM count(bulla.check_pack(bundle, pack))
+    PERFORM count(bulla.check_pack(bundle, bulla.lengthen_pack(pack)))
     FROM (SELECT unnest(bundles) AS bundle, unnest(packs) AS pack) epochs;
 END $$;
 COMMENT ON FUNCTION bulla.check_epochs IS

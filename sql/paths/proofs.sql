@@ -77,7 +77,7 @@ BEGIN
     EXECUTE format($sql$
         INSERT INTO bulla_data.path_proofs
         SELECT DISTINCT ON (n.device, n.epoch) $1, n.device, n.epoch, n.path,
-               sha256((bulla.read_seal(n.seal)).seal), n.proof
+               sha256(bulla.bundle_seal(n.seal)), n.proof
         FROM unnest($2, $3, $4, $5, $6) WITH ORDINALITY n (device, epoch, seal, path, proof, turn)
         JOIN bulla_data.paths p ON (p.table_id, p.device, p.path) = ($1, n.device, n.path)
         WHERE NOT EXISTS (SELECT FROM %s s WHERE s.device = n.device AND s.epoch = n.epoch)

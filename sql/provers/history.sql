@@ -103,7 +103,7 @@ BEGIN
             SELECT n.id,
                    (SELECT seal FROM %1$s
                     WHERE device = bulla.node_device(n.id) AND epoch = bulla.node_epoch(n.id)),
-                   coalesce((SELECT pack FROM %3$s WHERE id = n.id), '')
+                   coalesce((SELECT bulla.whole_pack(pack) FROM %3$s WHERE id = n.id), '')
             FROM %2$s n WHERE n.id = ANY ($1) ORDER BY n.id
         $sql$, t.seals, t.nodes, t.packs) USING leaves;
         RETURN;

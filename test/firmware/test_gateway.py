@@ -49,12 +49,14 @@ def site(server):
             yield SimpleNamespace(dsn=dsn, db=db, gateway=gateway, radio=radio, tables=0)
 
 
-@pytest.fixture
-def air(site):
+@pytest.fixture(params=["rows", "packed"])
+def air(site, request):
     """A new table of two sensors on the running gateway."""
     site.tables += 1
     site.table = f"air_{site.tables}"
-    site.sensor, site.other = create_fleet(site.db, 2, site.table, site.tables)
+    site.sensor, site.other = create_fleet(
+        site.db, 2, site.table, site.tables, storage=request.param
+    )
     return site
 
 
@@ -249,20 +251,22 @@ def test_only_the_newest_frames_set_aside_are_kept(air):
 
 
 def test_a_failing_table_holds_up_no_other(air):
-    sensor, broken = air.sensor, air.table
-    (healthy,) = create_fleet(air.db, 1, "healthy", 1000)
-    air.db.execute(f"ALTER TABLE {broken} RENAME payload TO lost")
+    sensor, broken = air.sensor, f"bulla_data.nodes_{air.tables}"
+    (healthy,) = create_fleet(air.db, 1, f"healthy_{air.tables}", 1000 + air.tables)
+    errors = air.gateway.metric("database_errors_total")
+    air.db.execute(f"ALTER TABLE {broken} RENAME node TO lost")
     air.radio.send(sensor, frames := sensor.epoch(2))
     air.radio.deliver(healthy, healthy.epoch(2))
-    air.gateway.wait_for_log('column "payload"')
-    air.db.execute(f"ALTER TABLE {broken} RENAME lost TO payload")
+    wait_for(lambda: air.gateway.metric("database_errors_total") > errors, "the failure")
+    air.gateway.wait_for_log('column "node"')
+    air.db.execute(f"ALTER TABLE {broken} RENAME lost TO node")
     air.radio.deliver(sensor, frames)
 
 
 def test_nothing_is_acknowledged_before_the_commit(air):
     sensor = air.sensor
     with psycopg.connect(air.dsn) as blocker:
-        blocker.execute(f"LOCK {air.table} IN SHARE MODE")
+        blocker.execute(f"LOCK bulla_data.seals_{air.tables} IN SHARE MODE")
         air.radio.send(sensor, sensor.epoch(3))
         waiting = "SELECT 1 FROM pg_locks WHERE NOT granted"
         wait_for(lambda: air.db.execute(waiting).fetchone(), "the gateway to block")

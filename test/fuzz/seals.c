@@ -1,5 +1,7 @@
 /* Bundles, peaks, nodes and packs: from a lying server, and from a device that signs anything. */
+#include "bulla/host/gather.h"
 #include "bulla/host/nodes.h"
+#include "bulla/host/short_packs.h"
 #include "history.h"
 
 static bool read_pack(const epoch *honest, const bulla_node *leaf, field seal, field pack)
@@ -184,9 +186,50 @@ static bool signed_epoch(uint8_t variant, field fields[FIELDS])
     return clean;
 }
 
+/* As a short pack from a server, and as a pack to store. */
+static bool stored_pack(uint8_t variant, field fields[FIELDS])
+{
+    const field given = fields[0], shorter = copy_of(given.bytes, given.size);
+    const size_t size = bulla_pack_shorten(shorter.bytes, pack_of(given));
+    const field stored = copy_of(size ? shorter.bytes : given.bytes, size ? size : given.size);
+    const size_t long_size = bulla_pack_long_size(pack_of(stored));
+    const field whole = {malloc(long_size + !long_size), long_size};
+
+    (void)variant;
+    bulla_pack_lengthen(whole.bytes, pack_of(stored));
+    CHECK(4 * long_size <= 9 * stored.size && (!size || same(whole, given)));
+    free(shorter.bytes);
+    free(stored.bytes);
+    free(whole.bytes);
+    return long_size;
+}
+
+static bool pending_records(uint8_t variant, field fields[FIELDS])
+{
+    bulla_pack runs = pack_of(fields[0]), singles = pack_of(fields[1]);
+    uint8_t *out = malloc(runs.size + singles.size + 1);
+    const size_t size = bulla_pack_gather(out, &runs, &singles, variant, UINT64_MAX);
+
+    free(out);
+    return size;
+}
+
+static void seed_short_pack(void)
+{
+    static uint8_t pack[8 * 52], shorter[sizeof pack], run[5 + 4 + 52] = {1, 56};
+
+    for (int64_t i = 0; i < 8; i++)
+        bulla_pack_put(pack + 52 * i, &(bulla_record){(uint64_t)i, i * i, shorter, 32});
+    memcpy(run + 9, pack, 52);
+    SEED(stored_pack, 0, {pack, sizeof pack});
+    SEED(stored_pack, 0, {shorter, bulla_pack_shorten(shorter, (bulla_pack){pack, sizeof pack})});
+    SEED(pending_records, 0, {run, sizeof run}, {pack, sizeof pack});
+}
+
 static parser *pick(uint8_t number)
 {
-    static parser *const parsers[] = {served_bundle, served_head, served_pack, signed_epoch};
+    static parser *const parsers[] = {served_bundle, served_head, served_pack,
+                                      signed_epoch,  stored_pack, pending_records};
 
     return parsers[number % COUNT(parsers)];
 }
@@ -194,6 +237,7 @@ static parser *pick(uint8_t number)
 static void prepare(void)
 {
     write_history();
+    seed_short_pack();
     for (size_t i = 0; i < COUNT(epochs); i++) {
         const epoch *made = &epochs[i];
         const field seal = {made->bundle.bytes, sizeof(bulla_seal)};

@@ -175,13 +175,15 @@ class Sensor:
         return Ack(self.writer.open.first_seq, self.writer.open.epoch, self.hash)
 
 
-def create_fleet(connection, count, table="air", table_id=1, signing=0):
+def create_fleet(connection, count, table="air", table_id=1, signing=0, storage=None):
     """A table and its roster as the server sees them, with no manifest."""
     identity = uuid.uuid4()
     connection.execute("CREATE EXTENSION IF NOT EXISTS bulla; SELECT bulla.setup()")
     connection.execute(
         "SELECT bulla.create_table(%s, %s, %s, 'public', %s)", [table_id, identity, OWNER, table]
     )
+    if (storage or os.environ.get("BULLA_TEST_STORAGE")) == "packed" and not signing:
+        connection.execute("SELECT bulla.set_packed(%s)", [table])
     sensors = [Sensor(identity, number, signing=signing) for number in range(count)]
     connection.cursor().executemany(
         "SELECT bulla.enrol(%s, %s, %s, %s)",
@@ -192,6 +194,14 @@ def create_fleet(connection, count, table="air", table_id=1, signing=0):
 
 def stored(connection, table="air"):
     """Comparable with the sorted `rows` of sensors."""
+    [(id, packs)] = connection.execute("SELECT id, packs FROM bulla.find_table(%s)", [table])
+    if packs:
+        table = f"""(
+            SELECT r.name AS device, u.* FROM bulla_data.roster r,
+            bulla.prove_epochs('{table}', ARRAY(
+                SELECT id FROM bulla_data.nodes_{id}
+                WHERE bulla.node_device(id) = r.device AND bulla.node_height(id) = 0)) e,
+                bulla.unpack(e.pack) u WHERE r.table_id = {id}) records"""
     return connection.execute(
         f"SELECT device, seq, (extract(epoch FROM time) * 1e6)::bigint, payload FROM {table}"
         " ORDER BY 1, 2",

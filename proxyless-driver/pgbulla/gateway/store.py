@@ -10,6 +10,7 @@ from pgbulla.gateway.budget import Wait
 from pgbulla.gateway.budgeted import BudgetedBatch
 from pgbulla.gateway.frames import Reason, Rejected
 from pgbulla.gateway.intake import Intake, write_records
+from pgbulla.gateway.packing import settle_packs
 from pgbulla.gateway.paths import Endorsed
 from pgbulla.link import names
 from pgbulla.server import gateway
@@ -127,7 +128,12 @@ class Store:
         if not intakes:
             return
         by_number = {intake.number: intake for intake in intakes}
-        for device, seal, refusal in pending.settle({i.number: i.head.epochs for i in intakes}):
+        epochs = {i.number: i.head.epochs for i in intakes}
+        keys = {i.number: i.public_key for i in intakes}
+        settled = (
+            settle_packs(pending, epochs, keys) if pending.table.packed else pending.settle(epochs)
+        )
+        for device, seal, refusal in settled:
             intake = by_number[device]
             if refusal:
                 frame = frames.frame(frames.SEAL, intake.address, seal)

@@ -31,6 +31,8 @@ class Table(NamedTuple):
     granted: bool
     shards: int
     device_budget: int | None
+    owner: bytes
+    packed: bool
 
 
 def connect(dsn: str) -> Connection[Any]:
@@ -59,7 +61,7 @@ def connect(dsn: str) -> Connection[Any]:
 def find_table(connection: Connection[Any], uuid: bytes) -> Table | None:
     row = connection.execute(
         "SELECT id, name, budget, coalesce(epoch_length, 0), bulla.may_write(id), shards,"
-        " device_budget FROM bulla_data.tables WHERE uuid = %s",
+        " device_budget, owner, packed FROM bulla_data.tables WHERE uuid = %s",
         [UUID(bytes=uuid)],
     ).fetchone()
     return Table(uuid, *row) if row else None

@@ -23,6 +23,17 @@ class DeviceState(NamedTuple):
     sealing: bool
 
 
+class WholeEpochs(NamedTuple):
+    """`bundles` continue the newest seal `head`. `size` is that of all the pending records."""
+
+    device: int
+    name: str
+    head: bytes | None
+    peaks: bytes
+    bundles: list[bytes]
+    size: int
+
+
 class Pending:
     """For use inside one transaction, which starts with lock()."""
 
@@ -92,6 +103,16 @@ class Pending:
         query = "SELECT * FROM bulla.settle(%s, %s::integer[], %s::bigint[])"
         return self._rows(query, self.table.name, list(epochs), list(epochs.values()))
 
+    def drop_seal(self, device: int, epoch: int) -> bytes:
+        [(seal,)] = self._rows(
+            "DELETE FROM bulla_data.pending_parts"
+            " WHERE (table_id, device, epoch, place) = (%s, %s, %s, 0) RETURNING body",
+            self.table.id,
+            device,
+            epoch,
+        )
+        return bytes(seal)
+
     def recount(self, device: int) -> int:
         """Charges a device for the bytes that are really there, and returns them."""
         [(held,)] = self._rows(
@@ -104,6 +125,27 @@ class Pending:
 
     def forget(self, device: int) -> None:
         self._rows("SELECT bulla.forget_pending(%s, %s)", self.table.id, device)
+
+    # These are for a packed table.
+
+    def whole_epochs(self, epochs: Mapping[int, int]) -> list[WholeEpochs]:
+        """Of each device, from the given one on."""
+        query = "SELECT * FROM bulla.whole_epochs(%s, %s::integer[], %s::bigint[])"
+        found = self._rows(query, self.table.name, list(epochs), list(epochs.values()))
+        return [WholeEpochs(*row) for row in found]
+
+    def bodies(self, devices: list[int]) -> dict[int, tuple[bytes, bytes]]:
+        """Each one's runs and single records, as bulla_pack_gather() takes them."""
+        query = "SELECT * FROM bulla.pending_bodies(%s, %s::integer[])"
+        return {row[0]: row[1:] for row in self._rows(query, self.table.id, devices)}
+
+    def settle_packs(
+        self, names: list[str], bundles: list[bytes], packs: list[bytes]
+    ) -> str | None:
+        """Accepts all of the epochs, or else none, and returns the reason."""
+        query = "SELECT bulla.settle_packs(%s, %b::text[], %b::bytea[], %b::bytea[])"
+        [(refusal,)] = self._rows(query, self.table.name, names, bundles, packs)
+        return None if refusal is None else str(refusal)
 
     # The rest is for a table that has a budget.
 
@@ -126,16 +168,6 @@ class Pending:
     def seals(self) -> list[tuple[int, bytes]]:
         """Those whose nodes are all in, by device and epoch."""
         return self._rows("SELECT device, seal FROM bulla.pending_seals(%s)", self.table.id)
-
-    def drop_seal(self, device: int, epoch: int) -> bytes:
-        [(seal,)] = self._rows(
-            "DELETE FROM bulla_data.pending_parts"
-            " WHERE (table_id, device, epoch, place) = (%s, %s, %s, 0) RETURNING body",
-            self.table.id,
-            device,
-            epoch,
-        )
-        return bytes(seal)
 
     def settle_sample(self, device: int, epoch: int, round: int) -> None:
         query = "SELECT bulla.settle_sample(%s, %s, %s, %s)"

@@ -13,6 +13,7 @@ from psycopg import sql
 from pgbulla.core.history import NODE_SIZE, SEAL_SIZE, Integers, Mask
 from pgbulla.core.ids import height_of
 from pgbulla.core.sample import Sample
+from pgbulla.core.short_packs import lengthen
 from pgbulla.errors import AlteredError, MissingError
 from pgbulla.manifest.paths import PROOF
 from pgbulla.manifest.state import MAX_ENTRY, Table
@@ -76,6 +77,8 @@ class Prover:
 
     def __init__(self, server: Server, table: Table) -> None:
         self._server, self._table = server, table
+        # bulla.prove_epochs would lengthen short packs on the server, which is slow.
+        self._whole = Selection([], []) if table.packed else None
         self.proof_bytes = 0
         self.seeds: dict[str, int] = {}
         self._ahead: dict[str, dict[int, bytes]] = {"node": {}, "summary": {}, "filter": {}}
@@ -156,15 +159,17 @@ class Prover:
     def epochs(
         self, leaves: Integers, selection: Selection | None = None
     ) -> list[tuple[int, bytes | None, bytes | None]]:
+        selection = selection or self._whole
         query = f"SELECT id, seal, pack FROM {_epochs_of('%s', selection)}"
         epochs = self._ask_epochs(query, [_array(leaves), *(selection or ())])
         self.proof_bytes += sum(len(seal) for _, seal, _ in epochs if seal)
-        return epochs
+        return _lengthened(epochs)
 
     def epoch_batches(
         self, batches: Sequence[Integers], selection: Selection | None = None
     ) -> Iterator[list[Any]]:
         """Like epochs() for each, in one request. The connection is busy until the last is here."""
+        selection = selection or self._whole
         query = f"""
             SELECT e.* FROM unnest(%s::text[]) batch, LATERAL (
                 SELECT array_agg(id), array_agg(seal), array_agg(pack)
@@ -184,7 +189,7 @@ class Prover:
                 )
                 self.proof_bytes += sum(len(seal) for _, seal, _ in epochs if seal)
                 left -= 1
-                yield epochs
+                yield _lengthened(epochs)
         yield from [[]] * left
 
     def seals(self, leaves: Sequence[int]) -> dict[int, bytes]:
@@ -283,6 +288,10 @@ def _epochs_of(leaves: str, selection: Selection | None) -> str:
     if selection:
         return f"bulla.prove_blocks(%s, {leaves}::bigint[], %s::integer[], %s::integer[])"
     return f"bulla.prove_epochs(%s, {leaves}::bigint[])"
+
+
+def _lengthened(epochs: list[Any]) -> list[Any]:
+    return [(id, seal, pack and lengthen(pack)) for id, seal, pack in epochs]
 
 
 def _array(ids: Integers) -> str:

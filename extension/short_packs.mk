@@ -1,0 +1,1 @@
+KEYLESS += host/short_packs
