@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from support.clusters import second_server
 from support.servers import temporary_database, temporary_server
 from support.world import temporary_world
 
@@ -72,3 +73,10 @@ def packed_world(server, tmp_path):
 def storage(request):
     """Runs a test, or a fixture that gives this to temporary_world(), on both kinds of table."""
     return request.param
+
+
+@pytest.fixture(scope="session")
+def machines(server):
+    """Two more servers, for shards."""
+    with second_server(server) as first, second_server(server) as second:
+        yield first, second

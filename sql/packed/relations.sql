@@ -45,3 +45,16 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION bulla.set_packed IS
     'internal: has a table read and write packs from now on; it moves no record';
+
+CREATE FUNCTION bulla.abandon_packing(table_name text) RETURNS void
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    t record := bulla.find_table(table_name);
+BEGIN
+    IF t.packs IS NULL THEN
+        EXECUTE format('DROP TABLE IF EXISTS bulla_data.packs_%s', t.id);
+        PERFORM bulla.tell_shards(table_name, 'abandon_packing', '[]');
+    END IF;
+END $$;
+COMMENT ON FUNCTION bulla.abandon_packing IS
+    'internal: drops the packs of a table that was not packed to the end';

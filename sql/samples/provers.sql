@@ -27,8 +27,8 @@ BEGIN
         -- A damaged seal is passed on undrawn, for the driver to name.
         CROSS JOIN LATERAL (
             SELECT CASE WHEN length(e.seal) = bulla.seal_size() THEN e.seal END) whole(seal)
-        LEFT JOIN LATERAL bulla.draw_sample(whole.seal, e.pack, coalesce(l.digests, ''), percent,
-                                            seed, round) d ON true;
+        LEFT JOIN LATERAL bulla.draw_sample(whole.seal, bulla.single_records(whole.seal, e.pack),
+                                            coalesce(l.digests, ''), percent, seed, round) d ON true;
     END LOOP;
 END $$;
 COMMENT ON FUNCTION bulla.prove_sample IS

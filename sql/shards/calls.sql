@@ -56,7 +56,7 @@ BEGIN
     IF here <> bulla.whereabouts() THEN
         RAISE fdw_error USING MESSAGE = 'the foreign server of a shard needs the option extensions ''bulla''';
     END IF;
-    RETURN bulla.run_call(call, '^(prove_.*|count_records|lingering|sizes)$');
+    RETURN bulla.run_call(call, '^(prove_.*|count_records|lingering|sizes|unpacked_leaves)$');
 END $$;
 COMMENT ON FUNCTION bulla.answer_step IS 'internal: transition function of bulla.answer';
 
@@ -70,8 +70,8 @@ BEGIN
     IF current_setting('synchronous_commit') = 'off' THEN
         SET LOCAL synchronous_commit = on;
     END IF;
-    PERFORM bulla.run_call(NEW.call,
-                           '^(accept|accept_packs|add_term|delete_epochs|enrol_all|shard_.*)$');
+    PERFORM bulla.run_call(NEW.call, '^(accept|accept_packs|add_term|delete_epochs|enrol_all'
+        '|(start|finish|abandon)_packing|pack_leaves|set_packed|shard_.*)$');
     RETURN NEW;
 END $$;
 COMMENT ON FUNCTION bulla.run_inserted_call IS

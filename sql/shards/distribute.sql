@@ -16,6 +16,7 @@ BEGIN
     LOCK bulla_data.manifest;
     PERFORM pg_advisory_xact_lock(bulla.table_lock_key(), t.id);
     PERFORM bulla.check_distributable(table_name, servers);
+    PERFORM bulla.abandon_packing(table_name);
     SELECT * INTO k FROM bulla_data.tables WHERE id = t.id;
     UPDATE bulla_data.tables SET shards = cardinality(servers) WHERE id = t.id;
     EXECUTE format($sql$
@@ -54,7 +55,11 @@ BEGIN
             INSERT INTO %2$s_%3$s SELECT * FROM ONLY %2$s
             WHERE bulla.shard_of($1, bulla.node_device(id)) = %3$s
         $sql$, t.seals, t.nodes, remote.shard) USING t.id;
+        PERFORM bulla.send_packs(table_name, remote.shard, remote.server) WHERE t.packs IS NOT NULL;
     END LOOP;
+    IF t.packs IS NOT NULL THEN
+        EXECUTE format('TRUNCATE %s, %I.bulla_moving', t.packs, k.schema);
+    END IF;
 
     PERFORM bulla.enrol_all(table_name, array_agg(device), array_agg(name), array_agg(public_key))
     FROM bulla_data.roster WHERE table_id = t.id;
@@ -78,6 +83,25 @@ END $$;
 COMMENT ON FUNCTION bulla.distribute IS
     'moves a table onto postgres_fdw servers by a hash of the device, and stays as its coordinator';
 
+CREATE FUNCTION bulla.send_packs(table_name text, shard integer, server name) RETURNS void
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    t record := bulla.find_table(table_name);
+BEGIN
+    PERFORM bulla.tell_shard(t.id, shard, 'set_packed', jsonb_build_array(table_name));
+    PERFORM bulla.link(server, 'moving_packs', '(id bigint, first_seq bigint, rows bigint, pack bytea)',
+                       'bulla_data', 'packs_' || t.id);
+    -- A pack may have many megabytes, and a message at most one gigabyte.
+    EXECUTE format($sql$
+        ALTER FOREIGN TABLE bulla_data.moving_packs OPTIONS (SET batch_size '16');
+        INSERT INTO bulla_data.moving_packs SELECT * FROM %s
+        WHERE bulla.shard_of(%s, bulla.node_device(id)) = %s;
+        DROP FOREIGN TABLE bulla_data.moving_packs
+    $sql$, t.packs, t.id, shard);
+END $$;
+COMMENT ON FUNCTION bulla.send_packs IS
+    'internal: for bulla.distribute: gives a shard its part of a packed table''s packs';
+
 CREATE FUNCTION bulla.check_distributable(table_name text, servers name[]) RETURNS void
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -91,7 +115,6 @@ DECLARE
             <> current_user THEN 'only its owner''s role can do that'
         WHEN (SELECT budget FROM bulla_data.tables WHERE id = t.id) IS NOT NULL
             THEN 'a budget needs one commit for all devices'
-        WHEN t.packs IS NOT NULL THEN 'it is packed'
         WHEN bulla.has_paths(t.id) THEN 'a path proof needs one commit with its seal'
         ELSE (SELECT format('"%s" is no foreign server with the option extensions ''bulla''', server)
               FROM unnest(servers) server WHERE NOT EXISTS (

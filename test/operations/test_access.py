@@ -46,12 +46,13 @@ def test_each_role_can_do_its_work_and_no_more(as_role, tmp_path):
         "SELECT bulla.enrol('air', 0, 's0', '')",
         "SELECT bulla.drop_table('air')",
         "SELECT bulla.drop_term('air', 1)",
+        *("DELETE FROM bulla_data.packs_4", "UPDATE bulla_data.packs_4 SET rows = 0"),
         "TABLE private",
     )
     with closing(World(as_role("the owner"), tmp_path / "keys")) as owner:
         estate.fill(owner)
         sampling.create(owner, "private", "signing = 'dtc'")
-        for table in estate.TABLES:
+        for table in (*estate.TABLES, "dense"):
             owner.raw.execute(
                 "SELECT bulla.grant_reader(%(t)s, quote_ident(%(r)s)::regrole),"
                 " bulla.grant_loader(%(t)s, 'loader')",
@@ -65,6 +66,7 @@ def test_each_role_can_do_its_work_and_no_more(as_role, tmp_path):
         with estate.visit(as_role("loader"), owner.keys) as loader:
             loader.insert("air", weather.rows(20, seed=2))
             sampling.fill(loader, "thin", "ab", 50, 30, 200, "1 day")
+            sampling.fill(loader, "dense", "ab", 50, 30, 200, "2 days")
             refused(loader.dsn, *destructive)
         with (
             temporary_broker() as broker,
@@ -73,7 +75,7 @@ def test_each_role_can_do_its_work_and_no_more(as_role, tmp_path):
         ):
             estate.measure(owner, device, "board", range(5))
             device.flush()
-            refused(as_role("gateway"), *destructive, "TABLE stars")
+            refused(as_role("gateway"), *destructive, "TABLE stars", "TABLE bulla_data.packs_4")
         assert owner.bulla("maintain", "air").status == 0
         with estate.visit(as_role(ROLES[1]), owner.keys) as reader:
             refused(reader.dsn, *destructive, "INSERT INTO air VALUES ('s0', 0, now(), '')")

@@ -26,6 +26,11 @@ def fill(world):
     for name, options in (("stars", "signing = 'gsc'"), ("thin", "budget = 40")):
         sampling.create(world, name, options)
         sampling.fill(world, name, "ab", 200, 30)
+    # Its older epochs are packs of records, and its newer ones what hosts write in a packed table.
+    sampling.create(world, "dense", "storage = 'rows'")
+    sampling.fill(world, "dense", "ab", 100, 60)
+    world.conn.execute("ALTER TABLE dense SET (storage = 'packed')")
+    sampling.fill(world, "dense", "ab", 100, 60, 100, "1 day")
 
 
 def check_air(world):
@@ -40,6 +45,9 @@ def check(world):
         world.same(f"SELECT count(*), sum(v) FROM {table}", plan="summaries")
         rows, _ = sampling.sampled(world, f"SELECT * FROM {table} TABLESAMPLE BERNOULLI (50)")
         assert rows and set(rows) < set(world.twin.execute(f"TABLE {table}"))
+    if "dense" in world.conn.tables():  # release 0.1.0 had no packed tables
+        world.same("SELECT count(*), sum(v) FROM dense", plan="summaries")
+        world.same("SELECT * FROM dense ORDER BY dev, ts", plan="verified scan")
     assert world.audit().findings == []
 
 

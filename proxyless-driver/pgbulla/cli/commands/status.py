@@ -80,6 +80,7 @@ def _report(
         "checked": {
             "records": sum(head.kept_rows for head in heads),
             "epochs": sum(head.kept_epochs for head in heads),
+            "storage": "packed" if table.packed else "rows",
             "budget": table.budget,
             "device_budget": table.device_budget,
             "terms": [
@@ -113,7 +114,7 @@ def _lines(report: dict[str, Any]) -> list[str]:
     if checked["device_budget"]:
         budget += f", at most {checked['device_budget']:,} from one device"
     lines = [
-        report["table"],
+        report["table"] + " (packed)" * (checked["storage"] == "packed"),
         f"  checked: {counted(len(devices), 'device')} sealed "
         f"{counted(checked['records'], 'record')} in {counted(checked['epochs'], 'epoch')}{budget}",
         f"  checked: terms: {', '.join(terms) or 'none'}",

@@ -10,7 +10,7 @@ from pgbulla.model.terms import declare as terms
 from pgbulla.query.plan.lexer import Token, outermost, starts, tokenize
 
 Params: TypeAlias = Sequence[Any] | Mapping[str, Any] | None
-_ALTERABLE = (*terms.OPTIONS, skipping.OPTION)
+_ALTERABLE = (*terms.OPTIONS, skipping.OPTION, "storage")
 _NOT_COLUMNS = ("constraint", "check", "unique", "primary", "foreign", "like")
 
 

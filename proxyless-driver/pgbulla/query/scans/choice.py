@@ -105,16 +105,22 @@ class Planner:
             chosen.draws = True
             chosen.watched += source.step.more
             chosen.notes.append(
-                "Not a verified sample: that takes BERNOULLI with constants, the same for every"
-                " scan of the table"
+                "Not a verified sample: the server cannot draw single records of a packed table"
+                if table.packed
+                else "Not a verified sample: that takes BERNOULLI with constants, the same for"
+                " every scan of the table"
             )
 
     def _asked(self, source: Source) -> Asked | None:
         """A verdict names one sample of a table, so its scans must all mean the same rows."""
-        steps = self._scans_of(source.table)
-        if source.table.name in self.uncommitted or not all(
-            step.sampling == "bernoulli" and all(arg.kind == "constant" for arg in step.more)
-            for step in steps
+        table, steps = source.table, self._scans_of(source.table)
+        if (
+            table.packed
+            or table.name in self.uncommitted
+            or not all(
+                step.sampling == "bernoulli" and all(arg.kind == "constant" for arg in step.more)
+                for step in steps
+            )
         ):
             return None
         first, *others = [asked_of(step, source.values) for step in steps]
