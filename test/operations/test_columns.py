@@ -61,12 +61,12 @@ def test_what_cannot_be_added_is_refused_whole(world):
     for action, said in [
         ("ADD a int, ADD pm int", "already exists"),
         ("ADD a int NOT NULL", "cannot be NOT NULL"),
-        ("ADD a int DEFAULT 0", "no default"),
+        ("ADD a int DEFAULT 0", "cannot have a default"),
         ("ADD a money", "cannot be stored"),
         ("ADD a int, DROP pm", "write: ALTER"),
         ("ADD CONSTRAINT c CHECK (pm > 0)", "write: ALTER"),
         ("ADD", "write: ALTER"),
-        ("DROP COLUMN pm", "can only ADD COLUMN"),
+        ("DROP COLUMN pm", "cannot DROP"),
         (", ".join(f"ADD c{at} int" for at in range(246)), "at most 250"),
     ]:
         with pytest.raises(psycopg.Error, match=said):

@@ -2,7 +2,7 @@
 
 import readline
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 
 from pgbulla.cli import UNVERIFIED, say
@@ -12,8 +12,11 @@ from pgbulla.cli.statement import run_statement
 from pgbulla.dbapi.connection import Connection
 from pgbulla.errors import Error, ProgrammingError, VerificationError
 from pgbulla.manifest.state import Table
+from pgbulla.model.schema import Column
+from pgbulla.owner.defaults import defaults_of
 from pgbulla.query.plan.lexer import quote, tokenize
 from pgbulla.query.plan.statement import split, table_name
+from pgbulla.text import printable
 
 _HELP = r"""A statement ends with a semicolon. Ctrl-C cancels it.
   \d                list the tables
@@ -105,7 +108,8 @@ class Shell:
                 wanted, rest = table_name(tokenize(argument))
                 if rest or not (table := self._connection.tables().get(wanted)):
                     raise ProgrammingError(f"there is no Bulla table {argument}")
-                print(*_describe(table), sep="\n")
+                defaults = defaults_of(self._connection.executor.session.keyring, table)
+                print(*_describe(table, defaults), sep="\n")
             case "timing", "" | "on" | "off":
                 self._timing = argument == "on" if argument else not self._timing
                 say(f"Timing is {'on' if self._timing else 'off'}.")
@@ -134,16 +138,23 @@ def _ends_outside_quotes(text: str) -> bool:
     return any(token.start > len(text) for token in tokenize(f"{text}\n;"))
 
 
-def _describe(table: Table) -> list[str]:
+def _describe(table: Table, defaults: Mapping[Column, str]) -> list[str]:
     roles = {"device": table.schema.device, "time": table.schema.time, "key": table.key}
     rows = [
         [
             column.name,
-            str(column.type) + " not null" * column.not_null,
+            str(column.type)
+            + " not null" * column.not_null
+            + (f" default {defaults[column]}" if column in defaults else ""),
             ", ".join(role for role, holder in roles.items() if holder == column),
             "encrypted" if column in table.schema.payload else "in the clear",
             ", ".join(term.scheme for term in table.terms if column in term.columns),
         ]
         for column in table.schema.columns
     ]
-    return aligned(["column", "type", "role", "stored", "terms"], rows)
+    names, comments = ["column", "type", "role", "stored", "terms"], table.schema.comments
+    if comments.keys() - {0}:
+        names.append("comment")
+        for row, column in zip(rows, table.schema.columns, strict=True):
+            row.append(comments.get(column.id, ""))
+    return aligned(names, rows) + ([printable(comments[0])] if 0 in comments else [])

@@ -35,7 +35,8 @@ class ColumnarWriter(Writer):
     def write(self, batch: pa.RecordBatch, extras: Sequence[pa.Array] = ()) -> memoryview:
         """The server gets no rows but the packs."""
         schema = self._layout.schema
-        self._waiting.append(batch.select([c.name for c in (schema.time, *schema.payload)]))
+        arrays = [batch[schema.time.name], *schema.slots_of(batch)]
+        self._waiting.append(pa.record_batch(arrays, names=[""] * len(arrays)))
         self._count += batch.num_rows
         # Going through the rows of a long epoch after each small batch would take quadratic time.
         if self._count > 2 * self._left_over:

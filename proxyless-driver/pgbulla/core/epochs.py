@@ -9,8 +9,9 @@ from pgbulla.core.codec import borrowed_codec
 from pgbulla.core.crypto import RangeKeys
 from pgbulla.core.history import Nodes, leaf_in, parse_seal
 from pgbulla.core.layout import Layout
-from pgbulla.core.rows import Rows, RowsBuilder
+from pgbulla.core.rows import Rows
 from pgbulla.core.sample import Sample
+from pgbulla.core.widening import JoiningBuilder
 from pgbulla.model.schema import Column
 
 # What a compressed value of varying size is first expected to take.
@@ -19,7 +20,8 @@ _USUAL_SIZE = 16
 
 def block_numbers(layout: Layout, columns: Collection[Column]) -> list[int]:
     """The blocks of a columnar epoch that read_epochs() needs for these columns."""
-    return [0, *(at for at, column in enumerate(layout.schema.payload, 1) if column in columns)]
+    read = {version for column in columns for version in column.versions}
+    return [0, *(at for at, column in enumerate(layout.schema.payload, 1) if column in read)]
 
 
 def is_columnar(seal: bytes) -> bool:
@@ -57,7 +59,7 @@ def read_epochs(
     while True:
         if room >= 1 << 31:  # Arrow's offsets have 32 bits
             raise CoreError(lib.BULLA_TOO_LARGE, done)
-        rows = RowsBuilder(layout, columns, int(counts[done:].sum()), room)
+        rows = JoiningBuilder(layout, columns, int(counts[done:].sum()), room)
         rows.c.sampler = _sampler = sample.plan()[0] if sample else ffi.NULL
         given = (
             ffi.from_buffer("bulla_hashed_node[]", leaves) + done,

@@ -13,7 +13,10 @@ _EMPTY = ffi.new("uint8_t[1]")
 
 
 class Layout:
-    """With `floats`, summaries add up the columns of floats, and the attribute names those."""
+    """With `floats`, summaries add up the columns of floats, and the attribute names those.
+
+    One that was widened is only counted, since part of its sum would be in another type.
+    """
 
     def __init__(
         self,
@@ -25,7 +28,9 @@ class Layout:
         floats: bool = False,
     ) -> None:
         self.schema = schema
-        self.slots = [slot(column.type, floats) for column in schema.payload]
+        self.slots = [
+            slot(column.type, floats and not column.narrower) for column in schema.payload
+        ]
         kinds = zip(schema.payload, self.slots, strict=True)
         self.floats = {column for column, (kind, _) in kinds if kind == lib.BULLA_FLOAT}
         self._columns = ffi.new("bulla_column[]", self.slots)

@@ -79,7 +79,7 @@ def close_patch(patch: Patch, keys: PatchKeys) -> bytes:
     if len(patch.rows):
         # A copy: Arrow would write a slice with some bytes of its neighbours.
         rows = patch.rows.take(np.argsort(patch.rows.seqs))
-        values = {str(column.id): array for column, array in rows.values.items()}
+        values = {str(c.id): array for c, array in rows.values.items() if not c.hidden}
         batch = pa.record_batch({"seq": rows.seqs, "time": rows.times, **values})
         with pa.ipc.new_stream(stream, batch.schema) as writer:
             writer.write_batch(batch)
@@ -122,8 +122,8 @@ def _rows(
     """With the table's columns as they are now. One that was added since is NULL."""
     values = {}
     for column in schema.payload:
-        type, array = column.type.arrow, by_id.get(column.id)
-        if array is None:
-            array = pa.nulls(len(seqs), type)
-        values[column] = array if array.type == type else array.cast(type)
+        array = None if column.hidden else by_id.get(column.id)
+        values[column] = (
+            pa.nulls(len(seqs), column.type.arrow) if array is None else column.fitted(array)
+        )
     return Rows(devices, seqs, times, values)

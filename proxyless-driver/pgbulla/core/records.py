@@ -7,7 +7,8 @@ from pgbulla.core.binding import CoreError, ffi, lib
 from pgbulla.core.crypto import RangeKeys
 from pgbulla.core.history import SEAL_SIZE, parse_seal
 from pgbulla.core.layout import Layout
-from pgbulla.core.rows import Rows, RowsBuilder
+from pgbulla.core.rows import Rows
+from pgbulla.core.widening import JoiningBuilder
 from pgbulla.model.schema import Column
 
 START_SIZE = 12
@@ -37,7 +38,9 @@ def open_records(
     room = sum(len(pack) for *_, pack in packs)
     if room >= 1 << 31:  # Arrow's offsets have 32 bits
         raise RecordError(lib.BULLA_TOO_LARGE, packs[0][0], -1)
-    rows = RowsBuilder(layout, columns, room // (lib.BULLA_PACK_HEADER + lib.BULLA_TAG_SIZE), room)
+    rows = JoiningBuilder(
+        layout, columns, room // (lib.BULLA_PACK_HEADER + lib.BULLA_TAG_SIZE), room
+    )
     epoch = ffi.new("int64_t *")
     for device, keys, (seals, starts), pack in packs:
         known = ffi.from_buffer("bulla_seal[]", seals)

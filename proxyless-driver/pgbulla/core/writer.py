@@ -79,7 +79,7 @@ class Writer(_Tree):
         """Returns the server's rows in binary COPY format. `extras` are further bytea fields."""
         schema = self._layout.schema
         times = Arrays([batch[schema.time.name]])
-        columns, more = Arrays([batch[column.name] for column in schema.payload]), Arrays(extras)
+        columns, more = Arrays(schema.slots_of(batch)), Arrays(extras)
         rows = ffi.new("bulla_rows *", [(self._name, len(self._name))])
         rows.times = ffi.cast("int64_t *", times.c[0].data) + times.c[0].offset
         rows.columns, rows.extras, rows.extra_count = columns.c, more.c, len(extras)

@@ -13,6 +13,7 @@ from psycopg.pq import TransactionStatus
 
 from pgbulla.errors import NotSupportedError, ProgrammingError
 from pgbulla.query.executor import Demands, Executor
+from pgbulla.query.insert import give_defaults
 from pgbulla.query.plan.lexer import outermost, quote, starts
 from pgbulla.query.plan.statement import Params, parse, split, table_name
 
@@ -80,6 +81,8 @@ def _copy_in(
     cursor.run(parse(f"SELECT FROM public.{name} LIMIT 0"), [None], demands)
     evaluator.run(f"CREATE TEMPORARY TABLE {name} (LIKE public.{name} INCLUDING DEFAULTS)")
     try:
+        if table := executor.session.manifest.tables.get(parts.table):
+            give_defaults(executor, table, "pg_temp")
         statement = f"COPY pg_temp.{_named(parts.table, params)} {parts.source} FROM {parts.rest}"
         with evaluator.connection.cursor().copy(statement.encode(), params) as copy:
             yield copy

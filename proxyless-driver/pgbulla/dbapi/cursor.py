@@ -19,7 +19,7 @@ from pgbulla.dbapi.settings import setting_of
 from pgbulla.errors import InterfaceError, NotSupportedError, ProgrammingError
 from pgbulla.owner import admin
 from pgbulla.owner.options import alter_options
-from pgbulla.query import definitions
+from pgbulla.query import alter, definitions
 from pgbulla.query.direct import Direct
 from pgbulla.query.executor import WRITING, Demands
 from pgbulla.query.explain import explain
@@ -146,7 +146,7 @@ class Cursor:
 
     def run(self, statement: Statement, each: list[Params], demands: Demands) -> None:
         self._start()
-        if statement.verb in ("create", "alter", "drop"):
+        if statement.verb in ("create", "alter", "drop", "comment"):
             statement = statement.unescaped(each[0])
         connection, verb, tokens = self.connection, statement.verb, statement.tokens
         with connection.using() as executor:
@@ -175,11 +175,16 @@ class Cursor:
                     self.notices = definitions.add_columns(
                         executor.session, executor.evaluator, add
                     )
+                elif alter.alters_column(statement):
+                    alter.alter_columns(executor.session, executor.evaluator, statement)
                 else:
                     self.notices = alter_options(
                         executor.session, *statements.alter_table(statement)
                     )
                 self.statusmessage = "ALTER TABLE"
+            elif verb == "comment":
+                self.notices = alter.comment(executor.session, executor.evaluator, statement)
+                self.statusmessage = "COMMENT"
             elif starts(tokens, "drop", "table"):
                 names, if_exists = statements.drop_tables(statement)
                 admin.drop_tables(executor.session, names, if_exists)

@@ -17,6 +17,7 @@ from sqlalchemy.engine import Inspector, ObjectKind, ObjectScope
 from pgbulla.dbapi.connection import Connection as Driver
 from pgbulla.errors import NotSupportedError
 from pgbulla.manifest.state import Table
+from pgbulla.owner.defaults import defaults_of
 
 _SCHEMA = "public"
 _ADDRESS = {"host", "hostaddr", "port", "dbname", "user", "service"}
@@ -38,7 +39,7 @@ class BullaDialect(PGDialect_psycopg):
     inspector = Inspector  # type: ignore[assignment]
     minimum_dbapi_version = None  # type: ignore[assignment]
     supports_statement_cache = True
-    supports_server_side_cursors = supports_sequences = supports_comments = False
+    supports_server_side_cursors = supports_sequences = False
     insert_returning = use_insertmanyvalues = False
 
     def __init__(self, **options: Any) -> None:
@@ -165,6 +166,7 @@ class BullaDialect(PGDialect_psycopg):
         return [((schema, name), name in tables) for name in table_names]
 
     def get_multi_columns(self, connection: Connection, **options: Any) -> Any:  # type: ignore[override]
+        driver = cast(Driver, connection.connection.dbapi_connection)
         return [
             (
                 key,
@@ -173,12 +175,14 @@ class BullaDialect(PGDialect_psycopg):
                         "name": c.name,
                         "type": c.type.sqlalchemy(),
                         "nullable": not c.not_null,
-                        "default": None,
+                        "default": defaults.get(c),
+                        "comment": table.schema.comments.get(c.id),
                     }
                     for c in table.schema.columns
                 ],
             )
             for key, table in _chosen(connection, **options)
+            for defaults in [defaults_of(driver.executor.session.keyring, table)]
         ]
 
     def get_multi_pk_constraint(self, connection: Connection, **options: Any) -> Any:  # type: ignore[override]
@@ -192,7 +196,10 @@ class BullaDialect(PGDialect_psycopg):
     get_multi_unique_constraints = get_multi_check_constraints = _none_for_each_table  # type: ignore[assignment]
 
     def get_multi_table_comment(self, connection: Connection, **options: Any) -> Any:  # type: ignore[override]
-        return [(key, {"text": None}) for key, _ in _chosen(connection, **options)]
+        return [
+            (key, {"text": table.schema.comments.get(0)})
+            for key, table in _chosen(connection, **options)
+        ]
 
     def get_multi_table_options(self, connection: Connection, **options: Any) -> Any:  # type: ignore[override]
         return [(key, {}) for key, _ in _chosen(connection, **options)]

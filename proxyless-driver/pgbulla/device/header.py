@@ -66,17 +66,19 @@ def identifier(name: str, prefix: str) -> str:
 
 def c_header(table: str, blob: Blob) -> str:
     name, columns = identifier(table, "table"), _members(Names.parse(blob.names).payload)
-    declared = dict(_field(member, column.type) for member, column in columns.items())
+    shown = {member: column for member, column in columns.items() if not column.hidden}
+    declared = dict(_field(member, column.type) for member, column in shown.items())
     width = max(map(len, declared), default=0)
     fields = [f"{text:{width}} /* {note} */" for text, note in declared.items()]
-    flagged = [m for m, c in columns.items() if not c.not_null and not c.type.variable]
+    flagged = [m for m, c in shown.items() if not c.not_null and not c.type.variable]
     if flagged:
         fields += ["struct {", *(f"    bool {member};" for member in flagged), "} is_null;"]
     values = []
     for member, column in columns.items():
         null = f"row->is_null.{member} ? NULL : " * (member in flagged)
         fixed = f"{{{null}(const uint8_t *)&row->{member}, {slot(column.type)[1]}}},"
-        values.append(f"row->{member}," if column.type.variable else fixed)
+        given = f"row->{member}," if column.type.variable else fixed
+        values.append("{NULL, 0}, /* a column's earlier type */" if column.hidden else given)
     return _TEMPLATE.format(
         name=name,
         NAME=name.upper(),
@@ -90,7 +92,7 @@ def c_header(table: str, blob: Blob) -> str:
 def _members(columns: Sequence[Column]) -> dict[str, Column]:
     members: dict[str, Column] = {}
     for column in columns:
-        member = identifier(column.name, "column")
+        member = column.name if column.hidden else identifier(column.name, "column")
         members[f"{member}__{column.id}" if member in members else member] = column
     return members
 

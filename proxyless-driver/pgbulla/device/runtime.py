@@ -105,7 +105,7 @@ class Device(Worker):
         """Returns once the record is on disk. A column left out is NULL, or for the time, now."""
         columns = (self._names.time, *self._names.payload)
         if unknown := row.keys() - {column.name for column in columns}:
-            names = ", ".join(column.name for column in columns)
+            names = ", ".join(column.name for column in columns if not column.hidden)
             raise ProgrammingError(f'this device has no column "{min(unknown)}"; it has {names}')
         when, *values = (
             None if c is columns[0] and row.get(c.name) is None else encode(c, row.get(c.name))

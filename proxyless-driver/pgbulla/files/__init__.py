@@ -7,7 +7,7 @@ database                                 a query on another PostgreSQL as such c
 names, headers, binding                  which of a file's columns fills which of the table's
 time_columns, device_column              which of them give the time and the device
 values, numbers, times, zones            text to values, as PostgreSQL converts it
-literals                                 the types that only PostgreSQL can read
+literals, defaults                       what only PostgreSQL can read, or work out
 doubts, time_reader, folds               times that only the whole column can settle
 convert, profile, infer                  a chunk as rows of a table; a table that fits the files
 sorter, source, remarks, repeats         all rows, checked and sorted; what to say; which are new

@@ -20,6 +20,8 @@ class Binding:
     missing: list[Column]
     # The time's columns, if neither their name nor an option chose them.
     guessed: tuple[str, ...]
+    # Those of the missing that have a default.
+    defaulted: list[Column]
 
     def check(self, file: str, adding: bool = False) -> list[str]:
         """Notes on the columns left over. Left over on both sides, one is likely misnamed."""
@@ -31,10 +33,12 @@ class Binding:
                 f" {missing}; pair them with --rename FILE_COLUMN=TABLE_COLUMN, or use --drop"
                 " or --add-columns"
             )
+        left = [column.name for column in self.missing if column not in self.defaulted]
         notes = {
             "the time is taken from": listed(self.guessed),
             "not loaded, as the table has no such column:": listed(extra),
-            "NULL, as the file has no such column:": missing,
+            "NULL, as the file has no such column:": listed(left),
+            "the default, as the file has no such column:": listed(c.name for c in self.defaulted),
         }
         return [f"{note} {columns}" for note, columns in notes.items() if columns]
 
@@ -69,7 +73,8 @@ def bind(headers: Headers, schema: Schema, options: Options, time: tuple[str, ..
     chosen = len(asked) == len(sources[schema.time]) or sources[schema.time] == (
         matched.get(schema.time),
     )
-    return Binding(sources, extra, missing, () if chosen else sources[schema.time])
+    defaulted = [column for column in missing if column.id in schema.defaults]
+    return Binding(sources, extra, missing, () if chosen else sources[schema.time], defaulted)
 
 
 def _by_name(headers: Headers, schema: Schema) -> dict[Column, str]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -28,11 +29,13 @@ from pgbulla.files.chunk import (
     quoted,
 )
 from pgbulla.files.literals import Literals
+from pgbulla.files.names import identifier
 from pgbulla.files.options import Options
 from pgbulla.files.remarks import Counts
 from pgbulla.files.time_reader import TimeReader
 from pgbulla.model.schema import MAX_DEVICE_BYTES, MAX_TIME, MIN_TIME, Column, Schema
 from pgbulla.model.types import Family, Type, for_each_family
+from pgbulla.model.widening import holding
 
 MAX_TEXT_BYTES = 1 << 20
 
@@ -116,7 +119,7 @@ class FileReader:
 
     def __init__(self, file: Origin, format: Format, options: Options, literals: Literals) -> None:
         self.file, self.format, self.notes = file, format, format.notes
-        self._options, self._literals = options, literals
+        self._options, self.literals = options, literals
         self._time_readers: dict[tuple[tuple[str, ...], bool], TimeReader] = {}
         # The time's columns, if a table was inferred from this file.
         self.time: tuple[str, ...] = ()
@@ -154,10 +157,18 @@ class FileReader:
                 self._refuse_other_table(chunk, headers, result)
             arrays.append(result.values)
             for at, reason in result.problems.items():
-                shown = quoted(_shown(cells, at))
+                shown = quoted(text := _shown(cells, at))
+                if (
+                    kind.exact
+                    and reason.startswith(numbers.TOO_NARROW)
+                    and self._options.table
+                    and column != schema.device
+                ):
+                    reason += self._how_to_widen(column, text)
                 problems.setdefault(at, Problem(int(chunk.lines[at]), label, f"{shown} {reason}"))
             role = {schema.device: "device", schema.time: "time"}.get(column)
-            if result.values.null_count and (role or column.not_null):
+            required = column.not_null and (headers or column.id not in schema.defaults)
+            if result.values.null_count and (role or required):
                 reason = (
                     f"the {role} is missing" if role else "no value, and the column is NOT NULL"
                 )
@@ -192,6 +203,8 @@ class FileReader:
             counts[column.name] = 0 if flags is None else int((flags & good).sum())
             if column.type.floating:
                 rows.counts.nan[column.name] = pc.is_nan(rows.batch[column.name]).true_count
+            elif column.type.numeric and column.type.literal:
+                rows.counts.nan[column.name] = pc.equal(rows.batch[column.name], "NaN").true_count
         for column, cells, converted, rounded in roundings:
             if total := int((rounded & good).sum()):
                 at = int((rounded & good).argmax())
@@ -199,6 +212,14 @@ class FileReader:
                     total, self.where(chunk.lines[at]), _shown(cells, at), _shown(converted, at)
                 )
         return rows
+
+    def _how_to_widen(self, column: Column, cell: str) -> str:
+        [text] = self.respell(pa.array([cell.strip()])).to_pylist()
+        number = Decimal(text)
+        scale = 0 if number == number.to_integral_value() else -int(number.as_tuple().exponent)
+        wider = holding(column.type, number.adjusted() + 1, scale)
+        names = (identifier(name) for name in (self._options.table or "", column.name))
+        return "; to widen it, run: ALTER TABLE {} ALTER COLUMN {} TYPE {}".format(*names, wider)
 
     def _refuse_other_table(self, chunk: Chunk, headers: tuple[str, ...], time: Converted) -> None:
         """With --rejects, its rows would be loaded under the first table's names."""
@@ -249,7 +270,7 @@ class FileReader:
                 return as_is
             cells = self._text(cells, headers[0])
         time_reader = partial(self._time_reader, headers, column == schema.time)
-        target = Target(kind, self.respell, time_reader, self._literals)
+        target = Target(kind, self.respell, time_reader, self.literals)
         if kind.family is Family.TEXT and not device:
             return parse(values.without_markers(cells, self._options), target)
 

@@ -207,7 +207,7 @@ class QueryReader(FileReader):
             text = values.without_markers(text, self._options)
             if column.type.temporal:
                 return self._times(text, column.type, same)
-            result = parse(text, Target(column.type, lambda text: text, None, self._literals))
+            result = parse(text, Target(column.type, lambda text: text, None, self.literals))
             return device_names(result) if column == schema.device and column.type.utf8 else result
 
         return self._each_once(cells.dictionary_encode(), convert)
@@ -216,7 +216,7 @@ class QueryReader(FileReader):
         """The private PostgreSQL converts other types, offsets with seconds, and the far years."""
         result = Converted(text)
         if not same or (present(text) & ~matches(text, f"[1-8]{_AFTER_MILLENNIUM}")).any():
-            result = self._literals.convert(text, kind)
+            result = self.literals.convert(text, kind)
         beyond = present(result.values) & ~matches(result.values, rf"\d{_AFTER_MILLENNIUM}")
         result.problems |= dict.fromkeys(indices(beyond), "is outside the years 1 to 9999")
         return Converted(only(result.values, ~beyond).cast(kind.arrow), result.problems)

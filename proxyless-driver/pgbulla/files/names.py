@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 
+from psycopg import sql
+
 from pgbulla.model.schema import MAX_NAME_BYTES
 
 # Keys of the usual names, likeliest first.
@@ -68,6 +70,16 @@ _ABBREVIATION = re.compile(
     re.I,
 )
 _DETAILS = re.compile(r"\([^()]*:[^()]*\)")
+_RESERVED = (
+    "all|analy[sz]e|and|any|array|as|asc|asymmetric|authorization|binary|both|case|cast|check|"
+    "collate|collation|column|concurrently|constraint|create|cross|current_.*|default|deferrable|"
+    "desc|distinct|do|else|end|except|false|fetch|for|foreign|freeze|from|full|grant|group|having|"
+    "ilike|in|initially|inner|intersect|into|is|isnull|join|lateral|leading|left|like|limit|"
+    "localtime|localtimestamp|natural|not|notnull|null|offset|on|only|or|order|outer|overlaps|"
+    "placing|primary|references|returning|right|select|session_user|similar|some|symmetric|"
+    "system_user|table|tablesample|then|to|trailing|true|union|unique|user|using|variadic|verbose|"
+    "when|where|window|with"
+)
 _UNNAMED = re.compile(r"column_\d+")
 
 
@@ -79,6 +91,12 @@ def sql_name(header: str) -> str:
     name = "_".join(words) or {"#": "number", "%": "percent"}.get(text.strip(), "unnamed")
     name = f"_{name}" if name[0].isdigit() else name
     return name.encode()[:MAX_NAME_BYTES].decode(errors="ignore")
+
+
+def identifier(name: str) -> str:
+    """As SQL has to spell it."""
+    plain = re.fullmatch("[a-z_][a-z0-9_]*", name) and not re.fullmatch(_RESERVED, name)
+    return name if plain else sql.Identifier(name).as_string()
 
 
 def key(name: str) -> str:

@@ -13,6 +13,7 @@ from pgbulla.model.types import Family, Type
 
 NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,6})?"
 NOT_FINITE = r"(?i:[+-]?(?:inf|infinity|nan))"
+TOO_NARROW = "is out of range", "is not a whole number"
 # Digits with marks between them that the file's decimal mark does not explain.
 _MISSPELLED = r"[+-]?[0-9]+(?:[.,?][0-9]+)+"
 _SPACES = " '\u00a0\u202f\u2009\u2019"

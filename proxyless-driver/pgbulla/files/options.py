@@ -30,6 +30,8 @@ class Options:
     type: Mapping[str, str] = field(default_factory=dict)
     rejects: Path | None = None
     add_columns: bool = False
+    # For advice on changing it. None while there is none.
+    table: str | None = None
 
     def __post_init__(self) -> None:
         if self.names_device + (self.device_column is not None) > 1:

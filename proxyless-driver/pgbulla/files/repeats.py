@@ -2,7 +2,8 @@
 
 Rows form a multiset. The k-th copy of a row in a file is new only if the table has fewer than k
 copies and no earlier file has k. A row that was stored before the table got further columns is a
-copy of any row that agrees with it in those that it has.
+copy of any row that agrees with it in those that it has. One that was stored before a column was
+widened is a copy of any row that would have been stored alike.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -12,8 +13,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pgbulla.files.chunk import Integers, Mask
+from pgbulla.files.chunk import Integers, Mask, present
+from pgbulla.files.numbers import to_number
 from pgbulla.model.schema import MIN_TIME
+from pgbulla.model.widening import type_of
 
 # The table's rows of this device from one time to another, both included. Each batch has the
 # columns that its rows were sealed with.
@@ -46,12 +49,15 @@ def new_rows(
             for batch in (stored(first, asked) if first <= asked else ())
         ]
         shared = (times[1:] == times[:-1]) & (files[1:] != files[:-1])
-        whole = [batch for batch in known if batch.num_columns == rows.num_columns]
+        shapes: dict[tuple[pa.DataType, ...], list[pa.RecordBatch]] = {}
+        for batch in known:
+            shapes.setdefault(tuple(batch.schema.types), []).append(batch)
+        whole = shapes.pop(tuple(rows.schema.types), [])
         if any(map(len, whole)) or shared.any():
             rows = rows.filter(_unseen(rows, files, whole))
         lost = 0
-        for width in sorted({b.num_columns for b in known} - {rows.num_columns}, reverse=True):
-            rows, count = _without_narrower(rows, [b for b in known if b.num_columns == width])
+        for shape in sorted(shapes, key=len, reverse=True):
+            rows, count = _without_narrower(rows, shapes[shape])
             lost += count
         yield rows, len(window), lost
 
@@ -103,12 +109,26 @@ def _without_narrower(
     rows: pa.RecordBatch, known: list[pa.RecordBatch]
 ) -> tuple[pa.RecordBatch, int]:
     width = known[0].num_columns
-    ours, stored = _identities(rows.select(range(width)), known)
-    fuller = np.any([column.is_valid() for column in rows.columns[width:]], axis=0)
+    narrowed = [*map(_narrowed, rows.columns, known[0].schema.types)]
+    fits = np.all(
+        [present(a) == present(b) for a, b in zip(narrowed, rows.columns, strict=False)], axis=0
+    )
+    # A row that the old types could not hold is like none that is stored.
+    marked = [batch.append_column("", pa.repeat(True, len(batch))) for batch in known]
+    ours, stored = _identities(pa.record_batch([*narrowed, fits], marked[0].schema), marked)
+    extra = [present(column) for column in rows.columns[width:]]
+    fuller = np.any([np.zeros(len(rows), np.bool_), *extra], axis=0)
     # A row with nothing more is the likelier original.
     order, copies = fuller.argsort(kind="stable"), np.empty_like(ours)
     copies[order] = _earlier(ours[order])
     return rows.filter(copies >= stored), int(np.sum(fuller & (copies < stored)))
+
+
+def _narrowed(values: pa.Array, type: pa.DataType) -> pa.Array:
+    """As a load would have stored them in that type. NULL for those that it would have refused."""
+    if values.type == type or pa.types.is_temporal(type):
+        return values.cast(type, safe=False)
+    return to_number(values.cast(pa.string()), type_of(type)).values
 
 
 def _unseen(rows: pa.RecordBatch, files: Integers, known: list[pa.RecordBatch]) -> Mask:

@@ -41,7 +41,8 @@ class Source:
     """The checked rows of some files.
 
     `devices` has the devices' names as PostgreSQL prints them, in the order of batches().
-    `rounded` is by column. `rejected` counts the rows written to the rejects file.
+    `rounded` is by column. `rejected` counts the rows written to the rejects file. The
+    `defaulted` columns are NULL in batches(), and are to have their defaults.
     """
 
     def __init__(
@@ -59,7 +60,7 @@ class Source:
         self._used: set[str] = set()
         self._rejects: Callable[[Sequence[object]], object] | None = None
         self.rounded: dict[str, Rounding] = {}
-        self.files = len(readers)
+        self.files, self.literals = len(readers), readers[0].literals
         self.names = [reader.file.name for reader in readers]
         self.rejected = 0
         self.preview = Preview()
@@ -172,12 +173,18 @@ class Source:
             self._accept(*queue.popleft())
         self._settle()
 
+        self.defaulted = {c for _, binding in bindings.values() for c in binding.defaulted}
         for reader, (_, binding) in bindings.items():
+            if given := [column.name for column in self.defaulted - {*binding.defaulted}]:
+                raise DataError(
+                    f"{reader.file.name} has {listed(given)}, which other files leave to the"
+                    " default: load those separately"
+                )
             reader.notes |= dict.fromkeys(
                 binding.check(reader.file.name, self._options.add_columns)
             )
-        for option, given in (("--drop", self._options.drop), ("--rename", self._options.rename)):
-            if unknown := [name for name in given if name not in self._used]:
+        for option, named in (("--drop", self._options.drop), ("--rename", self._options.rename)):
+            if unknown := [name for name in named if name not in self._used]:
                 raise DataError(f"{option} names {listed(unknown)}, and no file has such a column")
 
     def _bind(self, reader: FileReader, headers: Headers) -> Binding:

@@ -16,6 +16,7 @@ from pgbulla.core.crypto import SigningKey, manifest_hash
 from pgbulla.core.layout import Layout
 from pgbulla.core.sample import BUDGET, GSC
 from pgbulla.errors import NotSupportedError
+from pgbulla.manifest.columns import COLUMN_CHANGES
 from pgbulla.manifest.corrections import Correction
 from pgbulla.manifest.exclusions import Exclusion, Exclusions, Gap, merged
 from pgbulla.manifest.paths import Path
@@ -379,10 +380,16 @@ def _set_path(manifest: Manifest, change: Change) -> Manifest:
     return manifest.with_table(replace(table, roster=tuple(roster)))
 
 
+def _alter_column(manifest: Manifest, change: Change) -> Manifest:
+    alter = COLUMN_CHANGES[change["change"]]
+    return manifest.with_table(alter(manifest.tables[change["table"]], change))
+
+
 _CHANGES: dict[str, Callable[[Manifest, Change], Manifest]] = {
     "init": _init,
     "create_table": _create_table,
     "add_columns": _add_columns,
+    **dict.fromkeys(COLUMN_CHANGES, _alter_column),
     "drop_table": _drop_table,
     "exclude": _exclude,
     "set_corrections": _set_corrections,

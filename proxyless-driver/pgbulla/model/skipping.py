@@ -12,7 +12,9 @@ OPTION = "skipping"
 
 def has_extremes(column: Column, packed: bool) -> bool:
     """Whether summaries hold its least and greatest value."""
-    return column.type.exact or (packed and column.type.family is Family.FLOAT)
+    return column.type.exact or (
+        packed and column.type.family is Family.FLOAT and not column.narrower
+    )
 
 
 def skipping_columns(schema: Schema, text: str, packed: bool) -> tuple[Column, ...]:
@@ -23,8 +25,8 @@ def skipping_columns(schema: Schema, text: str, packed: bool) -> tuple[Column, .
         if not has_extremes(column, packed):
             raise NotSupportedError(
                 f'"{column.name}" is {column.type}; {OPTION} needs an integer type or numeric, or'
-                " a float in a packed table, since summaries hold the least and greatest values of"
-                " no others"
+                " a float in a packed table that never had another type, since summaries hold the"
+                " least and greatest values of no others"
             )
     return tuple(column for column in schema.payload if column in listed)
 

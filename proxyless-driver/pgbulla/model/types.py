@@ -293,6 +293,11 @@ class Type:
         return self.name == "numeric" and not self.array
 
     @property
+    def clock(self) -> bool:
+        """Whether it is a time of day."""
+        return self.name in ("time", "timetz") and not self.array
+
+    @property
     def textual(self) -> bool:
         """Whether any word may be a value, even NA."""
         return self.name in ("text", "varchar", "char") and not self.array

@@ -14,6 +14,7 @@ from pgbulla.model.schema import MAX_DEVICE_BYTES, MAX_NAME_BYTES, Column, Schem
 from pgbulla.model.skipping import skipping_columns
 from pgbulla.model.terms.declare import declare
 from pgbulla.model.types import Type, names_for
+from pgbulla.owner.defaults import default_change
 from pgbulla.owner.restores import with_lost
 from pgbulla.owner.signing import before_sending_entry, pinning_committed
 from pgbulla.owner.storage import check_packable, check_storage
@@ -130,6 +131,7 @@ def create_table(
     budget: int | None = None,
     device_budget: int | None = None,
     skipping: str = "",
+    defaults: Mapping[Column, str] | None = None,
     storage: str | None = None,
 ) -> Table:
     if storage is not None:
@@ -147,7 +149,7 @@ def create_table(
         raise ProgrammingError(f"keys must be from 1 to {MAX_KEYS}, and filter_height from 0 to 32")
     if not 0 < len(name.encode()) <= (longest := MAX_NAME_BYTES - len("_latest")):
         raise ProgrammingError(f"a table's name has from 1 to {longest} bytes")
-    _check_names(column.name for column in schema.columns)
+    check_names(column.name for column in schema.columns)
     with amending(session) as amendment:
         if name in amendment.manifest.tables:
             if if_not_exists:
@@ -172,6 +174,8 @@ def create_table(
             }
         )
         changes.create_table(session.server, manifest.owner, manifest.tables[name])
+        for default in (defaults or {}).items():
+            amendment.declare(default_change(session.keyring, manifest.tables[name], *default))
         if device_budget:
             amendment.declare(
                 {"change": "set_device_budget", "table": name, "device_budget": device_budget}
@@ -189,7 +193,7 @@ def create_table(
     return amendment.manifest.tables[name]
 
 
-def _check_names(columns: Iterable[str]) -> None:
+def check_names(columns: Iterable[str]) -> None:
     if taken := [name for name in columns if name in _RESERVED]:
         raise ProgrammingError(f'a column cannot be named "{taken[0]}"')
 
@@ -201,7 +205,7 @@ def add_columns(
 
     Each seal says how many columns its records have, and the rest read as NULL.
     """
-    _check_names(types)
+    check_names(types)
     with amending(session) as amendment:
         schema = amendment.snapshot.table(table_name).schema
         if taken := [name for name in types if schema.column(name) and name not in optional]:

@@ -16,12 +16,14 @@ from pgbulla.files import Options, Source, read_files
 from pgbulla.files.chunk import listed
 from pgbulla.files.convert import Rounding
 from pgbulla.files.database import read_query
+from pgbulla.files.defaults import Defaults
 from pgbulla.files.remarks import Preview
 from pgbulla.files.repeats import new_rows
 from pgbulla.files.source import Progress, lookalikes
 from pgbulla.manifest.state import Manifest, Table, device_name
 from pgbulla.model.schema import Column, Schema
 from pgbulla.owner import admin
+from pgbulla.owner.defaults import defaults_of
 from pgbulla.owner.provenance import load_id, note_files
 from pgbulla.owner.write import appending, check_signer
 from pgbulla.read.session import Session
@@ -85,7 +87,13 @@ def load(
             f'there is no Bulla table "{name}"; --create infers one from the files'
         )
     schema, roster = (table.schema, table.devices) if table else (None, {})
-    how = options or Options(), schema, progress, snapshot.manifest.locale
+    defaults = defaults_of(session.keyring, table) if table else {}
+    how = (
+        replace(options or Options(), table=name if table else None),
+        schema,
+        progress,
+        snapshot.manifest.locale,
+    )
     with (
         read_query(paths.dsn, paths.query, *how)
         if isinstance(paths, FromQuery)
@@ -99,12 +107,16 @@ def load(
         )
         report.notes = source.notes + lookalikes(roster, new)
         report.preview = source.preview
+        left = {column: text for column, text in defaults.items() if column in source.defaulted}
+        transfer = partial(
+            _transfer, source, Defaults(source.schema, left, source.literals), progress
+        )
         report.new_columns = source.schema.columns[len(schema.columns) :] if schema else ()
         if not dry_run:
             # A new column or device is for good, so a refusal must come before either.
             if table and (new or report.new_columns) and _may_refuse(session, table, source):
                 with _rehearsing(session, source, report) as (existing, append):
-                    _transfer(source, existing, append, replace(report), progress)
+                    transfer(existing, append, replace(report))
             if table is None:
                 _check_columns(
                     admin.create_table(session, name, source.schema, if_not_exists=True), source
@@ -120,7 +132,7 @@ def load(
                 if dry_run
                 else _writing(session, source, files, report)
             ) as (existing, append):
-                _transfer(source, existing, append, report, progress)
+                transfer(existing, append, report)
     return report
 
 
@@ -185,13 +197,18 @@ def _rehearsing(
 
 
 def _transfer(
-    source: Source, existing: _Existing, append: _Append, report: Report, progress: Progress
+    source: Source,
+    defaults: Defaults,
+    progress: Progress,
+    existing: _Existing,
+    append: _Append,
+    report: Report,
 ) -> None:
     schema = source.schema
     device_at, time_at = schema.columns.index(schema.device), schema.columns.index(schema.time)
 
     def stored(device: str, first: int, last: int) -> Iterator[pa.RecordBatch]:
-        return existing(device, Window(first, last))
+        return map(defaults.blanked, existing(device, Window(first, last)))
 
     for device, batches in groupby(
         source.batches(), lambda b: device_name(b[device_at][0].as_py())
@@ -199,7 +216,7 @@ def _transfer(
         for rows, read, narrower in new_rows(
             batches, time_at, partial(stored, device), source.files == 1
         ):
-            append(rows)
+            append(defaults.filled(rows))
             report.added += len(rows)
             report.narrower += narrower
             report.skipped += read - len(rows)

@@ -33,7 +33,10 @@ _OPTIONS = (
 _LONGEST_EPOCH = 36_525 * DAY
 _COLUMNS = """
     SELECT attname::text, format_type(atttypid, atttypmod), attnotnull,
-           atthasdef OR attidentity <> '' OR attcollation NOT IN (0, 100)
+           (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef
+            WHERE adrelid = attrelid AND adnum = attnum),
+           attgenerated <> '' OR attcollation NOT IN (0, 100)
+               OR pg_get_serial_sequence('pg_temp.draft', attname) IS NOT NULL
                OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = attrelid AND contype <> 'n')
     FROM pg_attribute WHERE attrelid = 'pg_temp.draft'::regclass AND attnum > 0 ORDER BY attnum
 """
@@ -58,7 +61,7 @@ def create_table(session: Session, evaluator: Evaluator, create: CreateTable) ->
         raise ProgrammingError(f'unknown table option "{unknown[0]}"; use {", ".join(_OPTIONS)}')
     if "device" not in options or "time" not in options:
         raise ProgrammingError("a table needs WITH (device = 'column', time = 'column')")
-    columns = _read_columns(evaluator, create.columns)
+    columns, defaults = read_columns(evaluator, create.columns)
     by_name = {column.name: column for column in columns}
 
     def named(option: str) -> Column:
@@ -87,6 +90,7 @@ def create_table(session: Session, evaluator: Evaluator, create: CreateTable) ->
         budget=number("budget", 0) if "budget" in options else None,
         device_budget=number("device_budget", 0) if "device_budget" in options else None,
         storage=options["storage"].lower() if "storage" in options else None,
+        defaults=defaults,
         skipping=options.get(skipping.OPTION, ""),
         terms={name: options[name] for name in terms.OPTIONS if name in options},
     )
@@ -95,7 +99,12 @@ def create_table(session: Session, evaluator: Evaluator, create: CreateTable) ->
 
 def add_columns(session: Session, evaluator: Evaluator, add: AddColumns) -> list[str]:
     """Returns a notice for each column that was there already."""
-    columns = _read_columns(evaluator, add.columns)
+    columns, defaults = read_columns(evaluator, add.columns)
+    if defaults:
+        raise NotSupportedError(
+            "an added column cannot have a default: it is NULL in the records sealed before. Add"
+            " it without one, and then SET DEFAULT for the rows to come"
+        )
     if any(column.not_null for column in columns):
         raise NotSupportedError(
             "an added column cannot be NOT NULL: it is NULL in the records sealed before, and in"
@@ -107,16 +116,24 @@ def add_columns(session: Session, evaluator: Evaluator, add: AddColumns) -> list
     return [f'column "{name}" already exists, skipping' for name in types if name not in added]
 
 
-def _read_columns(evaluator: Evaluator, definition: str) -> list[Column]:
+def read_columns(evaluator: Evaluator, definition: str) -> tuple[list[Column], dict[Column, str]]:
+    """The columns of a list in brackets, and the expressions of their defaults."""
+    columns, defaults = [], {}
     with evaluator.transaction():
         evaluator.run(f"CREATE TEMPORARY TABLE draft {definition}")
-        found = evaluator.rows(_COLUMNS)
-    if any(extra for *_, extra in found):
-        raise NotSupportedError(
-            "a column takes a type and NOT NULL, and nothing else: devices write without asking"
-            " anyone, so no default, collation, key or check could be enforced"
-        )
-    return [
-        Column(id, name, Type.from_catalog(type), not_null)
-        for id, (name, type, not_null, _) in enumerate(found, 1)
-    ]
+        for id, (name, type, not_null, default, extra) in enumerate(evaluator.rows(_COLUMNS), 1):
+            if extra:
+                raise NotSupportedError(
+                    "a column takes a type, NOT NULL and a default, and nothing else: devices write"
+                    " without asking anyone, so no key, check, sequence, collation or generated"
+                    " value could be enforced"
+                )
+            columns.append(column := Column(id, name, Type.from_catalog(type), not_null))
+            if default is not None:
+                defaults[column] = default
+                # A load casts it, which would cut a string that is too long. This refuses one.
+                evaluator.run(
+                    f"CREATE TEMPORARY TABLE trial_{id} (c {type});"
+                    f" INSERT INTO trial_{id} VALUES ({default})"
+                )
+    return columns, defaults

@@ -121,7 +121,15 @@ class Evaluator:
             for name, table in tables.items():
                 columns = [(column.name, str(column.type)) for column in table.schema.columns]
                 kept[self.create_table("public", name, columns)] = table
+                self._comment(table)
             self.tables = kept
+
+    def _comment(self, table: Table) -> None:
+        relation, schema = f"public.{quote(table.name)}", table.schema
+        targets = {c.id: f"COLUMN {relation}.{quote(c.name)}" for c in schema.columns}
+        for id, text in schema.comments.items():
+            target = targets[id] if id else f"{self.kind} {relation}"
+            self.run(f"COMMENT ON {target} IS {psycopg.sql.quote(text, self.connection)}")
 
     @contextmanager
     def changing(self) -> Iterator[None]:

@@ -74,7 +74,8 @@ class TableFeed:
         ):
             places = np.arange(len(batch))
             batch = batch.filter(self._keeps(-1, places)) if self._draw else batch
-            arrays = zip(self._table.schema.columns, batch.columns, strict=False)
+            schema = self._table.schema
+            arrays = zip(schema.columns, schema.widen(batch).columns, strict=True)
             encoded = self._batch(len(batch), dict(arrays))
             yield (with_ids(encoded, start + places) if self.row_ids else encoded).whole()
         if self.repeats:

@@ -14,7 +14,7 @@ from pgbulla.manifest.state import Table, device_name
 from pgbulla.model.schema import Column
 from pgbulla.model.types import Family, for_each_family
 from pgbulla.owner import admin, correct, write
-from pgbulla.query.evaluator import Evaluator
+from pgbulla.owner.defaults import defaults_of
 from pgbulla.query.executor import Demands, Executor
 from pgbulla.query.plan.lexer import outermost, quote
 from pgbulla.query.plan.statement import Params, Statement, table_name
@@ -33,7 +33,7 @@ def insert(
     count, reads = 0, any(token.means("from", "table") for token in statement.tokens)
     # A statement that reads tables needs other records for other parameters.
     for some in [[params] for params in each] if reads else [each]:
-        action = partial(_rows, executor.evaluator, statement, some)
+        action = partial(_rows, executor, statement, some)
         (oid, rows), query = executor.run(statement, demands, action)
         if not (table := executor.evaluator.tables.get(oid)):
             name = query.ordinary.by_oid[oid].table.name if oid in query.ordinary.by_oid else "that"
@@ -57,27 +57,36 @@ def as_stored(columns: Sequence[Column]) -> str:
     return ", ".join(f"bulla_private.literal({n})" if c.type.literal else n for c, n in names)
 
 
-def _returning(evaluator: Evaluator, statement: Statement) -> tuple[int | None, str]:
-    """If the statement's table has literals, its OID. And what is to follow RETURNING."""
+def give_defaults(executor: Executor, table: Table, schema: str = "public") -> None:
+    """Tables are mirrored for any keyring, so they get these only for the statement in hand."""
+    for column, text in defaults_of(executor.session.keyring, table).items():
+        action = f"ALTER {quote(column.name)} SET DEFAULT {text}"
+        executor.evaluator.run(f"ALTER TABLE {schema}.{quote(table.name)} {action}")
+
+
+def _prepared(executor: Executor, statement: Statement) -> tuple[int | None, str]:
+    """The OID of the statement's table, if it is Bulla's, and what is to follow RETURNING."""
     into = next((at for at, token in outermost(statement.tokens) if token.means("into")), None)
     if into is not None:
+        name = None
         with suppress(ProgrammingError):
             name, _ = table_name(statement.tokens[into + 1 :])
-            for oid, table in evaluator.tables.items():
-                if table.name == name and any(c.type.literal for c in table.schema.columns):
-                    return oid, as_stored(table.schema.columns)
+        for oid, table in executor.evaluator.tables.items():
+            if table.name == name:
+                give_defaults(executor, table)
+                return oid, as_stored(table.schema.columns)
     return None, "*"
 
 
 def _rows(
-    evaluator: Evaluator,
+    executor: Executor,
     statement: Statement,
     each: Sequence[Params],
     private: psycopg.Connection[Any],
 ) -> tuple[int, list[Any]]:
     """The OID of the table that it inserts into, and the rows. The wrapper stores none."""
     with private.cursor(binary=True) as cursor:
-        oid, columns = _returning(evaluator, statement)
+        oid, columns = _prepared(executor, statement)
         if each != [None]:
             columns = columns.replace("%", "%%")
         query = f"{statement.text}\nRETURNING {columns}".encode()

@@ -14,7 +14,7 @@ from pgbulla.manifest.exclusions import check_reason
 from pgbulla.manifest.state import Table
 from pgbulla.owner import correct, write
 from pgbulla.query.executor import Demands, Executor
-from pgbulla.query.insert import as_arrow, as_stored
+from pgbulla.query.insert import as_arrow, as_stored, give_defaults
 from pgbulla.query.plan.lexer import quote
 from pgbulla.query.plan.scope import Scope
 from pgbulla.query.plan.statement import Statement
@@ -54,8 +54,14 @@ def update(
             raise ProgrammingError("a correction needs a reason: first SET bulla.reason = '...'")
         check_reason(reason)
 
+    def action(_: object) -> psycopg.Cursor[Any]:
+        if any(token.means("default") for token in statement.tokens):
+            for table in executor.evaluator.tables.values():
+                give_defaults(executor, table)
+        return run()
+
     manner = Manner(changes=True, planned=check)
-    with executor.running(statement, demands, lambda _: run(), manner) as (cursor, query):
+    with executor.running(statement, demands, action, manner) as (cursor, query):
         table, verdict = query.target, query.verdict
         assert table and query.row_ids
         if not cursor.rowcount:
@@ -102,7 +108,9 @@ def _draft(query: Query, table: Table, reason: str, changes: _Changes) -> Draft:
                 " change: DELETE the record, and INSERT it for the other device"
             )
         times = rows[schema.time.name].view(pa.int64()).to_numpy()
-        new = Rows(devices, seqs, times, {column: rows[column.name] for column in schema.payload})
+        new = Rows(
+            devices, seqs, times, dict(zip(schema.payload, schema.slots_of(rows), strict=True))
+        )
     history = query.reading(table).ahead(Scope(frozenset(np.unique(devices).tolist())))
     return correct.draft(history, reason, Rows(devices, seqs, changes.times, {}), new)
 

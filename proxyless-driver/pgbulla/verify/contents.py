@@ -16,6 +16,7 @@ from pgbulla.core.ids import device_of, epoch_of
 from pgbulla.core.records import epoch_hash
 from pgbulla.core.rows import Rows
 from pgbulla.core.sample import Sample
+from pgbulla.core.widening import join_summaries
 from pgbulla.errors import AlteredError, DataError, MissingError, VerificationError
 from pgbulla.manifest.state import Table
 from pgbulla.model.schema import Column
@@ -73,9 +74,12 @@ def check_parts(
 ) -> NDArray[np.uint8]:
     keys = [keys_of(number) for number in np.unique(nodes["device"]).tolist()]
     try:
-        return open_parts(table.layout, nodes, part, sent, keys)
+        plain = open_parts(table.layout, nodes, part, sent, keys)
     except CoreError as error:
         raise _at(error, f"a {part} in the history tree is", table, nodes) from None
+    if part == "summary":
+        join_summaries(table.layout, plain)
+    return plain
 
 
 def check_entries(table: Table, nodes: Nodes, sent: Mapping[int, bytes]) -> list[bytes]:

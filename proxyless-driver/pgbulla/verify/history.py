@@ -261,10 +261,10 @@ class History:
                 yield from found or check(part, sent, columns, window, sample)
 
     def as_written(self, head: Head, window: Window) -> Iterator[pa.RecordBatch]:
-        """A device's rows, each batch with the columns that its writer knew."""
+        """A device's rows, each batch with the columns and types that its writer knew."""
         schema, leaves = self.table.schema, self.leaves(window, roots=roots_of([head]))
         for count in np.unique(leaves["columns"]).tolist():
-            columns = schema.columns[: count + 2]
+            columns = schema.as_of(count)
             for rows in self.rows(pick(leaves, leaves["columns"] == count), columns, window):
                 yield self.as_arrow(rows, columns)
 

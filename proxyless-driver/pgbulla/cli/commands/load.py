@@ -8,13 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from psycopg import sql
-
 from pgbulla.cli import add_connection_options, say
 from pgbulla.cli.usage import UsageError
 from pgbulla.errors import ProgrammingError
 from pgbulla.files import Options
 from pgbulla.files.chunk import listed, quoted
+from pgbulla.files.names import identifier
 from pgbulla.files.source import Progress
 from pgbulla.model.schema import DAY, SECOND
 from pgbulla.owner.load import FromQuery, Report, load
@@ -22,16 +21,6 @@ from pgbulla.read.session import Session
 from pgbulla.verify.verdict import counted
 
 _UNITS = {"day": DAY, "hour": 3600 * SECOND, "minute": 60 * SECOND, "second": SECOND}
-_RESERVED = (
-    "all|analy[sz]e|and|any|array|as|asc|asymmetric|authorization|binary|both|case|cast|check|"
-    "collate|collation|column|concurrently|constraint|create|cross|current_.*|default|deferrable|"
-    "desc|distinct|do|else|end|except|false|fetch|for|foreign|freeze|from|full|grant|group|having|"
-    "ilike|in|initially|inner|intersect|into|is|isnull|join|lateral|leading|left|like|limit|"
-    "localtime|localtimestamp|natural|not|notnull|null|offset|on|only|or|order|outer|overlaps|"
-    "placing|primary|references|returning|right|select|session_user|similar|some|symmetric|"
-    "system_user|table|tablesample|then|to|trailing|true|union|unique|user|using|variadic|verbose|"
-    "when|where|window|with"
-)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -155,25 +144,20 @@ def _progress_bar() -> Iterator[Progress]:
         yield show
 
 
-def _identifier(name: str) -> str:
-    plain = re.fullmatch("[a-z_][a-z0-9_]*", name) and not re.fullmatch(_RESERVED, name)
-    return name if plain else sql.Identifier(name).as_string()
-
-
 def _definition(report: Report) -> str:
     schema = report.schema
-    columns = ",\n".join(f"    {_identifier(c.name)} {c.type}" for c in schema.columns)
+    columns = ",\n".join(f"    {identifier(c.name)} {c.type}" for c in schema.columns)
     unit = next(unit for unit, length in _UNITS.items() if schema.epoch % length == 0)
     return (
-        f"CREATE TABLE {_identifier(report.table)} (\n{columns}\n)"
+        f"CREATE TABLE {identifier(report.table)} (\n{columns}\n)"
         f" WITH (device = '{schema.device.name}', time = '{schema.time.name}',"
         f" epoch = '{counted(schema.epoch // _UNITS[unit], unit)}');"
     )
 
 
 def _alteration(report: Report) -> str:
-    actions = [f"    ADD COLUMN {_identifier(c.name)} {c.type}" for c in report.new_columns]
-    return f"ALTER TABLE {_identifier(report.table)}\n" + ",\n".join(actions) + ";"
+    actions = [f"    ADD COLUMN {identifier(c.name)} {c.type}" for c in report.new_columns]
+    return f"ALTER TABLE {identifier(report.table)}\n" + ",\n".join(actions) + ";"
 
 
 def _show_understood(report: Report) -> None:
