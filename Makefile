@@ -11,10 +11,11 @@ INSTALL_SQL = bulla--$(EXTVERSION).sql
 UPGRADE_SQL = $(OLDER_RELEASES:%=bulla--%--$(EXTVERSION).sql)
 DATA_built = $(INSTALL_SQL) $(UPGRADE_SQL)
 
-# A view, or a function in LANGUAGE sql, must come after what it calls. So these folders go first,
-# and the others by name, as do the files of a folder.
-SQL_FIRST = $(foreach d,core native tables exclusions provers,$(sort $(wildcard $(ROOT)sql/$d/*.sql)))
-SQL = $(SQL_FIRST) $(filter-out $(SQL_FIRST),$(sort $(wildcard $(ROOT)sql/*/*.sql)))
+# A view, or a function in LANGUAGE sql, must come after what it calls. So the folders that sql/order
+# lists go first, and the others by name, as do the files of a folder. The stand-ins are the SQL
+# edition's.
+SQL_FIRST = $(foreach d,$(shell cat $(ROOT)sql/order),$(sort $(wildcard $(ROOT)sql/$d/*.sql)))
+SQL = $(SQL_FIRST) $(filter-out $(SQL_FIRST) $(ROOT)sql/standins/%,$(sort $(wildcard $(ROOT)sql/*/*.sql)))
 
 REGRESS = bulla
 REGRESS_OPTS = --inputdir=$(ROOT)test/regress

@@ -16,6 +16,7 @@ _SOURCES = (
     "client/**/*.[ch]",
     "extension/*.[ch]",
     "extension/*.mk",
+    "sql/order",
     "sql/**/*.sql",
 )
 _HEADERS = {

@@ -19,7 +19,10 @@ class Relay:
         self.received = 0
 
     def carry(self, client, target):
-        with client, socket.socket(socket.AF_UNIX) as server:
+        with client, socket.socket(client.family) as server:
+            if client.family == socket.AF_INET:
+                for end in (client, server):
+                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             server.connect(target)
             replies = SimpleQueue()
             for job in (
@@ -54,15 +57,21 @@ def relayed(dsn, delay=0.0):
     """Connect to the relay's `dsn`. `delay` is the time of a round trip, in seconds."""
     place = conninfo_to_dict(dsn)
     name = f".s.PGSQL.{place['port']}"
-    with tempfile.TemporaryDirectory() as directory, socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(str(Path(directory, name)))
+    family = socket.AF_UNIX if place["host"].startswith("/") else socket.AF_INET
+    with tempfile.TemporaryDirectory() as directory, socket.socket(family) as listener:
+        if family == socket.AF_UNIX:
+            listener.bind(str(Path(directory, name)))
+            target, moved = str(Path(place["host"], name)), {"host": directory}
+        else:
+            listener.bind(("127.0.0.1", 0))
+            target, moved = (place["host"], int(place["port"])), {"port": listener.getsockname()[1]}
         listener.listen()
-        relay = Relay(make_conninfo(dsn, host=directory), delay)
+        relay = Relay(make_conninfo(dsn, **moved), delay)
 
         def accept():
             with suppress(OSError):
                 while True:
-                    arguments = listener.accept()[0], str(Path(place["host"], name))
+                    arguments = listener.accept()[0], target
                     threading.Thread(target=relay.carry, args=arguments, daemon=True).start()
 
         threading.Thread(target=accept, daemon=True).start()

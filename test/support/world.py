@@ -21,6 +21,7 @@ from pgbulla.read.session import Session
 from pgbulla.server.connection import Server
 from support.servers import temporary_database
 
+EDITION = os.environ.get("BULLA_TEST_EDITION") or "extension"
 FIRST_USER_OID = 16384
 BULLA = str(Path(sys.executable).with_name("bulla"))
 
@@ -34,16 +35,18 @@ class Ran(NamedTuple):
 class World:
     """`conn` is the driver's connection, `raw` the server as its operator has it.
 
-    `storage` is that of tables that name none. BULLA_TEST_STORAGE=packed tries any test on those.
+    `storage` is that of tables that name none. BULLA_TEST_STORAGE=packed tries any test on those,
+    and BULLA_TEST_EDITION=sql on the SQL edition.
     """
 
-    def __init__(self, dsn, keys, init=True, storage=None):
-        self.dsn, self.keys = dsn, keys
-        self.storage = storage or os.environ.get("BULLA_TEST_STORAGE", "rows")
+    def __init__(self, dsn, keys, init=True, storage=None, edition=None):
+        self.dsn, self.keys, self.edition = dsn, keys, edition or EDITION
+        usual = "packed" if self.edition == "sql" else os.environ.get("BULLA_TEST_STORAGE", "rows")
+        self.storage = storage or usual
         if init:
             with Session(Server.connect(dsn), Keyring.create(keys)) as session:
-                admin.init(session)
-                if self.storage != "rows":
+                admin.init(session, edition="sql" if self.edition == "sql" else None)
+                if self.storage != session.manifest.default_storage:
                     admin.set_default_storage(session, self.storage)
         self.conn = self.connect(autocommit=True)
         self.raw = psycopg.connect(dsn, autocommit=True)
@@ -125,9 +128,9 @@ def printed(cursor):
 
 
 @contextlib.contextmanager
-def temporary_world(server, keys, storage=None):
+def temporary_world(server, keys, storage=None, edition=None):
     with (
         temporary_database(server) as dsn,
-        contextlib.closing(World(dsn, keys, storage=storage)) as world,
+        contextlib.closing(World(dsn, keys, storage=storage, edition=edition)) as world,
     ):
         yield world

@@ -1,7 +1,7 @@
 """What only the owner does: each change is one signed entry of the manifest."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from uuid import uuid4
@@ -17,9 +17,9 @@ from pgbulla.model.types import Type, names_for
 from pgbulla.owner.defaults import default_change
 from pgbulla.owner.restores import with_lost
 from pgbulla.owner.signing import before_sending_entry, pinning_committed
-from pgbulla.owner.storage import check_packable, check_storage
+from pgbulla.owner.storage import check_packable, check_storage, choose_storage, way_to_rows
 from pgbulla.read.session import Session, Snapshot
-from pgbulla.server import changes
+from pgbulla.server import changes, editions
 from pgbulla.server.connection import READING, WRITING, NotSetUp
 from pgbulla.server.upkeep import TermStore
 from pgbulla.verify.manifest import ManifestPin, extend
@@ -71,15 +71,21 @@ def amending(session: Session, lock: str = _ONE_AT_A_TIME) -> Iterator[Amendment
         session.adopt(amendment.manifest, ManifestPin.of(snapshot.manifest))
 
 
-def init(session: Session, start_over: bool = False) -> bool:
-    """Installs the extension and starts the manifest. Returns False if it was there already."""
-    if start_over:
+def init(
+    session: Session,
+    start_over: bool = False,
+    edition: str | None = None,
+    say: Callable[[str], None] = lambda _: None,
+) -> bool:
+    """Installs an edition and starts the manifest. Returns False if that was there already."""
+    if start_over and not edition:
         # A database that is in order is only read, which every reader's role may do.
         with suppress(OperationalError), session.server.transaction(READING):
             seen = _forget(session)
             session.view(seen)
             return False
-    changes.install(session.server)
+    if done := editions.install(session.server, edition):
+        say(done)
     empty, seen = Manifest(session.manifest.owner), session.seen()
     with session.server.transaction(WRITING, _ONE_AT_A_TIME):
         if start_over:
@@ -90,6 +96,8 @@ def init(session: Session, start_over: bool = False) -> bool:
         amendment = Amendment(Snapshot(session, empty, seen))
         locale = changes.locale(session.server)
         amendment.declare({"change": "init", "database": str(uuid4()), "locale": locale})
+        if not session.server.has_extension:
+            amendment.declare({"change": "set_default_storage", "storage": "packed"})
         amendment.sign()
     with pinning_committed():
         session.adopt(amendment.manifest, None)
@@ -107,6 +115,7 @@ def set_default_storage(session: Session, storage: str) -> None:
     """For the tables that are created from now on."""
     check_storage(storage)
     with amending(session) as amendment:
+        choose_storage(session.server, storage)
         if amendment.manifest.default_storage != storage:
             amendment.declare({"change": "set_default_storage", "storage": storage})
 
@@ -183,8 +192,8 @@ def create_table(
         if signing != "dtc" or budget:
             change = {"change": "set_signing", "table": name, "signing": signing, "budget": budget}
             changes.set_signing(session.server, amendment.declare(change).tables[name])
-        if (storage or manifest.default_storage) == "packed":
-            check_packable(amendment.manifest.tables[name])
+        if choose_storage(session.server, storage, manifest.default_storage) == "packed":
+            check_packable(amendment.manifest.tables[name], way_to_rows(session.server))
             amendment.declare({"change": "set_storage", "table": name, "storage": "packed"})
             changes.set_packed(session.server, name)
         if terms:
@@ -227,7 +236,7 @@ def amend_terms(amendment: Amendment, name: str, options: Mapping[str, str]) -> 
     table, others = tables[name], [t for n in tables.keys() - {name} for t in tables[n].terms]
     terms = declare(table.schema, options, table.terms, table.next_term, table.generation, others)
     if table.packed:
-        check_packable(replace(table, terms=terms), "use a table with storage = 'rows'")
+        check_packable(replace(table, terms=terms), way_to_rows(amendment.server))
     if terms and table.signing:
         raise NotSupportedError(
             "terms need a proof of each single record: use signing = 'dtc' and no budget"

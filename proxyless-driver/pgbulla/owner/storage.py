@@ -2,6 +2,9 @@
 
 from pgbulla.errors import NotSupportedError, ProgrammingError
 from pgbulla.manifest.state import STORAGES, Table
+from pgbulla.server.connection import Server
+
+_NO_EXTENSION = "needs the extension, and this database has the SQL edition"
 
 
 def check_storage(storage: str) -> None:
@@ -9,7 +12,22 @@ def check_storage(storage: str) -> None:
         raise ProgrammingError(f"storage must be one of {', '.join(STORAGES)}")
 
 
-def check_packable(table: Table, remedy: str = "use storage = 'rows'") -> None:
+def choose_storage(server: Server, asked: str | None, default: str = "rows") -> str:
+    """Inside a transaction that writes."""
+    if server.has_extension:
+        return asked or default
+    if asked == "rows":
+        raise NotSupportedError(f"storage = 'rows' {_NO_EXTENSION}")
+    return "packed"
+
+
+def way_to_rows(server: Server) -> str:
+    if server.has_extension:
+        return "use storage = 'rows'"
+    return f"storage = 'rows' {_NO_EXTENSION}"
+
+
+def check_packable(table: Table, remedy: str) -> None:
     """Raises if the table has an option that needs a row on the server for each record."""
     if table.terms:
         need = "terms: the server searches and adds those in a row for each record"

@@ -17,6 +17,7 @@ from pgbulla.keyring.term_keys import TermKeys
 from pgbulla.manifest.state import Device, Pin, Table, device_name
 from pgbulla.owner.admin import Amendment, amending
 from pgbulla.owner.indexing import make_terms, place_written
+from pgbulla.owner.screening import Screen
 from pgbulla.owner.signing import SealNotes, pinning_committed
 from pgbulla.owner.thinning import Coordinator
 from pgbulla.read.session import Session, Snapshot
@@ -76,6 +77,7 @@ class Appender:
         self._coordinator = Coordinator(table.budget, table.device_budget) if table.budget else None
         self._sender = self._server.sender
         self._notes = SealNotes(snapshot.session.keyring, history)
+        self._screen = Screen(snapshot.manifest.owner, history)
         self._held: list[tuple[Device, list[bytes]]] = []
         self._held_packs: list[bytes] = []
         self._held_rows = 0
@@ -200,6 +202,8 @@ class Appender:
         def accept_packs() -> None:
             names = [device.name for device, bundles in held for _ in bundles]
             every = [bundle for _, bundles in held for bundle in bundles]
+            if not self._server.has_extension:
+                self._screen.check([device for device, some in held for _ in some], every, packs)
             changes.accept_packs(self._server, self.table, names, every, packs)
 
         self._notes.before_sending({d.number: self.moves[d.number][2] for d, _ in held})

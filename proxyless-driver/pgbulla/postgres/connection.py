@@ -42,6 +42,11 @@ class GuardedConnection(psycopg.Connection[Any]):
     def broken(self) -> bool:
         return self._hung_up or super().broken
 
+    @property
+    def lost(self) -> bool:
+        """Whether the other end, or the network, has broken it."""
+        return not self._hung_up and super().broken
+
     def wait(self, gen: Any, *args: Any, **options: Any) -> Any:
         if (connections := used.get()) is not None:
             connections.add(self)

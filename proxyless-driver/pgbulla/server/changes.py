@@ -9,20 +9,7 @@ from psycopg import sql
 from pgbulla.core.rows import COPY_HEADER, COPY_TRAILER
 from pgbulla.errors import OperationalError
 from pgbulla.manifest.state import Device, Table
-from pgbulla.server.connection import VERSION, Server
-
-
-def install(server: Server) -> None:
-    if not server.rows("SELECT 1 FROM pg_available_extensions WHERE name = 'bulla'"):
-        raise OperationalError(
-            "the server lacks the bulla extension: run make && make install there, or try Bulla on"
-            " the server that bulla local start gives"
-        )
-    with server.connection.transaction():
-        server.rows("SELECT pg_advisory_xact_lock(hashtext('bulla.setup'))")
-        server.rows("CREATE EXTENSION IF NOT EXISTS bulla")
-        server.rows("SELECT bulla.check_version('driver', %s)", [VERSION])
-        server.rows("SELECT bulla.setup()")
+from pgbulla.server.connection import Server
 
 
 def locale(server: Server) -> dict[str, str]:

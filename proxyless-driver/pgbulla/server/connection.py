@@ -1,7 +1,7 @@
 """The connection to the server, and its transactions."""
 
 import os
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
@@ -32,26 +32,35 @@ class Ahead(NamedTuple):
 
 
 class Server:
-    """While `cancelled` holds a reason, it sends no request."""
+    """While `cancelled` holds a reason, it sends no request.
 
-    def __init__(self, connection: GuardedConnection) -> None:
-        self.connection = connection
+    `has_extension` is False if the last transaction that wrote has found the SQL edition.
+    """
+
+    def __init__(self, connect: Callable[[], GuardedConnection]) -> None:
+        self._connect = connect
+        self.connection = connect()
         self._sender: Background | None = None
         self._answers: dict[Hashable, PGresult] = {}
         self.cancelled = ""
+        self.has_extension = True
 
     @classmethod
     def connect(cls, dsn: str | None = None, **options: Any) -> Self:
         """Prepares no statement, since a pooler may give each transaction another backend."""
         dsn = os.environ.get("BULLA_DSN", "") if dsn is None else dsn
         options = {"client_encoding": "UTF8", "fallback_application_name": "bulla"} | options
-        try:
-            return cls(
-                BoundedConnection.connect(dsn, autocommit=True, prepare_threshold=None, **options)
-            )
-        except psycopg.Error as error:
-            make_printable(error)
-            raise
+
+        def connect() -> GuardedConnection:
+            try:
+                return BoundedConnection.connect(
+                    dsn, autocommit=True, prepare_threshold=None, **options
+                )
+            except psycopg.Error as error:
+                make_printable(error)
+                raise
+
+        return cls(connect)
 
     @property
     def address(self) -> str:
@@ -146,21 +155,36 @@ class Server:
                 f" look before you repeat it ({error})"
             ) from None
 
+    def _first_trip(self, statements: Sequence[str]) -> list[PGresult]:
+        """Servers cut idle connections. One holds nothing between transactions, so another does."""
+        was_open = not self.connection.closed
+        try:
+            return self.script(statements)
+        except psycopg.OperationalError:
+            if self.cancelled or not (was_open and self.connection.lost):
+                raise
+        lost, self.connection = self.connection, self._connect()
+        lost.close()
+        return self.script(statements)
+
     def _begin(self, mode: str, lock: str, ahead: Sequence[Ahead]) -> None:
         statements = [
             f"BEGIN {mode}",
             f"LOCK bulla_data.manifest IN {lock} MODE",
             f"SELECT bulla.check_database('driver', '{VERSION}')",
-            *([] if mode == READING else [DURABLY]),
+            *([] if mode == READING else [DURABLY, "SELECT bulla.edition()"]),
         ]
+        last = len(statements) - 1
         errors, places = psycopg.errors, {}
         for name, more, _ in ahead:
             statements += more
             places[name] = len(statements) - 1
         try:
             with expecting(sum(each.most_bytes for each in ahead)):
-                results = self.script(statements)
+                results = self._first_trip(statements)
             self._answers = {name: results[at] for name, at in places.items()}
+            if mode != READING:
+                self.has_extension = results[last].get_value(0, 0) != b"sql"
         except errors.ObjectNotInPrerequisiteState as error:
             raise OperationalError(str(error.diag.message_primary)) from None
         except (errors.UndefinedTable, errors.InvalidSchemaName, errors.UndefinedFunction):

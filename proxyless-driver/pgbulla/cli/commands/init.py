@@ -8,8 +8,8 @@ from pgbulla.manifest.state import STORAGES
 from pgbulla.owner import admin, sharing
 from pgbulla.owner.restores import lost_devices
 from pgbulla.read.session import Session
-from pgbulla.server.connection import VERSION, Server
-from pgbulla.server.upgrade import update_extension
+from pgbulla.server import editions
+from pgbulla.server.connection import Server
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,17 +27,28 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--storage", choices=STORAGES, help="for the tables that are created without that option"
     )
+    parser.add_argument(
+        "--edition",
+        choices=editions.EDITIONS,
+        help="install this one; extension also moves a database from the SQL edition",
+    )
+    parser.add_argument(
+        "--print-sql",
+        action="store_true",
+        help="only print the script that installs or upgrades an edition, by default sql",
+    )
 
 
 def run(args: argparse.Namespace) -> None:
+    if args.print_sql:
+        print(editions.script(args.edition or "sql"), end="")
+        return
     server, directory = Server.connect(args.dsn), keyring_directory(args.keys)
     had_keys = key_file(directory)
     with Session(server, Keyring.create(directory)) as session:
         if not had_keys:
             say(f"made the keyring {directory}: back it up, since nothing else opens the data")
-        if old := update_extension(server):
-            say(f"updated the extension from {old} to {VERSION}")
-        fresh = admin.init(session, args.start_over)
+        fresh = admin.init(session, args.start_over, args.edition, say)
         say("the database is ready" if fresh else "the database was set up already")
         if args.ordinary_tables:
             admin.allow_ordinary_tables(session, allowed := args.ordinary_tables == "allow")
