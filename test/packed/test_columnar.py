@@ -1,5 +1,6 @@
 """Columnar epochs: every value comes back, and a query gets only the columns that it reads."""
 
+import copy
 import math
 import random
 import struct
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pytest
 
 import pgbulla
+from pgbulla.core.writer import Writer
 from pgbulla.owner import admin
 from pgbulla.owner.write import appending
 from pgbulla.server.proofs import Prover
@@ -108,6 +110,22 @@ def test_lengths_go_by_steps(world):
     ]
 
 
+def test_lengths_are_those_of_the_threat_model(world):
+    rng, door = np.random.default_rng(5), np.zeros(360, bool)
+    door[[*range(40, 43), *range(170, 172), *range(300, 305)]] = True
+    columns = [np.full(360, 3.5), pa.nulls(360, pa.float64()), np.arange(360) / 10, door]
+    columns += [rng.integers(-3, 4, 360).cumsum(), rng.integers(0, 101, 360), rng.normal(size=360)]
+    world.conn.execute(
+        "CREATE TABLE shown (d text, ts timestamptz, a float8, b float8, c float8, door bool,"
+        f" e bigint, f bigint, g float8) {OPTIONS}"
+    )
+    write(world, "shown", columns, 10)
+    [pack] = packs(world, "shown")
+    assert block_sizes(pack, 8) == [32, 32, 32, 32, 64, 192, 384, 3072]
+    plan = world.conn.execute("EXPLAIN SELECT g FROM shown").fetchall()
+    assert "which columns" in str(plan)
+
+
 def test_equal_columns_have_key_streams_of_their_own(world):
     world.conn.execute(f"CREATE TABLE same (d text, ts timestamptz, v int, w int) {OPTIONS}")
     write(world, "same", [pa.array([7, 7], pa.int32())] * 2, 3600)
@@ -186,6 +204,49 @@ def test_added_columns_uncommitted_rows_keys_and_saved_proofs(world, tmp_path):
     assert (saved.status, checked.status, checked.out) == (0, 0, saved.out)
 
 
+def holder_of(world, directory, name, *arguments):
+    other, file = copy.copy(world), directory / f"{name}.grant"
+    other.keys = directory / name
+    assert world.bulla("grant", name, *arguments, "--out", file).status == 0
+    assert other.bulla("keys", "import", file).status == 0
+    return other
+
+
+def test_a_follower_a_grantee_and_an_auditor_without_keys(packed_world, tmp_path):
+    world = packed_world
+    world.create(f"CREATE TABLE air (d text, ts timestamptz, u int, v int) {OPTIONS}")
+    world.both(FILL.format("air", "0, i", 0, 99))
+    rows = world.conn.follow("SELECT d, v FROM air WHERE v > 98", interval=0)
+    assert [next(rows), next(rows)] == [("a", 99), ("b", 99)]
+    world.both(FILL.format("air", "0, i", 100, 100))
+    assert [next(rows), next(rows)] == [("a", 100), ("b", 100)]
+    ann = holder_of(world, tmp_path, "ann", "--table", "air", "--device", "a")
+    with ann.connect() as conn:
+        found = conn.execute("SELECT v FROM air WHERE d = 'a' ORDER BY ts").fetchall()
+        assert found == [(i,) for i in range(101)]
+        with pytest.raises(pgbulla.NotGrantedError):
+            conn.execute("SELECT v FROM air WHERE d = 'b'")
+    auditor = holder_of(world, tmp_path, "auditor", "--audit-only")
+    report = auditor.audit()
+    assert (report.findings, report.unopened) == ([], 202)
+    world.raw.execute("UPDATE bulla_data.packs_1 SET pack = overlay(pack PLACING 'lies' FROM 250)")
+    assert len(auditor.audit().findings) == 6
+
+
 def test_an_audit_makes_every_summary_again(world, wide):
     report = world.audit()
     assert (report.findings, report.unopened) == ([], 0) and report.records >= 360
+
+
+def test_an_audit_finds_a_summary_that_the_blocks_do_not_give(packed_world, monkeypatch):
+    seal = Writer.seal
+
+    def miscounting(self):
+        self._work[0] += 1
+        seal(self)
+
+    packed_world.create(f"CREATE TABLE air (d text, ts timestamptz, v int) {OPTIONS}")
+    monkeypatch.setattr(Writer, "seal", miscounting)
+    packed_world.both(FILL.format("air", "i", 0, 9))
+    found = packed_world.audit().findings
+    assert ["the summary of its records" in str(error) for error in found] == [True, True]

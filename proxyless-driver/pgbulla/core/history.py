@@ -120,12 +120,6 @@ class Chain:
         check(lib.bulla_chain_extend(self._c, bundle, len(bundle), public_key))
 
 
-def check_pack(bundle: bytes, pack: bytes) -> None:
-    """For a bundle that a chain has accepted."""
-    leaf = ffi.from_buffer("bulla_node[]", leaf_in(bundle))
-    check(lib.bulla_pack_check((ffi.from_buffer(pack), len(pack)), parse_seal(bundle), leaf))
-
-
 def open_parts(
     layout: Layout, nodes: Nodes, part: str, data: bytes, keys: Sequence[RangeKeys]
 ) -> NDArray[np.uint8]:

@@ -16,7 +16,7 @@ from pgbulla.verify.history import History, Tally
 from pgbulla.verify.streams import Wanted, in_any_order, in_time_order, time_sorted
 from pgbulla.verify.verdict import Sampled, counted
 
-READS = "these devices, this window, and which nodes and epochs are read"
+READS = "these devices, this window{}, and which nodes and epochs are read"
 
 
 class VerifiedScan:
@@ -78,7 +78,8 @@ class VerifiedScan:
         more = ", and the hashes of what is left out" if self.sampled and dry else ""
         yield f"Proof size: {counted(tally.prover.proof_bytes, 'byte')}{more}"
         yield f"Proves: complete; {self.proves}"
-        yield f"Server learns: {READS}{self.shows(scope)}"
+        columns = ", which columns" * self.table.packed
+        yield f"Server learns: {READS.format(columns)}{self.shows(scope)}"
 
     @property
     def proves(self) -> str:
