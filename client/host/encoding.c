@@ -137,34 +137,52 @@ static uint8_t *put_sequence(uint8_t *out, uint64_t *numbers, size_t count)
     return out;
 }
 
-static void take_sequence(uint64_t *restrict numbers, cursor *in, size_t count)
+typedef struct {
+    uint64_t start, unit, step;
+    bool deltas;
+    const uint8_t *planes;
+} sequence;
+
+CODEC_INLINE uint64_t residual(const uint8_t *planes, size_t count, size_t width, size_t i)
+{
+    uint64_t number = 0;
+
+    for (size_t byte = 0; byte < width; byte++)
+        number |= (uint64_t)planes[byte * count + i] << 8 * byte;
+    return number;
+}
+
+CODEC_INLINE void expand(uint64_t *numbers, sequence from, size_t count, size_t width)
+{
+    uint64_t last = from.start;
+
+    for (size_t i = 0; from.deltas && i < count; i++)
+        numbers[i] = last +=
+            from.unit * (from.step + unzigzag(residual(from.planes, count, width, i)));
+    for (size_t i = 0; !from.deltas && i < count; i++)
+        numbers[i] = from.start + from.unit * residual(from.planes, count, width, i);
+}
+
+static void take_sequence(uint64_t *numbers, cursor *in, size_t count)
 {
     if (!count)
         return;
     const size_t mode = take_le(in, 1), width = mode & ~(size_t)DELTAS;
-    const uint64_t start = unzigzag(take_varint(in)), unit = take_varint(in);
-    const uint64_t step = mode & DELTAS ? unzigzag(take_varint(in)) : 0;
-    const uint8_t *restrict planes = take(in, width * count);
+    sequence from = {.start = unzigzag(take_varint(in)), .deltas = mode & DELTAS};
 
+    from.unit = take_varint(in);
+    from.step = from.deltas ? unzigzag(take_varint(in)) : 0;
+    from.planes = take(in, width * count);
     in->failed |= width > 8;
+    /* The usual widths get loops of their own. */
     if (in->failed || !width)
-        memset(numbers, 0, count * sizeof *numbers);
-    if (in->failed)
-        return;
-    for (size_t i = 0; width && i < count; i++)
-        numbers[i] = planes[i];
-    for (size_t byte = 1; byte < width; byte++)
-        for (size_t i = 0; i < count; i++)
-            numbers[i] |= (uint64_t)planes[byte * count + i] << 8 * byte;
-    if (mode & DELTAS) {
-        uint64_t last = start;
-
-        for (size_t i = 0; i < count; i++)
-            numbers[i] = last += unit * (step + unzigzag(numbers[i]));
-    } else {
-        for (size_t i = 0; i < count; i++)
-            numbers[i] = start + unit * numbers[i];
-    }
+        expand(numbers, from, count, 0);
+    else if (width == 1)
+        expand(numbers, from, count, 1);
+    else if (width == 2)
+        expand(numbers, from, count, 2);
+    else
+        expand(numbers, from, count, width);
 }
 
 /* The bits of the float that stands for a whole number of 10^-digits, extended as an integer's. */
@@ -252,8 +270,12 @@ static uint8_t *put_decimals(uint8_t *out, bulla_decoded *work, size_t count, si
 static void take_decimals(uint64_t *numbers, cursor *in, size_t count, size_t digits, size_t size)
 {
     take_sequence(numbers, in, count);
-    for (size_t i = 0; i < count; i++)
-        numbers[i] = from_decimal(numbers[i], digits, size);
+    for (size_t i = 0; size == 4 && i < count; i++)
+        numbers[i] = from_decimal(numbers[i], digits, 4);
+    for (size_t i = 0; size == 8 && digits && i < count; i++)
+        numbers[i] = from_decimal(numbers[i], digits, 8);
+    for (size_t i = 0; size == 8 && !digits && i < count; i++)
+        numbers[i] = from_decimal(numbers[i], 0, 8);
     for (uint64_t left = take_varint(in), next = 0; left && !in->failed; left--) {
         const uint64_t skipped = take_varint(in);
 
@@ -335,8 +357,9 @@ bulla_status bulla_column_decode(bulla_decoded *decoded, bulla_pack encoded, bul
     decoded->nulls = has_nulls ? take(&in, (rows + 7) / 8) : NULL;
     if (in.failed || has_nulls > 1 || form > (may_be_float(column) ? MAX_DIGITS + 1 : 0))
         return BULLA_MALFORMED;
-    for (size_t row = 0; has_nulls && row < rows; row++)
-        count -= bit(decoded->nulls, row);
+    for (size_t row = 0; has_nulls && row < rows; row += 8)
+        count -= (size_t)__builtin_popcount(decoded->nulls[row / 8] &
+                                            (rows - row < 8 ? (1U << (rows - row)) - 1 : 255));
     if (form)
         take_decimals(decoded->numbers[0], &in, count, form - 1, column.size);
     else
@@ -386,7 +409,9 @@ CODEC_INLINE void put_numbers(bulla_array *array, size_t at, const bulla_decoded
 
     if (!nulls && !kept) {
         set_bits(validity, at, at + rows);
-        for (size_t row = 0; row < rows; row++)
+        if (stride == 8)
+            memcpy(data + at * stride, decoded->numbers[0], rows * stride);
+        for (size_t row = 0; stride != 8 && row < rows; row++)
             put_number(data + (at + row) * stride, decoded, row, size, stride);
         return;
     }
@@ -410,6 +435,12 @@ static void put_variable(bulla_array *array, size_t at, const bulla_decoded *dec
 
     if (!kept)
         memcpy(array->data + end, bytes, decoded->bytes.size);
+    if (!kept && !decoded->nulls) {
+        set_bits(array->validity, at, at + rows);
+        for (size_t row = 0; row < rows; row++)
+            array->offsets[at + row + 1] = end += (int32_t)decoded->numbers[0][row];
+        return;
+    }
     for (size_t row = 0, i = 0; row < rows; row++) {
         const bool valid = !decoded->nulls || !bit(decoded->nulls, row);
         const size_t size = valid ? decoded->numbers[0][i++] : 0;
@@ -430,6 +461,8 @@ void bulla_column_put(bulla_array *array, size_t at, const bulla_decoded *decode
     /* Constant strides make each value one store. */
     if (column.kind == BULLA_VARIABLE)
         put_variable(array, at, decoded, rows, kept);
+    else if (array->stride == 16 && column.size == 4)
+        put_numbers(array, at, decoded, 4, 16, rows, kept);
     else if (array->stride == 16)
         put_numbers(array, at, decoded, column.size, 16, rows, kept);
     else if (array->stride == 8)
