@@ -30,7 +30,7 @@ PG_CFLAGS = -std=gnu11 -Wno-declaration-after-statement $(BULLA_CFLAGS)
 SHLIB_LINK += -lsodium -lcrypto $(BULLA_CFLAGS)
 override with_llvm = no
 
-DEVELOP = setup demo test test-versions lint bench fuzz dist wheel
+DEVELOP = setup demo test test-versions lint bench fuzz dist wheel test-wheel
 ifneq ($(filter $(DEVELOP),$(MAKECMDGOALS)),)
 include $(ROOT)scripts/develop.mk
 else

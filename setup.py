@@ -1,5 +1,6 @@
 """Builds the C core into the package, with the extension's sources. pyproject.toml has the rest."""
 
+import os
 import runpy
 import shutil
 import sysconfig
@@ -31,9 +32,14 @@ class BuildWithSources(build_py):
         for file in (*toolchain["extension_sources"](Path()), *Path("mosquitto").iterdir()):
             (target / file).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(file, target / file)
+        programs = target.with_name("postgresql")
+        shutil.rmtree(programs, ignore_errors=True)
+        if staged := os.environ.get("BULLA_BUNDLE"):  # see scripts/make-wheel
+            shutil.copytree(staged, programs)
 
 
 setup(
     cffi_modules=["proxyless-driver/build_core.py:builder"],
     cmdclass={"build_ext": BuildCore, "build_py": BuildWithSources},
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

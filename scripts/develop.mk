@@ -54,6 +54,10 @@ dist:
 	git archive --format zip --prefix $(RELEASE)/ --output dist/$(RELEASE).zip HEAD
 
 wheel: setup
-	$(BIN)/pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir dist .
+	scripts/make-wheel $(BIN)
+
+test-wheel: wheel
+	@scripts/install-packages scripts/packages/wheel.txt
+	scripts/test-wheel $(BIN) dist/pgbulla-$(EXTVERSION)-*.whl
 
 include scripts/fuzz.mk

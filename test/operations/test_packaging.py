@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 import tomllib
-import zipfile
 from pathlib import Path
 
 import psycopg
@@ -82,14 +81,15 @@ def check_installed(root, monkeypatch):
         assert connection.execute(found, ["bulla"]).fetchone() == (META["version"], True)
 
 
-def test_a_wheel_runs_the_demo_and_the_extension_installs(wheel, clone, tmp_path, monkeypatch):
+def test_the_wheel_runs_the_demo_and_the_extension_installs(wheel, clone, tmp_path, monkeypatch):
     run("git", "clone", clone, home := tmp_path / "checkout")
-    spell = {"'.[pandas]'": wheel, "sudo apt-get": "apt-get --simulate"}
+    spell = {"dist/pgbulla-*.whl": wheel, "sudo apt-get": "apt-get --simulate"}
     spell |= {"sudo make": "make", "--sudo sudo": "--nosudo", "~/": f"{tmp_path}/"}
     with following("docs/guides/install.md", home, os.environ | QUICK, spell) as page:
-        page.run(3)
+        page.run(2)
         assert page.variables["PATH"].startswith(str(tmp_path))
-        check_demo(page.run(prelude="cd /"))
+        check_demo(page.run(prelude="cd /", CC="false", PG_CONFIG=""))
+        page.run()
         run("make", "dist", cwd=home)
         for way in ("make", "pgxn"):
             page.run(DESTDIR=tmp_path / way)
@@ -98,7 +98,7 @@ def test_a_wheel_runs_the_demo_and_the_extension_installs(wheel, clone, tmp_path
 
 
 def test_the_pages_packages_are_those_that_make_setup_installs():
-    _, command = next(commands("docs/guides/install.md"))
+    [command] = (text for _, text in commands("docs/guides/install.md") if "apt-get" in text)
     listed = (ROOT / "scripts/packages/build.txt").read_text().replace("@PG@", "all")
     assert command.replace("\\", "").split() == ["sudo", "apt-get", "install", *listed.split()]
 
@@ -133,8 +133,8 @@ def test_the_demo_names_missing_packages(compiler_without_sodium_and_gmp, tmp_pa
     assert f"install postgresql-{version}" in shown
 
 
-def test_a_wheel_names_a_missing_library(wheel, tmp_path):
-    zipfile.ZipFile(wheel).extractall(tmp_path)
+def test_a_missing_library_is_named(tmp_path):
+    shutil.copytree(ROOT / "proxyless-driver/pgbulla", tmp_path / "pgbulla")
     [core] = tmp_path.glob("pgbulla/_core*.so")
     core.write_bytes(core.read_bytes().replace(b"libsodium.so.", b"libsodium.no."))
     shown = run(BULLA, "init", expect=1, PYTHONPATH=str(tmp_path))

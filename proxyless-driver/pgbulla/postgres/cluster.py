@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pgbulla.errors import OperationalError
+from pgbulla.postgres import bundle
 
 SUPERUSER = "postgres"
 
@@ -19,8 +20,8 @@ def local_directory() -> Path:
 
 @cache
 def pg_config(option: str) -> str:
-    """One setting of the PostgreSQL installation that PG_CONFIG, or else PATH, leads to."""
-    program = os.environ.get("PG_CONFIG", "pg_config")
+    """A setting of the PostgreSQL that PG_CONFIG names, else the wheel's, else PATH's."""
+    program = bundle.pg_config() if bundle.in_use() else os.environ.get("PG_CONFIG") or "pg_config"
     try:
         return run([program, f"--{option}"]).strip()
     except FileNotFoundError:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pgbulla import toolchain
 from pgbulla.errors import OperationalError
-from pgbulla.postgres import cluster
+from pgbulla.postgres import bundle, cluster
 
 _ROOT = toolchain.source_root()
 CONTROL = _ROOT / "bulla.control"
@@ -19,6 +19,8 @@ def source_files() -> list[Path]:
 
 def check_system() -> None:
     """Names at once all the packages that a server with the extension still needs."""
+    if bundle.in_use():
+        return
     missing = toolchain.missing_for_compiling()
     if not shutil.which("make"):
         missing["make"] = "build-essential"

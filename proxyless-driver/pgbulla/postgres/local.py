@@ -12,7 +12,7 @@ from pathlib import Path
 from psycopg.conninfo import make_conninfo
 
 from pgbulla.errors import OperationalError
-from pgbulla.postgres import cluster, extension
+from pgbulla.postgres import bundle, cluster, extension
 from pgbulla.postgres.cluster import pg_config
 
 _PORT = 5432
@@ -54,7 +54,8 @@ class LocalServer:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not self.running():
                 self._make_home()
-                self._install()
+                if not bundle.in_use():
+                    self._install()
                 if not (self.data / "PG_VERSION").exists():
                     cluster.initdb(self.data, "--locale=C.UTF-8")
                 self._launch()
@@ -92,16 +93,17 @@ class LocalServer:
     def _make_home(self) -> None:
         if self.home.exists():
             return
-        parents = [self._directory, *self._directory.parents]
-        if cluster.account() and not all(path.stat().st_mode & 0o001 for path in parents):
-            # The server's account cannot pass through root's private directories.
-            Path("/var/lib/bulla").mkdir(mode=0o755, exist_ok=True)
+        if bundle.hidden_by_root(self._directory):
+            bundle.SHARED.mkdir(mode=0o755, exist_ok=True)
             (self._directory / "server").unlink(missing_ok=True)
-            (self._directory / "server").symlink_to(tempfile.mkdtemp(dir="/var/lib/bulla"))
+            (self._directory / "server").symlink_to(tempfile.mkdtemp(dir=bundle.SHARED))
         else:
             self.home.mkdir(mode=0o700)
+        cluster.hand_over(self.home)
 
     def _relocated(self, option: str) -> Path:
+        if bundle.in_use():
+            return Path(pg_config(option))
         return self.home / "prefix" / Path(pg_config(option)).relative_to("/")
 
     def _install(self) -> None:

@@ -63,7 +63,7 @@ def run(args: argparse.Namespace) -> None:
         os.environ.update(BULLA_KEYS=f"{name}/keys", BULLA_LOCAL=name, PGTZ="UTC")
         server = LocalServer(directory)
         try:
-            say("building the extension, and starting a server with it")
+            say("starting a server with the extension")
             os.environ["BULLA_DSN"] = server.start()
             _tour()
         finally:
