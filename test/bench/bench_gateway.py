@@ -1,13 +1,10 @@
 """1,000 devices, each on a connection of its own, send an epoch as fast as Mosquitto takes it."""
 
-import os
 import re
 import socket
 import statistics
 import struct
 import subprocess
-import sys
-import tempfile
 import time
 from contextlib import ExitStack
 
@@ -15,15 +12,14 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from pgbulla.link import packets
-from support import ROOT
 from support.broker import temporary_broker, wait_for
 from support.gateway import ACK, create_fleet, running_gateway, stored
 from support.measure import report
+from support.releases import first_release
 from support.servers import temporary_database, temporary_server
 
 DEVICES, RECORDS, ROUNDS = 1000, 256, 3
 MESSAGE_SIZE = 4096
-RELEASE = "c444e80"  # 0.1.0
 
 
 class Device:
@@ -96,13 +92,9 @@ def ingest(server, template, devices, rows):
 
 
 def released_rate():
-    """Builds 0.1.0 from the repository's history, and runs its own benchmark of its gateway."""
-    with tempfile.TemporaryDirectory() as tree:
-        archive = subprocess.check_output(["git", "-C", ROOT, "archive", RELEASE])
-        subprocess.run(["tar", "-xC", tree], input=archive, check=True)
-        options = {"cwd": tree, "env": os.environ | {"PYTHONPATH": f"{tree}/proxyless-driver"}}
-        subprocess.check_output([sys.executable, "setup.py", "-q", "build_ext", "-i"], **options)
-        said = subprocess.check_output([sys.executable, "test/bench/run.py", "gateway"], **options)
+    """By 0.1.0's own benchmark of its gateway."""
+    with first_release() as python:
+        said = python("test/bench/run.py", "gateway")
     return int(re.search(rb"([\d,]+) against [\d,]+ records/s", said)[1].replace(b",", b""))
 
 

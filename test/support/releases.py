@@ -1,8 +1,12 @@
-"""Databases as older releases left them."""
+"""Older releases, and databases as they left them."""
 
+import os
 import re
 import shutil
+import subprocess
+import sys
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
@@ -14,6 +18,24 @@ from support.clusters import tool
 
 FIXTURES = ROOT / "test/fixtures"
 OLDER = re.findall(r"^OLDER_RELEASES = (.*)", (ROOT / "Makefile").read_text(), re.M)[0].split()
+
+FIRST_COMMIT = "c444e80"
+
+
+@contextmanager
+def first_release():
+    """Builds 0.1.0 from the repository's history. Gives what runs Python with it."""
+    with tempfile.TemporaryDirectory() as tree:
+        archive = subprocess.check_output(["git", "-C", ROOT, "archive", FIRST_COMMIT])
+        subprocess.run(["tar", "-xC", tree], input=archive, check=True)
+
+        def python(*arguments, **variables):
+            variables = os.environ | variables | {"PYTHONPATH": f"{tree}/proxyless-driver"}
+            return subprocess.check_output([sys.executable, *arguments], cwd=tree, env=variables)
+
+        python("setup.py", "-q", "build_ext", "-i")
+        python("-m", "compileall", "-q", "proxyless-driver")
+        yield python
 
 
 def install(dsn, release):

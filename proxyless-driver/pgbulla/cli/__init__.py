@@ -7,10 +7,11 @@ import pkgutil
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from pgbulla.cli import commands
 from pgbulla.cli.overview import overview
-from pgbulla.cli.startup import NoPandas, Version
+from pgbulla.cli.startup import Version, importing
 from pgbulla.cli.terminal import guarded
 from pgbulla.cli.terminal import say as say
 from pgbulla.cli.usage import UsageError
@@ -54,9 +55,11 @@ def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
     return parser
 
 
-def run(arguments: Sequence[str]) -> int:
+def run(arguments: Sequence[str], start: AbstractContextManager[None] | None = None) -> int:
     try:
-        args = _parser(arguments).parse_args(arguments)
+        with start or nullcontext():
+            parser = _parser(arguments)
+        args = parser.parse_args(arguments)
     except Error as error:  # A command's imports load the C library.
         say(f"bulla: {error}")
         return FAILED
@@ -92,5 +95,4 @@ def _run(args: argparse.Namespace) -> int:
 
 def main() -> int:
     sys.excepthook = guarded()(sys.excepthook)
-    sys.meta_path.insert(0, NoPandas())
-    return run(sys.argv[1:])
+    return run(sys.argv[1:], importing(sys.argv[1:]))

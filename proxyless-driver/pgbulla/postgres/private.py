@@ -20,18 +20,22 @@ from pgbulla.postgres import cluster, module
 from pgbulla.postgres.channel import AnsweringConnection
 
 # The shell outlives this process however it ends, and then stops the server and removes its files.
+# It repeats the signal, which a server that has only just started ignores.
 _WATCHDOG = """
     directory=$1; shift
     {
         "$@" </dev/null >"$directory/log" 2>&1 &
         echo $! >"$directory/pid"; wait $!; : >"$directory/ended"
     } &
+    server=$!
     read -r _
-    [ -e "$directory/ended" ] || kill -QUIT "$(cat "$directory/pid")"
-    wait; rm -rf "$directory"
+    while [ -d "$directory" ] && [ ! -e "$directory/ended" ]; do
+        read -r pid <"$directory/pid" && kill -QUIT "$pid"
+        sleep 0.1
+    done &
+    wait $server; rm -rf "$directory"
 """
 _SCRIPTS = "setup.sql", "literals.sql", "time_series.sql"
-_MODULE = "bulla_wrapper.so"
 _SETTINGS = {
     "shared_preload_libraries": "bulla_wrapper",
     "plan_cache_mode": "force_custom_plan",
@@ -68,13 +72,13 @@ class PrivateServer:
         self.data = self.directory / "data"
         if template:
             cluster.run(["cp", "-a", template / "data", self.data])
-            self.start(template / _MODULE)
+            self.start(template / module.NAME)
 
     def start(self, wrapper: Path) -> None:
         # The server's account may be unable to reach the file, and a copy in memory may be on a
         # file system from which nothing can run. So it gets the file open.
         with wrapper.open("rb") as file:
-            (self.directory / _MODULE).symlink_to(f"/proc/self/fd/{file.fileno()}")
+            (self.directory / module.NAME).symlink_to(f"/proc/self/fd/{file.fileno()}")
             self._launch(file.fileno())
 
     def _launch(self, wrapper: int) -> None:
@@ -150,8 +154,8 @@ def _make_template(path: Path, locale: Mapping[str, str], setup: str) -> None:
             ) from None
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir()
-        module.build(draft / _MODULE)
-        server.start(draft / _MODULE)
+        module.build(draft / module.NAME)
+        server.start(draft / module.NAME)
         with server.connect(cluster.SUPERUSER) as connection:
             connection.execute(setup.encode())
             for name in (b"template0", b"template1"):

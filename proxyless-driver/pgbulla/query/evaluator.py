@@ -15,7 +15,8 @@ from pgbulla.manifest.state import Manifest, Table
 from pgbulla.postgres.channel import Channel, Parts
 from pgbulla.postgres.connection import PATIENCE
 from pgbulla.postgres.limits import Limits, confine
-from pgbulla.postgres.private import PrivateServer, template
+from pgbulla.postgres.private import PrivateServer
+from pgbulla.postgres.spare import private_server
 from pgbulla.query.plan.lexer import quote
 from pgbulla.query.plan.values import Zone
 
@@ -35,7 +36,7 @@ class Evaluator:
     def __init__(
         self, locale: Mapping[str, str], time_zone: str, server: PrivateServer | None = None
     ) -> None:
-        self._server, self._locale = server or PrivateServer(template(locale)), locale
+        self._server, self._locale = server or private_server(locale), locale
         self._connection, self._busy = self._server.connect("analyst"), False
         self._connection.channel = self.channel = Channel(self._server.directory)
         self.tables: dict[int, Table] = {}
