@@ -10,7 +10,9 @@ import pytest
 from psycopg import errors
 
 from support.broker import wait_for
+from support.clusters import second_server
 from support.serving import serving, verdict
+from support.world import temporary_world
 
 WAITING = (
     "SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'relation'"
@@ -114,6 +116,25 @@ def test_it_outlives_its_connections_to_the_server(served, client):
         with pytest.raises(errors.SystemError):
             client.execute("FETCH ALL c")
     served.same(client, "SELECT count(*) FROM m")
+
+
+def test_it_outlives_restarts_of_the_server(server, tmp_path):
+    count = "SELECT count(*) FROM t"
+    with second_server(server) as own, temporary_world(own, tmp_path / "keys") as world:
+        world.conn.execute("CREATE TABLE t (d int, ts timestamptz) WITH (device='d', time='ts')")
+        with serving(world) as served, served.connect() as client:
+            assert client.execute(count, prepare=True).fetchone() == (0,)
+            own.stop("immediate")
+            own.start()
+            assert client.execute(count, prepare=True).fetchone() == (0,)
+            own.stop()
+            with pytest.raises(errors.SystemError):
+                client.execute(count)
+            assert verdict(client) is None and served.psql("SELECT 1").stdout == "1\n"
+            own.start()
+            assert world.bulla("sql", "INSERT INTO t VALUES (1, now())").status == 0
+            assert client.execute(count, prepare=True).fetchone() == (1,)
+            assert served.psql(count).stdout == "1\n"
 
 
 def test_it_outlives_a_killed_backend(served, request):

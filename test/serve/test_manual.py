@@ -1,7 +1,11 @@
 """The guide's commands work as written."""
 
+import re
 import subprocess
 
+from pgbulla.errors import VerificationError
+from pgbulla.serve.refusals import explanation
+from support import ROOT
 from support.broker import free_port, wait_for
 from support.manual import AIR, following
 
@@ -20,3 +24,11 @@ def test_serve(world, tmp_path):
         assert dsn.startswith("postgresql://analyst:") and f"127.0.0.1:{spell['5433']}" in dsn
         query = ["psql", "-XAt", dsn, "-c", "SELECT station FROM air"]
         assert subprocess.check_output(query, env=page.variables) == b"roof\n"
+
+
+def test_each_failed_check_has_its_own_sqlstate_there():
+    kinds = [VerificationError, *VerificationError.__subclasses__()]
+    states = {explanation(kind("a problem"))[0]: kind.kind for kind in kinds}
+    page = (ROOT / "docs/guides/serve.md").read_text()
+    listed = dict(re.findall(r"^\| `(VB...)` \| ([a-z ]*[a-z])", page, re.MULTILINE))
+    assert listed == states | {"VB000": "any other failed check"} and len(states) == len(kinds)
