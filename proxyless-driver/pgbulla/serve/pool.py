@@ -8,6 +8,7 @@ import psycopg
 
 from pgbulla.keyring.keyring import Keyring
 from pgbulla.read.session import Session
+from pgbulla.serve.turns import PacedSession, new_lanes
 from pgbulla.server.connection import Server
 
 _Result = TypeVar("_Result")
@@ -18,13 +19,13 @@ class Pool:
     def __init__(self, dsn: str | None, keyring: Keyring) -> None:
         self._dsn, self._keyring = dsn, keyring
         self._idle: list[Session] = []
-        self._lock = threading.Lock()
+        self._lock, self._lanes = threading.Lock(), new_lanes()
 
     def take(self) -> Session:
         with self._lock:
             if self._idle:
                 return self._idle.pop()
-        return Session(Server.connect(self._dsn), self._keyring.for_thread())
+        return PacedSession(Server.connect(self._dsn), self._keyring.for_thread(), self._lanes)
 
     def give_back(self, session: Session) -> None:
         server = session.server

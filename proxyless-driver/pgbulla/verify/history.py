@@ -46,6 +46,7 @@ class Tally:
 
     With a `ledger`, they see the table as corrected: see corrected.py.
     `opened` is told of each epoch and node whose key is used: see disclosure.py.
+    `pace` is told how many records are about to be read, and 0 after each batch. It may wait.
     """
 
     prover: Prover
@@ -59,6 +60,7 @@ class Tally:
     heads: dict[int, Head] = field(default_factory=dict)
     records: int = 0
     opened: Callable[[str, Nodes], None] = lambda *_: None
+    pace: Callable[[int], None] = lambda _: None
 
 
 class History:
@@ -213,6 +215,7 @@ class History:
             self._prover.proof_bytes += len(self._paths.needed(leaves)) * PROOF.size
             leaves = NO_NODES
         columns = [column for column in self.table.schema.payload if column in columns]
+        self._tally.pace(int(leaves["rows"].sum()))
         if (cache := self._tally.cache) and cache.room and len(leaves) and not sample:
             batches = self._through(cache, leaves, columns, window)
         else:
@@ -220,6 +223,7 @@ class History:
         for batch, rows in batches:
             self._tally.records += sample.size(batch) if sample else int(batch["rows"].sum())
             self._tally.opened("epoch", batch)
+            self._tally.pace(0)
             yield batch, rows
 
     def _through(

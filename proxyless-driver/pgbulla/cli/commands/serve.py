@@ -10,6 +10,7 @@ from pgbulla.cli.usage import UsageError
 from pgbulla.errors import ProgrammingError
 from pgbulla.read.cache import DEFAULT_BYTES
 from pgbulla.serve.cluster import Listening
+from pgbulla.serve.memory import share_one_heap
 from pgbulla.serve.service import Options, serving
 from pgbulla.verify.verdict import LEVELS
 
@@ -46,6 +47,7 @@ def run(args: argparse.Namespace) -> None:
     options = Options(
         listening, args.verify, args.max_staleness, args.ordinary_table, args.cache << 20
     )
+    share_one_heap()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.default_int_handler)
     with suppress(KeyboardInterrupt), serving(args.dsn, args.keys, options) as service:
