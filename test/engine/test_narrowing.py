@@ -1,7 +1,10 @@
 """A query reads only what it needs, and its requests never follow from a payload value."""
 
+from unittest import mock
+
 import pytest
 
+from pgbulla.query.repeats import Repeats
 from support.latency import relayed
 
 HOUR = "ts >= '2024-03-01 05:00Z' AND ts < '2024-03-01 06:00Z'"
@@ -112,6 +115,41 @@ def test_requests_are_the_same_whatever_the_payloads_match(fleet, fetched, query
 def test_a_look_up_on_a_payload_fetches_the_table_once(fleet):
     query = "SELECT sum((SELECT count(*) FROM m b WHERE b.v = a.v)) FROM m a WHERE d = 1"
     assert read(fleet, query) == 240 + 2880
+
+
+LAST = "LATERAL (SELECT * FROM m WHERE d = id ORDER BY ts DESC LIMIT {}) l"
+
+
+@pytest.mark.parametrize(
+    ("query", "asked", "devices"),
+    [
+        (f"SELECT * FROM sites, {LAST.format(2)} ORDER BY id, ts", 1, 12),
+        (f"SELECT * FROM unnest(ARRAY[3, 77, 3, NULL, 5]) id, {LAST.format(1)}", 1, 2),
+        (f"SELECT * FROM generate_series(1, 12) id, {LAST.format(1)} LIMIT 3", 3, 3),
+    ],
+)
+def test_a_loop_gets_all_its_runs_at_once_unless_it_may_stop(fleet, query, asked, devices):
+    with mock.patch.object(Repeats, "rows", autospec=True, side_effect=Repeats.rows) as runs:
+        [verdict] = fleet.same(query).verdict.tables
+    assert (runs.call_count, len(verdict.heads)) == (asked, devices)
+
+
+def test_a_run_that_was_foretold_and_does_not_come(fleet, monkeypatch):
+    monkeypatch.setattr("pgbulla.query.feeds.runs_for_every_row", lambda *_: True)
+    gated = LAST.format(1).replace("d = id", "d = id AND id <> 3")
+    with mock.patch.object(Repeats, "rows", autospec=True, side_effect=Repeats.rows) as runs:
+        fleet.same(f"SELECT * FROM generate_series(1, 5) id, {gated}")
+    # The first two come together, and the last two one by one.
+    assert runs.call_count == 3
+
+
+def test_each_run_of_a_loop_has_the_uncommitted_rows(fleet):
+    query = f"SELECT id, v FROM sites, {LAST.format(1)} ORDER BY id"
+    with fleet.connect() as conn:
+        conn.execute("INSERT INTO m VALUES (5, '2030-01-01Z', -1, 0, 0)")
+        expected = [(id, -1 if id == 5 else v) for id, v in fleet.twin.execute(query)]
+        assert conn.execute(query).fetchall() == expected
+        conn.rollback()
 
 
 def test_round_trips(fleet):

@@ -2,17 +2,20 @@
 
 import struct
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 from psycopg.abc import Buffer
 
-from pgbulla.postgres.channel import Parts, sized
+from pgbulla.postgres.channel import Parts, sized, words
 
 _BATCH, _COLUMN = struct.Struct("3q"), struct.Struct("4q")
 # A column with no NULL and no offsets, up to the size of its data.
 _PLAIN = struct.Struct("7q")
 _AS_TEXT = -1
+# A batch's first word says whether it is a run's last, or else that it has several runs whole.
+_RUNS = 2
 _NOTHING = bytes(8)
 END: Parts = [_BATCH.pack(True, 0, 0)]
 
@@ -74,6 +77,12 @@ class Batch:
         for column in self._columns:
             parts += column.between(start, stop)
         return parts
+
+    def for_runs(self, ranges: Sequence[tuple[int, int]]) -> Parts:
+        """The rows of each of the first runs that the wrapper has foretold, this one first."""
+        _, *columns = self.whole()
+        head = _BATCH.pack(_RUNS, self.count, len(self._columns))
+        return [head, *columns, words([len(ranges), *chain.from_iterable(ranges)])]
 
 
 def _view(buffer: pa.Buffer | None) -> memoryview:

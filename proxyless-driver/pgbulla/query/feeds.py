@@ -14,6 +14,7 @@ from pgbulla.postgres.batches import Batch, EncodedColumn
 from pgbulla.postgres.channel import Parts
 from pgbulla.query.plan.parameters import Parameters
 from pgbulla.query.plan.scope import Scope, hull
+from pgbulla.query.plan.top import runs_for_every_row
 from pgbulla.query.plan.tree import Expression, Step
 from pgbulla.query.plan.values import Values
 from pgbulla.query.reading import Reading
@@ -65,7 +66,9 @@ class TableFeed:
                 or self.scan.level != "complete"
                 or bool(self._table.budget or self._source.step.sampling)
             )
-            self.repeats = Repeats(self.scan, reading, self._encode, self._widest, whole)
+            self.repeats = Repeats(
+                self.scan, reading, self._encode, self._widest, whole, self._all_come
+            )
 
     def batches(self) -> Generator[Parts, None, None]:
         # A batch of held rows may say that it is the last.
@@ -96,7 +99,8 @@ class TableFeed:
     @property
     def scope(self) -> Scope | None:
         """Around all its runs so far."""
-        return hull(list(self._runs)) if self._runs else None
+        runs = [*self._runs, *(self.repeats.unasked if self.repeats else ())]
+        return hull(runs) if runs else None
 
     def count(self) -> None:
         """For EXPLAIN: goes through the plan without reading records, or knowing any parameter."""
@@ -117,6 +121,11 @@ class TableFeed:
             if input and varying.issubset(step.passes) and step.inputs[0].repeatable:
                 return step
         return None
+
+    def _all_come(self) -> bool:
+        """Uncommitted rows come first in each run, so then the wrapper must ask for each."""
+        loop = self.feeding_loop()
+        return bool(loop and not self._own and runs_for_every_row(self._source.step, loop))
 
     def _widest(self) -> Scope:
         return self.chosen.narrowing.scope(self._parameters.secret | self._parameters.varying)

@@ -6,11 +6,13 @@ would also show those. So rows for many runs are fetched at once and held here:
 - for the coming rows of a join's outer side, if the wrapper has told of them;
 - for every possible run, once separate requests have cost as much as that would;
 - for every possible run from the start, if the runs are secret or all alike.
+
+If the coming runs are sure and their rows few, the wrapper gets those at once, and asks no more.
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import islice, takewhile
 
 import numpy as np
 
@@ -58,6 +60,15 @@ class _Held:
             return _growing(self._encode(rows), 0, len(rows), self._scan.stops)
         return _growing(self._batch, *ranges[0], self._scan.stops) if ranges else iter([END])
 
+    def for_runs(self, scopes: Iterable[Scope]) -> tuple[Parts, int]:
+        """For as many of the first scopes as have their rows together, and how many that is."""
+        runs = []
+        for scope in scopes if len(self._rows) <= _MOST_ROWS else ():
+            if len(ranges := [each for each in self._ranges(scope) if each[0] < each[1]]) > 1:
+                break
+            runs.append(ranges[0] if ranges else (0, 0))
+        return self._batch.for_runs(runs) if runs else END, len(runs)
+
     def _ranges(self, scope: Scope) -> Iterator[tuple[int, int]]:
         starts, whole = self._starts, scope.window == ALL_TIME
         if whole and scope.devices is None and not self._scan.source.step.ordered:
@@ -82,7 +93,11 @@ def _growing(batch: Batch, start: int, stop: int, lazily: bool) -> Iterator[Part
 
 
 class Repeats:
-    """`widest` gives the scope of all possible runs. If `secret`, no other is shown the server."""
+    """`widest` gives the scope of all possible runs. If `secret`, no other is shown the server.
+
+    `all_come` says whether each expected run will be made.
+    `unasked` are the runs whose rows went to the wrapper with those of the first.
+    """
 
     def __init__(
         self,
@@ -91,16 +106,19 @@ class Repeats:
         encode: Callable[[Rows], Batch],
         widest: Callable[[], Scope],
         secret: bool,
+        all_come: Callable[[], bool],
     ) -> None:
         self._scan, self._reading, self._encode = scan, reading, encode
-        self._widest, self._secret = widest, secret
+        self._widest, self._secret, self._all_come = widest, secret, all_come
         self._held: _Held | None = None
         self._held_for: Collection[Scope] | None = ()
         self._coming: dict[Scope, None] = {}
+        self._sure: Sequence[Scope] = ()
         self._runs = self._spent = 0
+        self.unasked: Sequence[Scope] = ()
 
     def expect(self, scopes: Sequence[Scope]) -> None:
-        self._coming = dict.fromkeys(scopes)
+        self._coming, self._sure = dict.fromkeys(scopes), scopes if self._all_come() else ()
 
     def rows(self, scope: Scope) -> Iterator[Parts]:
         self._runs += 1
@@ -115,6 +133,15 @@ class Repeats:
                 return self._alone(scope, widest)
         assert self._held
         self._reading.cover(scope)
+        if self._runs == 1 and len(self._sure) > 1 and self._sure[0] == scope:
+            held = self._held_for
+            ready = takewhile(lambda each: held is None or each in held, self._sure)
+            parts, count = self._held.for_runs(ready)
+            self.unasked = self._sure[1:count] if count else ()
+            for each in self.unasked:
+                self._reading.cover(each)
+            if count:
+                return iter([parts])
         return self._held.select(scope)
 
     def _alone(self, scope: Scope, widest: Scope) -> Iterator[Parts]:

@@ -6,11 +6,18 @@
 
 #define MOST_ROWS_AHEAD 10000
 
+/* A batch's first word. The last kind has all the rows of this run, and of the next foretold ones. */
+enum { BATCH_MORE, BATCH_LAST, BATCH_RUNS };
+
 typedef struct Pull {
-    MemoryContext memory;
+    MemoryContext memory; /* holds the batch, until the next is asked for */
     bool started, ended;
     int rows, next, count;
     Column *columns;
+    List *foretold; /* for each coming run, the text of its watched values */
+    int runs;       /* that have started */
+    int held;       /* how many of the first runs have their rows in the batch */
+    Message ranges; /* of those rows, for the runs still to come */
 } Pull;
 
 static ExecProcNodeMtd nested_loop;
@@ -42,8 +49,33 @@ static Message Ask(StringInfo request, PlanState *scan)
     return AskDriver(request, &(Questions){Member(scan, SCAN_EXPRESSIONS), scan->ps_ExprContext});
 }
 
+static void TakeRange(Pull *pull)
+{
+    pull->next = (int)TakeWord(&pull->ranges);
+    pull->rows = (int)TakeWord(&pull->ranges);
+}
+
+/* Goes on to the next run's rows in the batch, if it has them and this run is the one foretold. */
+static bool StartHeldRun(Pull *pull, PlanState *scan)
+{
+    if (pull->runs >= pull->held)
+        return false;
+    StringInfo watched = makeStringInfo();
+
+    DescribeWatched(watched, scan);
+    if (strcmp(watched->data, list_nth(pull->foretold, pull->runs)) != 0)
+        return false;
+    TakeRange(pull);
+    pull->runs++;
+    pull->started = pull->ended = true;
+    return true;
+}
+
 static void NextBatch(Pull *pull, PlanState *scan)
 {
+    if (!pull->started && StartHeldRun(pull, scan))
+        return;
+    pull->held = 0;
     MemoryContextReset(pull->memory);
     MemoryContext caller = MemoryContextSwitchTo(pull->memory);
     StringInfo request = makeStringInfo();
@@ -55,15 +87,24 @@ static void NextBatch(Pull *pull, PlanState *scan)
         DescribeWatched(request, scan);
     }
     Message batch = Ask(request, scan);
+    const int64 kind = TakeWord(&batch);
 
+    pull->runs += !pull->started;
     pull->started = true;
     pull->next = 0;
-    pull->ended = TakeWord(&batch);
+    pull->ended = kind != BATCH_MORE;
     pull->rows = (int)TakeWord(&batch);
     pull->count = (int)TakeWord(&batch);
     pull->columns = palloc(pull->count * sizeof(Column));
     for (int i = 0; i < pull->count; i++)
         pull->columns[i] = TakeColumn(&batch);
+    if (kind == BATCH_RUNS) {
+        pull->held = (int)TakeWord(&batch);
+        if (pull->runs != 1 || pull->held > list_length(pull->foretold))
+            elog(ERROR, "the driver sent the rows of runs that were not foretold");
+        pull->ranges = batch;
+        TakeRange(pull);
+    }
     MemoryContextSwitchTo(caller);
 }
 
@@ -93,7 +134,8 @@ static void Rescan(ForeignScanState *scan)
 {
     Pull *pull = scan->fdw_state;
 
-    *pull = (Pull){.memory = pull->memory};
+    pull->started = pull->ended = false;
+    pull->rows = pull->next = 0;
 }
 
 static void EndScan(ForeignScanState *scan)
@@ -162,6 +204,8 @@ static TupleTableSlot *LookAhead(PlanState *loop)
 
     for (int i = 0; i < list_length(scans); i++) {
         StringInfo request = makeStringInfo();
+        ForeignScanState *scan = list_nth(scans, i);
+        Pull *pull = scan->fdw_state;
 
         appendStringInfoString(request, "{\"ask\":\"ahead\",\"values\":[");
         for (int count = 0; count < MOST_ROWS_AHEAD; count++) {
@@ -171,11 +215,17 @@ static TupleTableSlot *LookAhead(PlanState *loop)
                 break;
             PassParameters(loop, outer);
             appendStringInfoString(request, count ? "," : "");
-            DescribeWatched(request, list_nth(scans, i));
+            const int start = request->len;
+
+            DescribeWatched(request, &scan->ss.ps);
+            MemoryContext caller = MemoryContextSwitchTo(loop->state->es_query_cxt);
+
+            pull->foretold = lappend(pull->foretold, pstrdup(request->data + start));
+            MemoryContextSwitchTo(caller);
         }
         appendStringInfoChar(request, ']');
         ExecReScan(outerPlanState(loop));
-        Ask(request, list_nth(scans, i));
+        Ask(request, &scan->ss.ps);
     }
     ExecSetExecProcNode(loop, nested_loop);
     return ExecProcNode(loop);

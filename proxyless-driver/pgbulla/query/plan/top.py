@@ -91,3 +91,11 @@ def may_stop(scan: Step, in_subquery: bool) -> bool:
         if not scan.ordered and step.kind in ("sort", "group"):
             return False
     return in_subquery
+
+
+def runs_for_every_row(scan: Step, loop: Step) -> bool:
+    """Whether the loop will run the scan once for each of its outer rows. This is only a hint."""
+    steps = [step for step, _ in scan.above]
+    between = steps[: steps.index(loop)]
+    passed = all(step.kind in ("limit", "sort", "group", "row by row") for step in between)
+    return passed and not may_stop(loop, not steps[-1].is_root)

@@ -116,12 +116,14 @@ class Step:
     """A join's `inputs` are its outer and inner side, and `more` are its conditions.
 
     `first` are the subqueries that give it parameters. `parameters` are all that it needs.
+    `is_root` is true of the statement's last step, and not of a subquery's.
     """
 
     id: int
     kind: str
     join = sampling = ""
     table = ordered = with_ties = 0
+    is_root = False
     shared: int | None = None
     parent: "Step | None" = None
     inputs: Sequence["Step"] = ()
@@ -194,6 +196,7 @@ class Step:
 class Plan:
     def __init__(self, steps: Sequence[Step]) -> None:
         self.root, *self.subplans = steps
+        self.root.is_root = True
         self.steps = [step for tree in steps for step in tree.below]
         self.scans = [step for step in self.steps if step.kind == "scan"]
         for step in self.steps:
