@@ -10,11 +10,14 @@ from typing import Self, TypeAlias
 from uuid import UUID
 
 from pgbulla.core.crypto import RangeKeys, SigningKey, derive
+from pgbulla.core.ids import device_of
+from pgbulla.core.patches import PatchKeys, patch_keys
 from pgbulla.errors import AlteredError, NotGrantedError, OperationalError
 from pgbulla.keyring import files
 from pgbulla.keyring.access import Access
 from pgbulla.keyring.grants import Grant
 from pgbulla.keyring.pins import Pins
+from pgbulla.manifest.corrections import Correction
 from pgbulla.manifest.state import Device, Manifest, Table
 
 OWNER_FILE, GRANTEE_FILE = "owner.json", "grantee.json"
@@ -154,6 +157,12 @@ class Keyring:
             ]
             keys = self._ranges[at] = RangeKeys.whole(each, table.schema.epoch, partial)
         return keys
+
+    def patch_keys(
+        self, table: Table, correction: Correction, leaf: int, period: int
+    ) -> PatchKeys | None:
+        held = self.range_keys(table, device_of(leaf))
+        return patch_keys(held, correction.generation, correction.salt, leaf, period)
 
     def signing_key(self, table: Table, device: int) -> SigningKey:
         """The key with which this host signs as a device. Boards have keys of their own."""

@@ -8,8 +8,10 @@ from pgbulla.core import disclosed
 from pgbulla.core.crypto import RangeKeys
 from pgbulla.core.history import SEAL_SIZE
 from pgbulla.core.ids import device_of
+from pgbulla.core.patches import PatchKeys
 from pgbulla.errors import DataError
 from pgbulla.keyring.keyring import Keyring
+from pgbulla.manifest.corrections import Correction
 from pgbulla.manifest.state import Manifest, Table
 from pgbulla.query.evidence import Evidence
 from pgbulla.read.session import Session
@@ -17,7 +19,7 @@ from pgbulla.verify.contents import check_seals
 
 
 def disclose(recording: Session, evidence: Evidence) -> None:
-    """Adds the key of each epoch and node that the session has opened."""
+    """Adds the key of each epoch, node and patch that the session has opened."""
     for opened in (recording.opened or {}).values():
         table, leaves, nodes = opened.table, opened.nodes("epoch"), opened.nodes("node")
         # A sample's seals come with their proofs.
@@ -30,6 +32,14 @@ def disclose(recording: Session, evidence: Evidence) -> None:
             held = recording.keyring.range_keys(table, device_of(id))
             key = disclosed.node_key(nodes, at, held, table.schema.epoch)
             evidence.of(table, "node_key")[id] = key
+        for correction, leaf, period, _ in opened.patches.values():
+            keys = recording.keyring.patch_keys(table, correction, leaf, period)
+            assert keys
+            evidence.of(table, "patch_key")[_place(correction, leaf, period)] = b"".join(keys)
+
+
+def _place(correction: Correction, leaf: int, period: int) -> int:
+    return correction.number << 128 | leaf << 64 | period % (1 << 64)
 
 
 class Outsider(Keyring):
@@ -56,6 +66,13 @@ class Outsider(Keyring):
         if not self._evidence.discloses:
             raise DataError("this proof has no keys: ask for one that was saved with --disclose")
         return self._by_device(table).get(device) or RangeKeys([])
+
+    def patch_keys(
+        self, table: Table, correction: Correction, leaf: int, period: int
+    ) -> PatchKeys | None:
+        keys = self._evidence.of(table, "patch_key").get(_place(correction, leaf, period), b"")
+        size = disclosed.KEY_SIZE
+        return PatchKeys(keys[:size], keys[size:]) if len(keys) == 2 * size else None
 
     def _sorted_out(self, table: Table) -> dict[int, RangeKeys]:
         found: dict[int, list[Any]] = defaultdict(list)

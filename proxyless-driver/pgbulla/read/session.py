@@ -49,7 +49,7 @@ class Session:
         self.server, self.keyring, self.pinned = server, keyring, pinned
         self._manifest = Manifest(keyring.owner_key)
         self._checked = CheckedHeads(self.saved, self._is_standby)
-        self.ledgers = Ledgers(self.objects, keyring.range_keys)
+        self.ledgers = Ledgers(self.objects, keyring.patch_keys)
         self._viewed: Manifest | None = None
         self._starts_over = 0
         self._seeds: dict[str, int] | None = None
@@ -68,7 +68,7 @@ class Session:
         """Has the next snapshot fetch and check everything again. The pins stay."""
         self._checked = CheckedHeads(self.saved, self._is_standby)
         if not heads_only:
-            self.ledgers = Ledgers(self.objects, self.keyring.range_keys)
+            self.ledgers = Ledgers(self.objects, self.keyring.patch_keys)
             self._manifest = Manifest(self._manifest.owner)
 
     def resume(self, other: "Snapshot") -> None:
@@ -239,7 +239,10 @@ class Snapshot:
     def tally(self, table: Table, cache: Cache | None = None, paths: bool = True) -> Tally:
         """Of the table as corrected."""
         tally = self.sealed_tally(table, cache, paths)
-        return replace(tally, ledger=self.session.ledgers.of(table))
+        ledger = self.session.ledgers.of(table)
+        if ledger and self.session.opened is not None:
+            self.session.opened[table.uuid].patches = ledger.opened
+        return replace(tally, ledger=ledger)
 
     def sealed_tally(self, table: Table, cache: Cache | None = None, paths: bool = True) -> Tally:
         prover = self.session.prover(table)

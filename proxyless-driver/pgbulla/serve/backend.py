@@ -157,7 +157,8 @@ class Backend(Conversation):
         if opening["repeatable"]:
             self._repeatable = lease
         limit = timedelta(seconds=opening["max_staleness"]) if "max_staleness" in opening else None
-        return Statement(self._shared, lease, self, opening["verify"], limit)
+        demands = opening["verify"], limit, bool(opening["as_sealed"])
+        return Statement(self._shared, lease, self, *demands)
 
     def _close(self, number: int) -> None:
         if statement := self._open.pop(number, None):

@@ -83,9 +83,10 @@ class Statement:
         backend: Conversation,
         level: str,
         max_staleness: timedelta | None,
+        as_sealed: bool,
     ) -> None:
         self.lease, self._shared, self._backend = lease, shared, backend
-        self._demands = level, max_staleness
+        self._demands = level, max_staleness, Manner(as_sealed=as_sealed)
         self.temporary: dict[str, None] = {}
         self._query = self._new_query()
 

@@ -1,6 +1,6 @@
 """Noting which epochs and nodes an answer has opened, and saying what their keys give away."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from pgbulla.core.history import Nodes, join, pick
 from pgbulla.manifest.state import Table
+from pgbulla.verify.ledger import OpenedPatch
 from pgbulla.verify.tree import NO_NODES
 from pgbulla.verify.verdict import counted, to_datetime
 
@@ -19,6 +20,7 @@ class Opened:
     """Of one table. Each node has been checked, so a server cannot have another's key given out."""
 
     table: Table
+    patches: Mapping[int, OpenedPatch] = field(default_factory=dict)
     _noted: dict[str, list[Nodes]] = field(default_factory=dict)
 
     def note(self, kind: str, nodes: Nodes) -> None:
@@ -37,6 +39,10 @@ class Opened:
                 f"{name}: every column of {records}, in {counted(len(epochs), 'epoch')}"
                 f" {self._extent(epochs)}"
             )
+        if patches := self.patches.values():
+            records = counted(sum(each.records for each in patches), "record")
+            reasons = counted(len(self._corrections), "correction")
+            yield f"{name}: the reasons for {reasons}, and what they do to {records}"
         if len(nodes):
             least, most = int(nodes["rows"].min()), int(nodes["rows"].max())
             sizes = f"{least:,} to " * (least < most) + counted(most, "record")
@@ -49,7 +55,11 @@ class Opened:
 
     def as_json(self) -> dict[str, Any]:
         listed = {f"{kind}s": [*self._listed(self.nodes(kind))] for kind in ("epoch", "node")}
-        return {"table": self.table.name} | listed
+        return {"table": self.table.name, "corrections": self._corrections} | listed
+
+    @property
+    def _corrections(self) -> list[int]:
+        return sorted({each.correction.number for each in self.patches.values()})
 
     def _listed(self, nodes: Nodes) -> Iterator[dict[str, Any]]:
         fields = ["device", "epoch", "height", "rows", "min_time", "max_time"]

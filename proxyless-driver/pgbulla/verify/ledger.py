@@ -10,6 +10,7 @@ what its patches leave, in their order.
 
 import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias, cast
@@ -18,11 +19,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgbulla.core import boxes
-from pgbulla.core.crypto import RangeKeys
 from pgbulla.core.history import NODE, Integers, Mask, Nodes, pick
 from pgbulla.core.ids import children_of, device_of, epoch_of, first_leaf_of, node_id
-from pgbulla.core.patches import LISTING, Patch, PatchKeys, merged, open_patch, patch_keys
-from pgbulla.errors import DataError, NotGrantedError, SerializationFailure, VerificationError
+from pgbulla.core.patches import LISTING, Patch, PatchKeys, merged, open_patch
+from pgbulla.errors import (
+    DataError,
+    NotGrantedError,
+    SerializationFailure,
+    VerificationError,
+    WrongKeyError,
+)
 from pgbulla.manifest.corrections import Correction
 from pgbulla.manifest.objects import Pointer
 from pgbulla.manifest.state import Table
@@ -31,7 +37,8 @@ from pgbulla.verify.exclusions import EpochRanges
 from pgbulla.verify.objects import check_object
 
 Fetch: TypeAlias = Callable[[Sequence[Pointer]], Mapping[bytes, bytes]]
-KeysOf: TypeAlias = Callable[[int], RangeKeys]
+# Takes a patch's leaf and period too.
+KeysOf: TypeAlias = Callable[[Table, Correction, int, int], PatchKeys | None]
 # The leaves that stand for cells are numbered from this epoch on.
 _FIRST_CELL = 3 << 30
 _PAGE_BYTES = 8 << 20
@@ -60,6 +67,13 @@ class Named(NamedTuple):
 
     correction: Correction
     reason: str | None
+
+
+class OpenedPatch(NamedTuple):
+    correction: Correction
+    leaf: int
+    period: int
+    records: int
 
 
 @dataclass
@@ -93,6 +107,7 @@ class Ledger:
     ) -> None:
         self.table, self.memory, self._drafts = table, memory, drafts
         self._fetch, self._keys_of = fetch, keys_of
+        self.opened: dict[int, OpenedPatch] = {}
         indexes = [*self._indexes(), *(draft.listed for draft in drafts)]
         patches = np.frombuffer(b"".join(indexes), LISTING)
         sizes = [len(index) // LISTING.itemsize for index in indexes]
@@ -269,14 +284,21 @@ class Ledger:
         pointers = _pointers(self.patches.take(np.array(list(keys), np.int64)))
         for at, sent in zip(keys, self._offered(pointers), strict=True):
             opened[at] = self._open(at, self._box(at, *sent), keys[at])
+            place = int(self._ids[at]), int(self._periods[at])
+            self.opened[at] = OpenedPatch(self._correction(at), *place, len(opened[at].seqs))
         return opened
 
     def _open(self, at: int, box: bytes, keys: PatchKeys) -> Patch:
-        try:
+        with self._opening(self._correction(at)):
             return open_patch(box, keys, int(self._ids[at]), self.table.schema)
+
+    @contextmanager
+    def _opening(self, correction: Correction) -> Iterator[None]:
+        try:
+            yield
         except (ValueError, struct.error) as error:
-            number = self._correction(at).number
-            raise DataError(f"correction {number} is signed, but malformed: {error}") from None
+            problem = f"correction {correction.number} cannot be opened: {error}"
+            raise WrongKeyError(problem, self.table.name) from None
 
     def _box(self, at: int, pointer: Pointer, offered: Mapping[bytes, bytes]) -> bytes:
         what, id = f"correction {self._correction(at).number}", int(self._ids[at])
@@ -309,15 +331,14 @@ class Ledger:
         return self.table.corrections[int(self._owners[at])]
 
     def _keys(self, correction: Correction, listed: Any) -> PatchKeys | None:
-        id, period = int(listed["id"]), int(listed["period"])
-        held = self._keys_of(device_of(id))
-        return patch_keys(held, correction.generation, correction.salt, id, period)
+        return self._keys_of(self.table, correction, int(listed["id"]), int(listed["period"]))
 
     def _reason(self, correction: Correction) -> str | None:
         for listed in self.index(correction):
             if keys := self._keys(correction, listed):
-                plain = boxes.open_box(correction.reason, keys.unlocked(listed["lock"].tobytes()))
-                return plain.rstrip(b"\0").decode()
+                key = keys.unlocked(listed["lock"].tobytes())
+                with self._opening(correction):
+                    return boxes.open_box(correction.reason, key).rstrip(b"\0").decode()
         return None
 
     def _check_drafts(self) -> None:
@@ -344,9 +365,9 @@ def _pointers(listed: NDArray[Any]) -> list[Pointer]:
 
 
 class Ledgers:
-    """A session's. `keys_of` gives the keys that it holds of a table's device."""
+    """A session's, for each table that it has read."""
 
-    def __init__(self, fetch: Fetch, keys_of: Callable[[Table, int], RangeKeys]) -> None:
+    def __init__(self, fetch: Fetch, keys_of: KeysOf) -> None:
         self._fetch, self._keys_of = fetch, keys_of
         self._newest: dict[bytes, Ledger] = {}
 
@@ -358,6 +379,6 @@ class Ledgers:
         if ledger is None or ledger.table is not table:
             alike = ledger and ledger.table.schema == table.schema
             memory = ledger.memory if ledger and alike else Memory()
-            ledger = Ledger(table, self._fetch, lambda n: self._keys_of(table, n), memory)
+            ledger = Ledger(table, self._fetch, self._keys_of, memory)
             self._newest[table.uuid.bytes] = ledger
         return ledger.with_drafts(drafts) if drafts else ledger

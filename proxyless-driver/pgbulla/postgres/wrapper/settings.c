@@ -9,6 +9,7 @@ static const struct config_enum_entry levels[] = {
     {"complete", 0, false}, {"authentic", 1, false}, {"none", 2, false}, {NULL, 0, false}};
 static int level;
 static char *max_staleness;
+static bool as_sealed;
 
 static double Seconds(const char *interval)
 {
@@ -34,6 +35,8 @@ void DefineSettings(void)
     DefineCustomStringVariable("bulla.max_staleness", "The greatest age of a device's newest seal.",
                                NULL, &max_staleness, "", PGC_USERSET, 0, CheckStaleness, NULL,
                                NULL);
+    DefineCustomBoolVariable("bulla.as_sealed", "Shows the data without its corrections.", NULL,
+                             &as_sealed, false, PGC_USERSET, 0, NULL, NULL, NULL);
 #if PG_VERSION_NUM >= 150000
     /* A misspelt name must not pass for a demand. */
     MarkGUCPrefixReserved("bulla");
@@ -44,6 +47,7 @@ void DefineSettings(void)
 void DescribeSettings(StringInfo out)
 {
     appendStringInfo(out, "\"verify\":\"%s\",", levels[level].name);
+    appendStringInfo(out, "\"as_sealed\":%d,", as_sealed);
     if (*max_staleness)
         appendStringInfo(out, "\"max_staleness\":%.6f,", Seconds(max_staleness));
 }
