@@ -25,12 +25,13 @@ GROUPS = {
         "keys": "back up, restore, protect and rotate keys, and import grants",
         "verify": "check a saved proof of an answer, without a server",
     },
-    "Remove data": {
+    "Correct and remove data": {
         "loads": "list the loads and inserts that can be taken back",
         "retract": "take back a load",
         "prune": "delete old rows and free their disk",
         "exclude": "give up data that is lost or damaged, so that the rest verifies",
         "exclusions": "list what has been retracted, pruned or given up",
+        "corrections": "list the signed UPDATEs and DELETEs, with their reasons",
     },
     "Keep tables up to date": {
         "heartbeat": "record that loaded devices have nothing newer",

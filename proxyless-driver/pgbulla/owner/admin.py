@@ -141,6 +141,7 @@ def create_table(
     device_budget: int | None = None,
     skipping: str = "",
     defaults: Mapping[Column, str] | None = None,
+    correctable: bool = False,
     storage: str | None = None,
 ) -> Table:
     if storage is not None:
@@ -199,6 +200,7 @@ def create_table(
         if terms:
             amend_terms(amendment, name, terms)
         amend_skipping(amendment, name, skipping)
+        amend_corrections(amendment, name, correctable)
     return amendment.manifest.tables[name]
 
 
@@ -245,6 +247,17 @@ def amend_terms(amendment: Amendment, name: str, options: Mapping[str, str]) -> 
     change = {"change": "set_terms", "table": name, "options": dict(options), "terms": listed}
     TermStore(amendment.server, table).change(terms)
     return amendment.declare(change).tables[name]
+
+
+def amend_corrections(amendment: Amendment, name: str, allowed: bool) -> None:
+    table = amendment.manifest.tables[name]
+    if allowed and table.budget:
+        raise NotSupportedError(
+            "a table with a budget cannot have corrections: it holds only a sample of its records,"
+            " which a correction could not keep fair"
+        )
+    if allowed != table.correctable:
+        amendment.declare({"change": "set_corrections", "table": name, "allowed": allowed})
 
 
 def amend_skipping(amendment: Amendment, name: str, listed: str) -> Table:

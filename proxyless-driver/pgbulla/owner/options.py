@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 
 from pgbulla.errors import ProgrammingError
+from pgbulla.manifest import corrections
 from pgbulla.model import skipping
 from pgbulla.model.terms.declare import OPTIONS, describe
-from pgbulla.owner.admin import amend_skipping, amend_terms, amending
+from pgbulla.owner.admin import amend_corrections, amend_skipping, amend_terms, amending
 from pgbulla.owner.maintain import maintain
 from pgbulla.owner.packing import set_storage
 from pgbulla.read.session import Session
@@ -21,6 +22,8 @@ def alter_options(session: Session, table_name: str, changes: Mapping[str, str])
     terms = {name: text for name, text in changes.items() if name in OPTIONS}
     with amending(session, "ACCESS EXCLUSIVE") if terms else amending(session) as amendment:
         new = old = amendment.snapshot.table(table_name)
+        if corrections.OPTION in changes:
+            amend_corrections(amendment, table_name, corrections.is_on(changes[corrections.OPTION]))
         if skipping.OPTION in changes:
             new = amend_skipping(amendment, table_name, changes[skipping.OPTION])
         if terms:

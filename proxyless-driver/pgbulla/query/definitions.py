@@ -6,6 +6,7 @@ from decimal import Decimal
 import psycopg
 
 from pgbulla.errors import NotSupportedError, ProgrammingError
+from pgbulla.manifest import corrections
 from pgbulla.manifest.state import Table
 from pgbulla.model import skipping
 from pgbulla.model.schema import DAY, MAX_TIME, MIN_TIME, SECOND, Column, Schema
@@ -27,6 +28,7 @@ _OPTIONS = (
     "budget",
     "device_budget",
     "storage",
+    corrections.OPTION,
     skipping.OPTION,
     *terms.OPTIONS,
 )
@@ -91,6 +93,7 @@ def create_table(session: Session, evaluator: Evaluator, create: CreateTable) ->
         device_budget=number("device_budget", 0) if "device_budget" in options else None,
         storage=options["storage"].lower() if "storage" in options else None,
         defaults=defaults,
+        correctable=corrections.is_on(options.get(corrections.OPTION, "")),
         skipping=options.get(skipping.OPTION, ""),
         terms={name: options[name] for name in terms.OPTIONS if name in options},
     )

@@ -6,7 +6,7 @@ from typing import Any
 
 from pgbulla.core import disclosed
 from pgbulla.core.crypto import RangeKeys
-from pgbulla.core.history import SEAL_SIZE
+from pgbulla.core.history import seal_in
 from pgbulla.core.ids import device_of
 from pgbulla.core.patches import PatchKeys
 from pgbulla.errors import DataError
@@ -24,7 +24,7 @@ def disclose(recording: Session, evidence: Evidence) -> None:
         table, leaves, nodes = opened.table, opened.nodes("epoch"), opened.nodes("node")
         # A sample's seals come with their proofs.
         offered = evidence.of(table, "proof") | evidence.of(table, "seal")
-        seals = check_seals(table, leaves, {id: data[:SEAL_SIZE] for id, data in offered.items()})
+        seals = check_seals(table, leaves, {id: seal_in(data) for id, data in offered.items()})
         for id, seal in zip(leaves["id"].tolist(), seals, strict=True):
             held = recording.keyring.range_keys(table, device_of(id))
             evidence.of(table, "epoch_key")[id] = disclosed.epoch_key(seal, held)

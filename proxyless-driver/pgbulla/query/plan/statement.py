@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from pgbulla.errors import NotSupportedError, ProgrammingError
+from pgbulla.manifest import corrections
 from pgbulla.model import skipping
 from pgbulla.model.terms import declare as terms
 from pgbulla.query.plan.lexer import Token, outermost, starts, tokenize
 
 Params: TypeAlias = Sequence[Any] | Mapping[str, Any] | None
-_ALTERABLE = (*terms.OPTIONS, skipping.OPTION, "storage")
+_ALTERABLE = (*terms.OPTIONS, skipping.OPTION, "storage", corrections.OPTION)
 _NOT_COLUMNS = ("constraint", "check", "unique", "primary", "foreign", "like")
 
 
@@ -160,6 +161,7 @@ def alter_table(statement: Statement) -> tuple[str, dict[str, str]]:
         changes = {token.value: "" for token in rest[2::2]}
     if not changes or not changes.keys() <= set(_ALTERABLE):
         raise NotSupportedError(
-            f"ALTER TABLE can only ADD COLUMN, and SET or RESET the options {', '.join(_ALTERABLE)}"
+            "ALTER TABLE can only ADD COLUMN, RENAME COLUMN, ALTER COLUMN, and SET or RESET the"
+            f" options {', '.join(_ALTERABLE)}"
         )
     return name, changes
