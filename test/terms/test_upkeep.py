@@ -130,7 +130,7 @@ def test_bad_declarations_change_nothing(world):
         "SET (summable = 'pm:rot13')": "unknown scheme",
         "SET (epoch = '1 day')": "ALTER TABLE can only",
         "RESET (ordered summable)": "ALTER TABLE can only",
-        "DROP COLUMN wd": "ALTER TABLE can only",
+        "DROP COLUMN wd": "cannot DROP",
     }.items():
         with pytest.raises((ProgrammingError, NotSupportedError), match=message):
             world.conn.execute(f"ALTER TABLE air {change}")

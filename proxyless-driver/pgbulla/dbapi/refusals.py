@@ -7,8 +7,8 @@ from pgbulla.errors import Error, NotSupportedError, ProgrammingError
 from pgbulla.query.plan.lexer import Token, outermost, starts
 
 _SUPPORTED = (
-    "Bulla runs SELECT, INSERT, UPDATE, DELETE, CREATE TABLE, ALTER TABLE, DROP TABLE, EXPLAIN"
-    " and SET TIME ZONE"
+    "Bulla runs SELECT, INSERT, UPDATE, DELETE, CREATE TABLE, ALTER TABLE, DROP TABLE, COMMENT,"
+    " EXPLAIN and SET TIME ZONE"
 )
 _ON_THE_SERVER = "It is for the server itself: run it there, with psql"
 # A statement gets the advice of the first row that has its name, its object or its verb.
