@@ -72,6 +72,14 @@ BEGIN
     FOR done IN SELECT bulla.node_device(id) AS device, max(bulla.node_epoch(id)) AS epoch,
                        max(first_seq + rows) AS end_seq
                 FROM bulla.split_seals(bundles) GROUP BY 1 LOOP
+        -- The gateway checked the seals before the device was locked, and the SQL edition cannot
+        -- check them again. Those of a key that was replaced meanwhile would be there for good.
+        IF (SELECT p.public_key FROM bulla_data.pending p
+            WHERE p.table_id = t.id AND p.device = done.device)
+           IS DISTINCT FROM (SELECT r.public_key FROM bulla_data.roster r
+                             WHERE r.table_id = t.id AND r.device = done.device) THEN
+            RAISE check_violation USING MESSAGE = 'the device''s key has been replaced';
+        END IF;
         DELETE FROM bulla_data.pending_parts p
         WHERE p.table_id = t.id AND p.device = done.device AND p.epoch <= done.epoch;
         DELETE FROM bulla_data.pending_records p WHERE p.table_id = t.id AND p.device = done.device

@@ -107,6 +107,8 @@ LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     t record := bulla.find_table(table_name);
     problem text := CASE
+        WHEN bulla.edition() = 'sql'
+            THEN 'that needs the extension, and this database has the SQL edition'
         WHEN t.shards > 0 OR t.is_shard THEN 'it is distributed already'
         WHEN cardinality(servers) NOT BETWEEN 1 AND 1024 THEN 'give from 1 to 1024 servers'
         WHEN current_setting('transaction_isolation') <> 'read committed'

@@ -20,7 +20,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from pgbulla._core import ffi, lib
 from pgbulla.core.crypto import SigningKey
+from pgbulla.server import editions
+from support import EDITION
 from support.broker import wait_for
+from support.packs import unpacked
 
 COMMAND = [Path(sys.executable).with_name("bulla"), "gateway"]
 RECORD, NODE, SEAL, ANSWER, BATCH, ACK, QUESTION, ROUND = 1, 2, 3, 4, 5, 128, 129, 130
@@ -175,10 +178,16 @@ class Sensor:
         return Ack(self.writer.open.first_seq, self.writer.open.epoch, self.hash)
 
 
-def create_fleet(connection, count, table="air", table_id=1, signing=0, storage=None):
+def create_fleet(
+    connection, count, table="air", table_id=1, signing=0, storage=None, edition=EDITION
+):
     """A table and its roster as the server sees them, with no manifest."""
     identity = uuid.uuid4()
-    connection.execute("CREATE EXTENSION IF NOT EXISTS bulla; SELECT bulla.setup()")
+    if connection.execute("SELECT to_regnamespace('bulla') IS NULL").fetchone()[0]:
+        connection.execute(editions.script(edition))
+    connection.execute("SELECT bulla.setup()")
+    if connection.execute("SELECT bulla.edition() = 'sql'").fetchone()[0]:
+        storage = "packed"
     connection.execute(
         "SELECT bulla.create_table(%s, %s, %s, 'public', %s)", [table_id, identity, OWNER, table]
     )
@@ -196,12 +205,11 @@ def stored(connection, table="air"):
     """Comparable with the sorted `rows` of sensors."""
     [(id, packs)] = connection.execute("SELECT id, packs FROM bulla.find_table(%s)", [table])
     if packs:
-        table = f"""(
-            SELECT r.name AS device, u.* FROM bulla_data.roster r,
-            bulla.prove_epochs('{table}', ARRAY(
-                SELECT id FROM bulla_data.nodes_{id}
-                WHERE bulla.node_device(id) = r.device AND bulla.node_height(id) = 0)) e,
-                bulla.unpack(e.pack) u WHERE r.table_id = {id}) records"""
+        epochs = connection.execute(
+            f"SELECT name, bulla.whole_pack(pack) FROM {packs} JOIN bulla_data.roster"
+            f" ON (table_id, device) = ({id}, bulla.node_device(id))"
+        )
+        return sorted((name, *record) for name, pack in epochs for record in unpacked(pack))
     return connection.execute(
         f"SELECT device, seq, (extract(epoch FROM time) * 1e6)::bigint, payload FROM {table}"
         " ORDER BY 1, 2",

@@ -2,7 +2,6 @@
 
 import itertools
 import shlex
-import socket
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +10,8 @@ import psycopg
 from psycopg.conninfo import make_conninfo
 
 from pgbulla.postgres import cluster
+from support.broker import free_port
+from support.clusters import tool
 
 ROLE, PASSWORD = "tenant", "secret"
 _numbers = itertools.count()
@@ -30,6 +31,19 @@ class Rented:
             provider.execute(f"CREATE DATABASE {name} OWNER {ROLE}")
             for setting, value in settings.items():
                 provider.execute(f"ALTER DATABASE {name} SET {setting} = '{value}'")
+        return self._way_in(name)
+
+    @contextmanager
+    def standby(self, database):
+        """The DSN of that database on a read replica."""
+        with tempfile.TemporaryDirectory(prefix="bulla-test-") as directory:
+            options = "--checkpoint=fast", "--no-sync", "--write-recovery-conf"
+            tool("pg_basebackup", "-d", self.dsn, "--pgdata", Path(directory, "data"), *options)
+            cluster.hand_over(Path(directory))
+            with _running(Path(directory)) as replica:
+                yield make_conninfo(replica._way_in(database), options="-c idle_session_timeout=0")
+
+    def _way_in(self, name):
         return make_conninfo(
             host="127.0.0.1",
             port=self.port,
@@ -57,14 +71,19 @@ def rented_server():
             "local all all trust\nlocal replication all trust\n"
             "hostssl all all 127.0.0.1/32 scram-sha-256\n"
         )
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            server = Rented(home, probe.getsockname()[1])
-        options = ["-h", "127.0.0.1", "-p", str(server.port), "-k", directory, "--ssl=on", "-F"]
-        pg_ctl = [cluster.program("pg_ctl"), "--pgdata", data, "--log", home / "log"]
-        cluster.run_as_server([*pg_ctl, "start", "--wait", "-o", shlex.join(options)])
-        try:
+        with _running(home) as server:
             with psycopg.connect(server.dsn, autocommit=True) as provider:
                 provider.execute(f"CREATE ROLE {ROLE} LOGIN PASSWORD '{PASSWORD}'")
             yield server
-        finally:
-            cluster.run_as_server([*pg_ctl, "stop", "--mode", "immediate"])
+
+
+@contextmanager
+def _running(home):
+    server = Rented(home, free_port())
+    options = ["-h", "127.0.0.1", "-p", str(server.port), "-k", str(home), "--ssl=on", "-F"]
+    pg_ctl = [cluster.program("pg_ctl"), "--pgdata", home / "data", "--log", home / "log"]
+    cluster.run_as_server([*pg_ctl, "start", "--wait", "-o", shlex.join(options)])
+    try:
+        yield server
+    finally:
+        cluster.run_as_server([*pg_ctl, "stop", "--mode", "immediate"])

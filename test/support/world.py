@@ -19,9 +19,9 @@ from pgbulla.owner import admin
 from pgbulla.owner.audit import audit
 from pgbulla.read.session import Session
 from pgbulla.server.connection import Server
+from support import EDITION
 from support.servers import temporary_database
 
-EDITION = os.environ.get("BULLA_TEST_EDITION") or "extension"
 FIRST_USER_OID = 16384
 BULLA = str(Path(sys.executable).with_name("bulla"))
 
@@ -41,11 +41,12 @@ class World:
 
     def __init__(self, dsn, keys, init=True, storage=None, edition=None):
         self.dsn, self.keys, self.edition = dsn, keys, edition or EDITION
-        usual = "packed" if self.edition == "sql" else os.environ.get("BULLA_TEST_STORAGE", "rows")
-        self.storage = storage or usual
+        self.storage = storage or os.environ.get("BULLA_TEST_STORAGE", "rows")
         if init:
             with Session(Server.connect(dsn), Keyring.create(keys)) as session:
                 admin.init(session, edition="sql" if self.edition == "sql" else None)
+                if not session.server.has_extension:
+                    self.edition, self.storage = "sql", storage or "packed"
                 if self.storage != session.manifest.default_storage:
                     admin.set_default_storage(session, self.storage)
         self.conn = self.connect(autocommit=True)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
 import psycopg
+from psycopg import Cursor
 from psycopg.pq import TransactionStatus
 from psycopg.pq.abc import PGresult
 
@@ -72,8 +73,7 @@ class Server:
         self.connection.close()
 
     def rows(self, query: str, params: Sequence[Any] = ()) -> list[Any]:
-        self.check_cancelled()
-        cursor = self.connection.execute(query.encode(), params or None, binary=True)
+        cursor = self._execute(query, params, binary=True)
         return cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
 
     def stream(self, query: str, params: Sequence[Any]) -> Iterator[Any]:
@@ -83,8 +83,7 @@ class Server:
 
     def script(self, statements: Sequence[str]) -> list[PGresult]:
         """In one trip. Each one's rows, as text."""
-        self.check_cancelled()
-        cursor = self.connection.execute("; ".join(statements).encode())
+        cursor = self._execute("; ".join(statements))
         results: list[PGresult] = []
         while cursor.pgresult is not None and len(results) < len(statements):
             results.append(cursor.pgresult)
@@ -155,17 +154,21 @@ class Server:
                 f" look before you repeat it ({error})"
             ) from None
 
-    def _first_trip(self, statements: Sequence[str]) -> list[PGresult]:
-        """Servers cut idle connections. One holds nothing between transactions, so another does."""
-        was_open = not self.connection.closed
+    def _execute(self, query: str, params: Sequence[Any] = (), binary: bool = False) -> Cursor[Any]:
+        """Servers cut idle connections. One holds nothing between transactions, so another does.
+
+        Whatever is sent outside a transaction must therefore be safe to repeat.
+        """
+        self.check_cancelled()
+        was_idle = self.connection.pgconn.transaction_status == TransactionStatus.IDLE
         try:
-            return self.script(statements)
+            return self.connection.execute(query.encode(), params or None, binary=binary)
         except psycopg.OperationalError:
-            if self.cancelled or not (was_open and self.connection.lost):
+            if self.cancelled or not (was_idle and self.connection.lost):
                 raise
         lost, self.connection = self.connection, self._connect()
         lost.close()
-        return self.script(statements)
+        return self.connection.execute(query.encode(), params or None, binary=binary)
 
     def _begin(self, mode: str, lock: str, ahead: Sequence[Ahead]) -> None:
         statements = [
@@ -181,7 +184,7 @@ class Server:
             places[name] = len(statements) - 1
         try:
             with expecting(sum(each.most_bytes for each in ahead)):
-                results = self._first_trip(statements)
+                results = self.script(statements)
             self._answers = {name: results[at] for name, at in places.items()}
             if mode != READING:
                 self.has_extension = results[last].get_value(0, 0) != b"sql"

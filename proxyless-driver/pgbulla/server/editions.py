@@ -67,7 +67,7 @@ def _put_functions(server: Server, wanted: str | None) -> str | None:
         with suppress(errors.InsufficientPrivilege), server.connection.transaction():
             server.rows("CREATE EXTENSION bulla")
             return "installed the extension"
-    _run(server, "sql", "this role may not create schemas in this database")
+    _run(server, "sql", "this role may not install the SQL edition")
     reason = "" if wanted else f", since {_NO_RIGHT if has_files else _NO_FILES}"
     return f"installed the SQL edition{reason}. Its tables are packed"
 
