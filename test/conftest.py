@@ -50,8 +50,9 @@ def private_environment(tmp_path_factory):
 
 
 @pytest.fixture
-def world(server, tmp_path):
-    with temporary_world(server, tmp_path / "keys") as world:
+def world(server, tmp_path, request):
+    storage = request.getfixturevalue("storage") if "storage" in request.fixturenames else None
+    with temporary_world(server, tmp_path / "keys", storage) as world:
         yield world
 
 
@@ -71,8 +72,15 @@ def packed_world(server, tmp_path):
 
 @pytest.fixture(scope="module", params=["rows", "packed"])
 def storage(request):
-    """Runs a test, or a fixture that gives this to temporary_world(), on both kinds of table."""
+    """Runs a test on both kinds of table: this is the default of `world` and `each_world`."""
     return request.param
+
+
+@pytest.fixture(scope="module")
+def each_world(server, storage, tmp_path_factory):
+    """As shared_world, once for each kind of table."""
+    with temporary_world(server, tmp_path_factory.mktemp("keys"), storage) as world:
+        yield world
 
 
 @pytest.fixture(scope="session")

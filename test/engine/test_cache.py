@@ -3,6 +3,7 @@
 import pytest
 
 import pgbulla
+from support.tampering import both_kinds, holders, tamper
 
 SCAN = "SELECT d, ts, v, f FROM m ORDER BY d, ts"
 
@@ -43,20 +44,24 @@ def test_an_exclusion_hides_cached_records(small):
     assert small.same(SCAN).verdict.tables[0].exclusions
 
 
+@both_kinds
 def test_a_rollback_is_caught_with_everything_cached(small):
     small.raw.execute("DELETE FROM bulla_data.seals_1 WHERE epoch = 3")
     with pytest.raises(pgbulla.RolledBackError):
         small.conn.execute(SCAN)
 
 
+@both_kinds
 def test_a_lie_is_not_kept_and_the_audit_reads_the_server(small):
-    small.raw.execute("CREATE TABLE saved AS TABLE m; UPDATE m SET payload = payload || '\\x00'")
+    records, *_ = holders(small.raw, "m")
+    small.raw.execute(f"CREATE TABLE saved AS TABLE {records}")
+    tamper(small.raw, "UPDATE m SET payload = payload || '\\x00'")
     small.same(SCAN)
     assert small.audit().findings
     with small.connect(cache=1 << 20) as conn:
         with pytest.raises(pgbulla.AlteredError):
             conn.execute(SCAN)
-        small.raw.execute("DELETE FROM m; INSERT INTO m TABLE saved")
+        small.raw.execute(f"DELETE FROM {records}; INSERT INTO {records} TABLE saved")
         assert conn.execute(SCAN).fetchall() == small.twin.execute(SCAN).fetchall()
 
 

@@ -12,6 +12,7 @@ import pgbulla
 from pgbulla.server.proofs import Prover
 from support.latency import relayed
 from support.manual import AIR, following
+from support.tampering import both_kinds, tamper
 
 SKIPPING = "skipping scan"
 # Six devices with 70 epochs of 4 records. Some records are late, `pm` has three spikes, and each
@@ -283,6 +284,7 @@ def test_grants_and_exclusions(world, tmp_path):
 LIED_ABOUT = ["SELECT * FROM t WHERE v > 900", "SELECT * FROM t ORDER BY v DESC LIMIT 1"]
 
 
+@both_kinds
 def test_a_server_that_hides_the_spike(world):
     small(world)
     nodes = "bulla_data.nodes_1"
@@ -302,12 +304,13 @@ def test_a_server_that_hides_the_spike(world):
                     world.conn.execute(query)
             world.raw.execute(f"DELETE FROM {nodes}; INSERT INTO {nodes} TABLE honest")
     assert [read(world, query) for query in LIED_ABOUT] == [1, 1]
-    world.raw.execute("DELETE FROM public.t WHERE seq = 9")
+    tamper(world.raw, "DELETE FROM public.t WHERE seq = 9")
     for query in LIED_ABOUT:
         with pytest.raises(pgbulla.MissingError):
             world.conn.execute(query)
 
 
+@both_kinds
 def test_a_proof_whose_summaries_are_changed_or_left_out(world, tmp_path):
     small(world, days=16)
     path = tmp_path / "proof"

@@ -10,6 +10,7 @@ import pytest
 import pgbulla
 from pgbulla.cli import statement
 from pgbulla.read import packs
+from support.tampering import both_kinds, tamper
 
 SLOW_SERVER = """
     ALTER FUNCTION bulla.prove_epochs RENAME TO honest;
@@ -52,24 +53,26 @@ def test_two_scans_take_turns_on_the_connection(fleet, in_small_batches):
     )
 
 
-def test_a_lie_late_in_a_long_answer(fleet, in_small_batches, monkeypatch, tmp_path):
+@both_kinds
+def test_a_lie_late_in_a_long_answer(world, in_small_batches, monkeypatch, tmp_path):
     monkeypatch.setattr(statement, "_HELD_BYTES", 100)
-    change = "UPDATE m SET \"time\" = \"time\" {} interval '1 s' WHERE device = '9' AND seq = 239"
-    query, kept = "SELECT d, ts, f FROM m", tmp_path / "kept.csv"
-    kept.write_text("earlier")
-    fleet.raw.execute(change.format("+"))
-    try:
-        seen = []
-        with pytest.raises(pgbulla.AlteredError):
-            seen.extend(fleet.conn.cursor().stream(query))
-        assert set(seen) < set(fleet.twin.execute(query))
-        assert fleet.bulla("sql", "--format", "csv", "-o", kept, query).status == 3
-        assert kept.read_text() == "earlier"
-    finally:
-        fleet.raw.execute(change.format("-"))
-    assert sorted(fleet.bulla("sql", "--format", "csv", query).out.split("\n")) == sorted(
-        fleet.twin_csv(query).split("\n")
+    world.create("CREATE TABLE m (d int, ts timestamptz, f float8) WITH (device='d', time='ts')")
+    world.both(
+        "INSERT INTO m SELECT d, timestamptz '2024-03-01Z' + i * interval '6 min', i / 4.0"
+        " FROM generate_series(1, 9) d, generate_series(0, 239) i"
     )
+    query, kept = "SELECT d, ts, f FROM m", tmp_path / "kept.csv"
+    assert sorted(world.bulla("sql", "--format", "csv", query).out.split("\n")) == sorted(
+        world.twin_csv(query).split("\n")
+    )
+    kept.write_text("earlier")
+    tamper(world.raw, "UPDATE m SET time = time + '1 s' WHERE device = '9' AND seq = 239")
+    seen = []
+    with pytest.raises(pgbulla.AlteredError):
+        seen.extend(world.conn.cursor().stream(query))
+    assert set(seen) < set(world.twin.execute(query))
+    assert world.bulla("sql", "--format", "csv", "-o", kept, query).status == 3
+    assert kept.read_text() == "earlier"
 
 
 def cancel_until(done, conn):

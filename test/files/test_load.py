@@ -13,11 +13,12 @@ from contextlib import suppress
 
 import pytest
 
-from pgbulla.cli.commands.load import _identifier
 from pgbulla.errors import OperationalError
 from pgbulla.files import repeats
+from pgbulla.files.names import identifier
 from pgbulla.owner.load import load
 from support import REAL_DATA, needs_real_data
+from support.tampering import both_kinds, tamper
 
 AIR = """CREATE TABLE air (station text, ts timestamptz, pm25 numeric(6,1), wd text)
          WITH (device = 'station', time = 'ts', epoch = '1 hour')"""
@@ -120,7 +121,7 @@ def test_the_printed_statement_makes_the_same_table(world, write):
     with world.session() as session, session.snapshot() as snapshot:
         assert snapshot.table("order").schema == snapshot.table("made").schema
     reserved = world.raw.execute("SELECT word FROM pg_get_keywords() WHERE catcode IN ('R', 'T')")
-    assert all(_identifier(word) == f'"{word}"' for (word,) in reserved)
+    assert all(identifier(word) == f'"{word}"' for (word,) in reserved)
 
 
 def test_what_was_understood_is_shown(world, write):
@@ -173,10 +174,11 @@ def test_refusals(air, write):
 @pytest.mark.parametrize(
     "lie", ["DELETE FROM air WHERE seq = 3", "UPDATE air SET time = time + '1 s' WHERE seq = 3"]
 )
+@both_kinds
 def test_the_server_has_no_say_in_what_is_skipped(air, write, lie):
     path = write(HEADER + minutes(0, 10))
     loaded(air, "air", path)
-    air.raw.execute(lie)
+    tamper(air.raw, lie)
     assert air.bulla("load", "air", path).status == 3
     assert air.bulla("load", "air", path, "--dry-run").status == 3
 

@@ -11,6 +11,7 @@ import pytest
 import pgbulla
 from pgbulla import StaleError
 from pgbulla.owner import admin
+from support.tampering import both_kinds, tamper
 
 COUNT = "SELECT count(*) FROM t"
 
@@ -32,6 +33,7 @@ def seal_at(world, monkeypatch, device, seconds):
         assert world.bulla("heartbeat", "t", device).status == 0
 
 
+@both_kinds
 def test_staleness(fleet, monkeypatch):
     seal_at(fleet, monkeypatch, "b", -3600)
     fleet.same(COUNT)
@@ -55,6 +57,7 @@ def test_staleness(fleet, monkeypatch):
     assert fleet.audit().findings == []
 
 
+@both_kinds
 def test_follow_delivers_each_row_once(fleet):
     rows = fleet.conn.follow("SELECT d, v FROM t WHERE v > %s", [98], interval=0)
     assert [next(rows), next(rows)] == [("a", 99), ("b", 99)]
@@ -63,7 +66,7 @@ def test_follow_delivers_each_row_once(fleet):
     )
     assert [next(rows), next(rows)] == [("b", 100), ("new", 101)]
     fleet.both("INSERT INTO t VALUES ('a', now(), 102)")
-    fleet.raw.execute("UPDATE t SET time = time + '1 s' WHERE seq = 101")
+    tamper(fleet.raw, "UPDATE t SET time = time + '1 s' WHERE seq = 101")
     with pytest.raises(pgbulla.AlteredError):
         next(rows)
     with pytest.raises(pgbulla.NotSupportedError):
@@ -91,6 +94,7 @@ def test_follow_command(fleet):
         "SELECT v, now() AS asked FROM t WHERE d = 'a' AND ts < now() ORDER BY ts DESC LIMIT 1",
     ],
 )
+@both_kinds
 def test_saved_proof(fleet, tmp_path, query):
     proof = tmp_path / "answer.proof"
     saved = fleet.bulla("sql", query, "--proof", proof)

@@ -11,6 +11,9 @@ from pgbulla.query.plan.buckets import Buckets
 from pgbulla.verify.ends import ByTime, first_rows
 from pgbulla.verify.summaries import partial_aggregates
 from pgbulla.verify.window import Window
+from support.tampering import both_kinds, tamper
+
+pytestmark = both_kinds
 
 START = datetime(2024, 1, 1, tzinfo=UTC)
 HOUR = 3_600_000_000
@@ -44,9 +47,10 @@ def ask(session, epochs):
 
 def test_every_hash_for_trees_of_up_to_100_epochs(world):
     world.conn.execute(CREATE)
-    tried = 0
+    # The trees of both kinds are alike, so a few serve for a packed table.
+    tried, most = 0, 100 if world.storage == "rows" else 12
     with world.session() as live:
-        for epochs in range(1, 101):
+        for epochs in range(1, most + 1):
             times = [START + timedelta(hours=epochs - 1, minutes=m) for m in (0, 30)]
             world.conn.execute("INSERT INTO t SELECT 1, unnest(%s), %s, 1", [times, epochs - 1])
             evidence = Evidence()
@@ -65,7 +69,7 @@ def test_every_hash_for_trees_of_up_to_100_epochs(world):
                             ask(replay, epochs)
                         tried += 1
                     found[number] = honest
-    assert tried > 10_000
+    assert tried > (10_000 if most == 100 else 500)
 
 
 @pytest.fixture
@@ -96,7 +100,7 @@ def versions(world):
     ],
 )
 def test_hiding_the_newest_version(versions, attack, kind):
-    versions.raw.execute(attack)
+    tamper(versions.raw, attack)
     with pytest.raises(kind):
         versions.conn.latest("t", 7)
     assert versions.audit().findings

@@ -13,6 +13,7 @@ from pgbulla.core.crypto import SigningKey
 from pgbulla.owner import admin, exclude, routing
 from support import stolen
 from support.servers import temporary_database
+from support.tampering import both_kinds
 from support.world import World
 
 TOTAL = "SELECT sum(v) FROM t"
@@ -36,6 +37,7 @@ def verdict(ran):
     return next(line for line in ran.err.splitlines() if line.startswith("verdict: "))
 
 
+@both_kinds
 def test_an_earlier_seal_changes_the_verdict(world, tmp_path):
     stolen.fill(world, 3)
     saved = save(world, proof := tmp_path / "proof", "SELECT v FROM t")
@@ -122,6 +124,7 @@ def test_an_older_manifest_does_not_bring_a_key_back(world, server, tmp_path, la
     assert verify(world, ours)[:2] == (0, "sum\n2\n")
 
 
+@both_kinds
 def test_the_server_can_vouch_for_anothers_proof(world, tmp_path):
     stolen.fill(world, 2)
     other = shutil.copytree(world.keys, tmp_path / "other")
@@ -137,6 +140,7 @@ def test_the_server_can_vouch_for_anothers_proof(world, tmp_path):
     assert ran.status == 0 and "flood" in ran.err
 
 
+@both_kinds
 def test_a_fork_from_the_keyrings_pins(world, server, tmp_path):
     stolen.fill(world, 1)
     forge(world, server, tmp_path, [2])
@@ -153,6 +157,7 @@ def test_a_fork_from_the_keyrings_pins(world, server, tmp_path):
         assert verify(world, proof)[:2] == (3, "")
 
 
+@both_kinds
 def test_leaving_out_the_leaf_does_not_date_a_pinned_seal(world, tmp_path):
     stolen.fill(world, 2)
     key = stolen.signing_key(world)

@@ -10,6 +10,9 @@ from pgbulla import AlteredError, StaleError
 from pgbulla.core.crypto import SigningKey
 from pgbulla.owner import admin, exclude, routing
 from support.stolen import fill, resigned, signing_key
+from support.tampering import both_kinds
+
+pytestmark = both_kinds
 
 COUNT = "SELECT count(*) FROM t"
 ROWS, SEALED_AT = 24, 40

@@ -8,18 +8,19 @@ from pgbulla import AlteredError, MissingError, RolledBackError, VerificationErr
 from pgbulla.query.evidence import Evidence, RecordingSession, ReplaySession
 from pgbulla.server import changes
 from support.estate import visit
-from support.lifecycle import QUERIES, create, listed, load, prune, readings, run
+from support.lifecycle import QUERIES, TERMS, create, listed, load, prune, readings, run
+from support.tampering import holders, tamper
 from support.world import temporary_world
 
 SCAN = QUERIES[0][0]
-TABLES = ["public.air", *(f"bulla_data.{n}" for n in ("seals_1", "nodes_1", "manifest", "loads"))]
+PACKED_PLANS = "verified scan", "summaries", "freshness proof"
 
 
 @pytest.fixture(scope="module")
-def excluded(shared_world):
+def excluded(each_world):
     """Each device keeps the epochs 3 to 4 and 10 to 12. Schema `old` has what was deleted too."""
-    world = shared_world
-    create(world)
+    world = each_world
+    create(world, TERMS if world.storage == "rows" else "key = 'wd', keys = 8")
     load(world, readings(range(30)))
     wrong = load(world, readings(range(30, 60), extra=900), twin=False)
     load(world, readings(range(60, 78)))
@@ -30,14 +31,18 @@ def excluded(shared_world):
     return world
 
 
+def stored(world):
+    return [*holders(world.raw, "air"), "bulla_data.manifest", "bulla_data.loads"]
+
+
 def save(world, schema):
     world.raw.execute(f"CREATE SCHEMA {schema}")
-    for table in TABLES:
+    for table in stored(world):
         world.raw.execute(f"CREATE TABLE {schema}.{table.split('.')[1]} AS TABLE {table}")
 
 
-def restore(world, schema, tables=TABLES):
-    for table in tables:
+def restore(world, schema, tables=None):
+    for table in tables or stored(world):
         world.raw.execute(
             f"DELETE FROM {table}; INSERT INTO {table} TABLE {schema}.{table.split('.')[1]}"
         )
@@ -51,8 +56,8 @@ def world(excluded):
 
 @pytest.mark.parametrize("seq", [18, 29, 60])
 def test_a_deletion_beside_a_gap_is_caught(world, seq):
-    world.raw.execute("DELETE FROM public.air WHERE device = 'b' AND seq = %s", [seq])
-    with pytest.raises(MissingError) as raised:
+    tamper(world.raw, f"DELETE FROM public.air WHERE device = 'b' AND seq = {seq}")
+    with pytest.raises(MissingError if world.storage == "rows" else AlteredError) as raised:
         world.conn.execute(SCAN)
     assert (raised.value.device, raised.value.epoch) == ("b", seq // 6)
     assert [(f.device, f.epoch) for f in world.audit().findings] == [("b", seq // 6)]
@@ -92,12 +97,13 @@ def test_withholding_an_exclusion_is_a_rollback(world):
 
 
 def test_excluded_rows_that_come_back_change_no_answer(world, monkeypatch):
-    restore(world, "old", TABLES[:3])
-    for query, level, plan in QUERIES:
+    restore(world, "old", stored(world)[:3])
+    queries = [each for each in QUERIES if world.storage == "rows" or each[2] in PACKED_PLANS]
+    for query, level, plan in queries:
         world.same(query, plan=plan, verify=level)
     # Now it also denies having them, so that no condition keeps them out.
     monkeypatch.setattr("pgbulla.server.exclusions._lingering", lambda *_: [])
-    for query, level, plan in QUERIES:
+    for query, level, plan in queries:
         if level == "complete":
             world.same(query, plan=plan)
         else:
@@ -105,9 +111,9 @@ def test_excluded_rows_that_come_back_change_no_answer(world, monkeypatch):
                 conn.execute(query, verify=level)
 
 
-def test_a_history_other_than_the_one_that_was_excluded_from_is_refused(server, tmp_path):
+def test_a_history_other_than_the_one_that_was_excluded_from_is_refused(server, storage, tmp_path):
     """The second writer and the reader have seen nothing, so only the exclusion's pin tells."""
-    with temporary_world(server, tmp_path / "keys") as world:
+    with temporary_world(server, tmp_path / "keys", storage) as world:
         create(world, "")
         load(world, readings(range(12), "a"))
         for name in ("writer", "reader"):

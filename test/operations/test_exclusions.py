@@ -27,6 +27,7 @@ from support.lifecycle import (
     run,
 )
 from support.manual import following
+from support.tampering import both_kinds
 
 EVERYTHING = "SELECT * FROM air ORDER BY 1, 2, 3"
 TOTALS = "SELECT station, count(*), sum(pm) FROM air GROUP BY 1 ORDER BY 1"
@@ -100,6 +101,7 @@ def test_verdicts_name_the_exclusions_that_they_touch(world):
     assert table["exclusions"][0].items() >= {"records": 24, "reason": "kept for a year"}.items()
 
 
+@both_kinds
 def test_the_same_file_loads_again_and_followers_and_proofs_go_on(world, tmp_path):
     create(world, "")
     rows = readings(range(30))

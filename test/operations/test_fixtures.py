@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
-from contextlib import chdir
+from contextlib import chdir, contextmanager
 
 import psycopg
 import pytest
@@ -30,8 +30,14 @@ def make_anew(directory):
 
 @pytest.fixture(scope="module", params=[*RELEASES, "made anew"])
 def old(request, server, tmp_path_factory):
-    """The restored database, once its board has sent what its journal held."""
-    directory, kept = tmp_path_factory.mktemp("release"), ROOT / "test/fixtures" / request.param
+    with restored(request.param, server, tmp_path_factory.mktemp("release")) as world:
+        yield world
+
+
+@contextmanager
+def restored(release, server, directory, *statements):
+    """The database, once it has run the statements and its board has sent what its journal held."""
+    kept = ROOT / "test/fixtures" / release
     files = shutil.copytree(kept, directory / "old") if kept.exists() else make_anew(directory)
     for path in files.rglob("*"):
         path.chmod(0o700 if path.is_dir() else 0o600)
@@ -48,6 +54,8 @@ def old(request, server, tmp_path_factory):
         releases.point_at_shard(dsn, shard)
         with estate.visit(dsn, files / "keys") as world:
             assert world.conn.execute("SELECT FROM air WHERE station = 'roof'").rowcount == 3
+            for statement in statements:
+                world.conn.execute(statement)
             with (
                 running_gateway(dsn, "--mqtt", broker.url, *relay),
                 pgbulla.Device(
@@ -68,6 +76,22 @@ def test_database_keyring_and_board(old):
     estate.check(old)
     cursor = old.same("SELECT * FROM air WHERE station = 'roof' ORDER BY ts")
     assert (cursor.rowcount, cursor.verdict.tables[0].paths) == (6, {"roof": ("mast",)})
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_packing_breaks_no_board_pin_or_proof(release, server, tmp_path):
+    """The records in the board's journal were made, with terms, for a table of rows."""
+    reset = "ALTER TABLE air RESET (equality, ordered, summable)"
+    with restored(
+        release, server, tmp_path, reset, "ALTER TABLE air SET (storage = 'packed')"
+    ) as old:
+        cursor = old.same("SELECT * FROM air ORDER BY station, ts")
+        assert cursor.verdict.tables[0].paths == {"roof": ("mast",)}
+        assert old.raw.execute("SELECT count(*) FROM air").fetchone() == (0,)
+        assert old.bulla("audit", "air").status == 0
+        for name in ("summaries", "latest", "endorsed", "seeded"):
+            test_saved_proof(old, name)
+        test_grant(old)
 
 
 def test_exclusions_added_columns_and_new_rows(old):

@@ -13,6 +13,7 @@ from support import estate, weather
 from support.broker import temporary_broker, wait_for
 from support.clusters import kill, moved, second_server
 from support.gateway import running_gateway
+from support.tampering import both_kinds
 
 
 @pytest.fixture(scope="module")
@@ -121,6 +122,7 @@ def test_a_hot_standby(server, primary):
             refuses(pgbulla.RolledBackError, "epochs")
 
 
+@both_kinds
 def test_a_false_claim_to_be_a_standby_gains_nothing(world):
     weather.fill(world, 30, "")
     world.raw.execute(

@@ -20,8 +20,10 @@ TABLES = """
     CREATE TABLE air (d text, ts timestamptz, k int, v int) WITH (device = 'd', time = 'ts',
         key = 'k', keys = 500, equality = 'k', ordered = 'v', summable = 'v');
     CREATE TABLE notes (d text, ts timestamptz, note text) WITH (device = 'd', time = 'ts');
+    CREATE TABLE dense (d text, ts timestamptz, k int, v int) WITH (device = 'd', time = 'ts');
     INSERT INTO air SELECT d, timestamptz '2024-01-01Z' + i * interval '15 min', i, i * 7 % 90
-    FROM generate_series(1, 20) d, generate_series(0, 99) i
+    FROM generate_series(1, 20) d, generate_series(0, 99) i;
+    INSERT INTO dense SELECT * FROM air WHERE ts < '2024-01-01 12:00Z'
 """
 
 
@@ -76,7 +78,10 @@ def test_floods(family, flood, monkeypatch):
 
 @pytest.fixture(scope="module")
 def fleet(shared_world):
+    """The older half of `dense` is packs of records, and the newer half is columnar."""
     shared_world.conn.execute(TABLES)
+    shared_world.conn.execute("ALTER TABLE dense SET (storage = 'packed')")
+    shared_world.conn.execute("INSERT INTO dense SELECT * FROM air WHERE ts >= '2024-01-01 12:00Z'")
     return shared_world
 
 
@@ -106,6 +111,7 @@ JUNK, ENDLESS = "repeat('x', 10000)::bytea", "generate_series(1, 1e15::bigint)"
         ("prove_heads", f"'1', 0, {ENDLESS}, now(), {JUNK}", "SELECT count(*) FROM air"),
         ("prove_parts", f"{ENDLESS}, {JUNK}, {JUNK}, {JUNK}", "SELECT sum(v) FROM air"),
         ("prove_epochs", f"{ENDLESS}, {JUNK}, {JUNK}", "SELECT * FROM air WHERE d = '1'"),
+        ("prove_blocks", f"{ENDLESS}, {JUNK}, {JUNK}", "SELECT v FROM dense WHERE d = '1'"),
         ("prove_runs", f"(0 * {ENDLESS})::int, {JUNK}, {JUNK}", "SELECT * FROM air WHERE k = 1"),
     ],
     ids=lambda value: value if value.startswith("prove") else "",
@@ -118,19 +124,21 @@ def test_a_prover_that_never_ends(fleet, prover, body, query):
     assert "reply is longer than the 33," in ran.err
 
 
-def test_a_request_for_many_batches_is_bounded_too(fleet, monkeypatch):
+@pytest.mark.parametrize(("prover", "table"), [("prove_epochs", "air"), ("prove_blocks", "dense")])
+def test_a_request_for_many_batches_is_bounded_too(fleet, monkeypatch, prover, table):
     monkeypatch.setattr("pgbulla.read.packs._FIRST_BATCH_ROWS", 20)
-    with lying(fleet, "prove_epochs", f"SELECT {ENDLESS}, {JUNK}, repeat('x', 9000000)::bytea"):
-        ran = fleet.bulla("sql", "SELECT * FROM air WHERE d = '1' AND ts < '2024-01-01 08:00Z'")
+    with lying(fleet, prover, f"SELECT {ENDLESS}, {JUNK}, repeat('x', 9000000)::bytea"):
+        ran = fleet.bulla("sql", f"SELECT * FROM {table} WHERE d = '1' AND ts < '2024-01-01 8:00Z'")
     assert (ran.status, ran.out) in ((1, ""), (3, ""))
 
 
-def test_a_seal_that_claims_every_epoch(fleet):
+@pytest.mark.parametrize("table", ["air", "dense"])
+def test_a_seal_that_claims_every_epoch(fleet, table):
     """Its counts are not believed before its signature is."""
     seal = "overlay(seal PLACING '\\xfeffffff' FROM 13)"
     body = f"SELECT name, device, epochs, sealed_at, {seal} FROM bulla.honest($1, $2)"
     with lying(fleet, "prove_heads", body):
-        ran = fleet.bulla("sql", "SELECT count(*) FROM air")
+        ran = fleet.bulla("sql", f"SELECT count(*) FROM {table}")
     assert (ran.status, ran.out) == (3, "")
 
 
@@ -150,6 +158,8 @@ def test_signed_counts_cover_every_honest_reply(fleet, monkeypatch):
     with fleet.connect(verify="authentic") as conn:
         for query in [
             "SELECT * FROM air",
+            "SELECT * FROM dense",
+            "SELECT v FROM dense",
             "SELECT * FROM air TABLESAMPLE BERNOULLI (50)",
             "SELECT d, avg(v) FROM air WHERE ts > '2024-01-01 03:10' GROUP BY 1",
             "SELECT DISTINCT ON (d) * FROM air WHERE k = 3 ORDER BY d, ts DESC",
@@ -159,7 +169,7 @@ def test_signed_counts_cover_every_honest_reply(fleet, monkeypatch):
         ]:
             assert conn.execute(query).fetchall()
     assert not fleet.audit().findings
-    provers = ["heads", "nodes", "parts", "epochs", "sample", "bundles", "runs"]
+    provers = ["heads", "nodes", "parts", "epochs", "blocks", "sample", "bundles", "runs"]
     for asked in [*(f"prove_{name}" for name in provers), "padded_sum", "bulla.pack"]:
         assert any(asked in query for query in large), asked
 

@@ -9,6 +9,7 @@ import pgbulla
 from pgbulla.core.device import Blob
 from support import stolen
 from support.clusters import tool
+from support.tampering import both_kinds
 
 COUNT = "SELECT count(*) FROM t"
 
@@ -40,6 +41,7 @@ def roster(world):
     return [(device["device"], device["state"]) for device in devices]
 
 
+@both_kinds
 def test_readers_and_loaders_recover_with_their_own_roles(world, restore, tmp_path):
     stolen.add(world, 2, 3)
     assert world.bulla("grant", "ann", "--table", "t", "--out", tmp_path / "grant").status == 0
@@ -57,6 +59,7 @@ def test_readers_and_loaders_recover_with_their_own_roles(world, restore, tmp_pa
     assert world.bulla("sql", "INSERT INTO t VALUES ('a', now(), 1)", *who).status == 0
 
 
+@both_kinds
 def test_an_open_connection_does_not_bring_the_lost_pins_back(world, restore):
     world.conn.execute("INSERT INTO t VALUES ('b', now(), 1)")
     restore()

@@ -18,6 +18,7 @@ from support.broker import temporary_broker, wait_for
 from support.clusters import kill
 from support.gateway import running_gateway
 from support.shards import distribute, linked_shards
+from support.tampering import tamper
 
 LEVELS = "complete", "authentic", "none"
 LOCKS = (
@@ -151,10 +152,12 @@ def test_unplaced_terms_and_long_ranges(fleet, monkeypatch):
     fleet.same(BY_TERMS[0], plan="groups by terms", verify="none")
 
 
-def test_a_lying_shard_is_caught(fleet):
-    device, _ = small_table(fleet, "lied")
+@pytest.mark.parametrize("kind", ["rows", "packed"])
+def test_a_lying_shard_is_caught(fleet, kind):
+    small_table(fleet, "lied", f"storage = '{kind}'")
     [(number,)] = fleet.raw.execute("SELECT id FROM bulla_data.tables WHERE name = 'lied'")
-    fleet.shards[0].run("DELETE FROM lied WHERE device = %s AND seq = 3", [device])
+    with psycopg.connect(fleet.shards[0].dsn) as shard:
+        tamper(shard, "DELETE FROM lied WHERE seq < 12")
     sampling.caught(fleet, pgbulla.MissingError, "SELECT * FROM lied")
     fleet.shards[1].run(f"DELETE FROM bulla_data.seals_{number} WHERE epoch > 0")
     sampling.caught(fleet, pgbulla.RolledBackError, "SELECT count(*) FROM lied")

@@ -6,4 +6,4 @@ from support.manual import following
 def test_guide(world, tmp_path):
     with following("docs/guides/packed.md", tmp_path, world.environment) as page:
         page.finish()
-    assert world.raw.execute("SELECT packed FROM bulla_data.tables").fetchall() == [(True,)]
+    assert world.raw.execute("SELECT packed FROM bulla_data.tables").fetchall() == [(True,)] * 2

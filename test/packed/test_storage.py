@@ -70,6 +70,27 @@ def test_a_database_has_a_default(world):
     assert world.raw.execute("SELECT to_regclass('bulla_data.packs_2')").fetchone() == (None,)
 
 
+def test_a_load_creates_either_kind_and_prints_it(world, tmp_path):
+    def load(table, *options):
+        return world.bulla("load", table, file, *options)
+
+    file = tmp_path / "air.csv"
+    file.write_text("station,ts,v\na,2024-01-01 00:00Z,1\na,2024-01-01 00:01Z,2\n")
+    asked = "--create", "--storage", "packed"
+    assert load("air", *asked[1:]).status == 2
+    assert load("air", *asked, "--dry-run").out.endswith(", storage = 'packed');\n")
+    assert packed(world) == {}
+    assert load("air", *asked).out.endswith(", storage = 'packed');\n")
+    assert "loaded 0 rows" in load("air", *asked).err
+    assert "storage" not in load("usual", "--create").out
+    refused = load("usual", *asked)
+    assert refused.status == 1 and "ALTER TABLE" in refused.err
+    assert world.bulla("init", "--storage", "packed").status == 0
+    assert "storage = 'packed'" in load("later", "--create").out
+    assert "storage = 'rows'" in load("plain", "--create", "--storage", "rows").out
+    assert packed(world) == {"air": True, "usual": False, "later": True, "plain": False}
+
+
 def test_a_reader_that_knows_only_rows_refuses_the_manifest(world, monkeypatch):
     world.create(AIR.format("air", ", storage = 'packed'"))
     monkeypatch.delitem(state._CHANGES, "set_storage")

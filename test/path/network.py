@@ -8,8 +8,9 @@ from pgbulla.owner import admin
 from support.gateway import Sensor
 
 
-def create_boards(world, table, count=1, budget=None):
+def create_boards(world, table, count=1, budget=None, rows=False):
     options, signing = (f", budget = {budget}", lib.BULLA_SIGNING_BUDGET) if budget else ("", 0)
+    options += ", storage = 'rows'" if budget or rows else ""
     world.conn.execute(
         f"CREATE TABLE {table} (station text, ts timestamptz, a int, b int, c int, d int)"
         f" WITH (device = 'station', time = 'ts', epoch = '1 day'{options})"

@@ -22,11 +22,11 @@ READS = (
 
 
 @pytest.fixture(scope="module")
-def net(shared_world, tmp_path_factory):
+def net(each_world, tmp_path_factory):
     """Each table has epochs of 4, 5 and 0 records. In three, only the last took the path."""
-    world, relays = shared_world, Relays(tmp_path_factory.mktemp("relays"), ["mast"])
+    world, relays = each_world, Relays(tmp_path_factory.mktemp("relays"), ["mast"])
     tables = ("taken", "swapped", "bypassed", "cleared", "indexed", "late", "plain")
-    boards = {table: create_boards(world, table)[0] for table in tables}
+    boards = {table: create_boards(world, table, rows=table == "indexed")[0] for table in tables}
     for table in tables[:5]:
         relays.require(world, table, [boards[table]], ["mast"])
     own = {table: f"table_id = {world.conn.tables()[table].id}" for table in tables}

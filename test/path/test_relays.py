@@ -20,8 +20,8 @@ SHOWN = " > ".join(rf"{name} \[[a-z2-7]{{16}}\]" for name in NAMES)
 
 
 @pytest.fixture(scope="module")
-def net(shared_world, tmp_path_factory):
-    world, relays = shared_world, Relays(tmp_path_factory.mktemp("relays"), [*NAMES, "other"])
+def net(each_world, tmp_path_factory):
+    world, relays = each_world, Relays(tmp_path_factory.mktemp("relays"), [*NAMES, "other"])
     tables = ("honest", "skipping", "changed", "lied", "moved", "saved", "lost", "hidden")
     boards = {table: create_boards(world, table)[0] for table in tables}
     boards["skipping_in_a_batch"] = create_boards(world, "skipping_in_a_batch")[0]

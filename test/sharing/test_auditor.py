@@ -2,6 +2,8 @@
 
 import pytest
 
+from support.tampering import holders, tamper
+
 FLIP = "set_byte({0}, {1}, get_byte({0}, {1}) # 1)"
 RECORD = "device = 'b' AND seq = 4"
 LEAF = "id = bulla.node_id(1, 2, 0)"
@@ -38,18 +40,26 @@ BUDGET_LIES = [
 
 @pytest.mark.parametrize(
     ("options", "lies"),
-    [("", LIES), (", signing = 'gsc'", LIES[:8]), (", budget = 3", BUDGET_LIES)],
-    ids=["dtc", "gsc", "budget"],
+    [
+        ("", LIES),
+        (", storage = 'packed'", LIES),
+        (", storage = 'rows'", LIES[:8]),
+        (", signing = 'gsc'", LIES[:8]),
+        (", budget = 3", BUDGET_LIES),
+    ],
+    ids=["dtc", "columnar epochs", "packs of records", "gsc", "budget"],
 )
 def test_each_lie_is_found(world, fill, person, options, lies):
     fill(world, range(5), f", key = 'wd'{options}")
+    if "'rows'" in options:
+        world.conn.execute("ALTER TABLE air SET (storage = 'packed')")
     auditor = person(world, "auditor", "--audit-only")
-    [(seals, nodes)] = world.raw.execute("SELECT seals, nodes FROM bulla.find_table('air')")
-    stored = "air", seals, nodes, "bulla_data.manifest", "bulla_data.levels"
+    records, seals, nodes = holders(world.raw, "air")
+    stored = records, seals, nodes, "bulla_data.manifest", "bulla_data.levels"
     for at, name in enumerate(stored):
         world.raw.execute(f"CREATE TEMP TABLE saved_{at} AS TABLE {name}")
     for lie in reversed(lies):
-        world.raw.execute(lie.format(seals=seals, nodes=nodes))
+        tamper(world.raw, lie.format(seals=seals, nodes=nodes))
         assert auditor.bulla("audit").status == 3, lie
         for at, name in enumerate(stored):
             world.raw.execute(f"DELETE FROM {name}; INSERT INTO {name} TABLE saved_{at}")

@@ -10,6 +10,7 @@ from pgbulla.core import ranges
 from pgbulla.keyring.keyring import Keyring
 from pgbulla.verify.contents import check_parts, check_rows
 from pgbulla.verify.window import ALL_TIME
+from support.tampering import both_kinds
 
 PART = "--table", "air", "--device", "a", "--from", "2024-01-04", "--until", "2024-02-25"
 INSIDE = "station = 'a' AND ts >= '2024-01-04' AND ts < '2024-02-25'"
@@ -181,6 +182,7 @@ def test_an_auditor_reads_nothing_and_finds_tampering(world, fill, person):
     assert (ran.status, "device 'b', epoch 2" in ran.err) == (3, True)
 
 
+@both_kinds
 def test_a_grant_carries_pins(world, fill, person):
     fill(world, range(2), "")
     hal = person(world, "hal", "--table", "air")

@@ -12,6 +12,7 @@ from psycopg.rows import dict_row
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 
 import pgbulla
+from support.tampering import tamper
 
 ALL = "SELECT * FROM t ORDER BY v"
 ENDLESS = "SELECT pg_sleep(600) FROM t"
@@ -28,7 +29,13 @@ def options(shared_world):
             f"INSERT INTO {name} SELECT 'd' || n % 3, to_timestamp(1.7e9 + 9 * n), n"
             f" FROM generate_series(1, {1200 if name == 't' else 3}) n"
         )
-    shared_world.raw.execute("UPDATE altered SET payload = payload || 'x'")
+    shared_world.conn.execute(
+        "CREATE TABLE altered_packs (d text, ts timestamptz, v int)"
+        " WITH (device = 'd', time = 'ts', storage = 'packed')"
+    )
+    shared_world.conn.execute("INSERT INTO altered_packs TABLE altered")
+    for name in ("altered", "altered_packs"):
+        tamper(shared_world.raw, f"UPDATE {name} SET payload = payload || 'x'")
     return {"dsn": shared_world.dsn, "keys": shared_world.keys, "timezone": "UTC"}
 
 
@@ -85,13 +92,14 @@ def test_every_way_to_fetch_gives_the_twins_rows(shared_world, run):
         assert await one(conn, "SELECT count(*) FROM t") == 1200
 
 
-def test_a_lie_is_caught(run):
+@pytest.mark.parametrize("table", ["altered", "altered_packs"])
+def test_a_lie_is_caught(run, table):
     @run
     async def _(conn):
         with pytest.raises(pgbulla.VerificationError, match="altered"):
-            await conn.execute("SELECT * FROM altered")
+            await conn.execute(f"SELECT * FROM {table}")
         with pytest.raises(pgbulla.VerificationError, match="altered"):
-            await anext(conn.cursor().stream("SELECT * FROM altered"))
+            await anext(conn.cursor().stream(f"SELECT * FROM {table}"))
         with pytest.raises(pgbulla.StaleError):
             await conn.execute(ALL, max_staleness="1 microsecond")
 

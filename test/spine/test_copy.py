@@ -7,6 +7,7 @@ import psycopg
 import pytest
 
 import pgbulla
+from support.tampering import tamper
 
 DEFINITION = "CREATE TABLE {} (d text, t timestamptz, v numeric(4,1), s text, j jsonb)"
 ROWS = [
@@ -108,12 +109,14 @@ def test_other_statements_are_refused(filled, statement):
         read(filled.conn.cursor(), statement)
 
 
-def test_a_lie_ends_the_copy_even_if_the_caller_catches_the_error(filled):
+@pytest.mark.parametrize("kind", ["rows", "packed"])
+def test_a_lie_ends_the_copy_even_if_the_caller_catches_the_error(filled, kind):
+    filled.conn.execute("DROP TABLE IF EXISTS lied")
     filled.conn.execute(
-        DEFINITION.format("lied") + " WITH (device = 'd', time = 't', storage = 'rows')"
+        DEFINITION.format("lied") + f" WITH (device = 'd', time = 't', storage = '{kind}')"
     )
     filled.conn.execute("INSERT INTO lied TABLE log")
-    filled.raw.execute("DELETE FROM lied WHERE device = 'b'")
+    tamper(filled.raw, "DELETE FROM lied WHERE device = 'b'")
     cursor = filled.conn.cursor()
     with (
         pytest.raises(pgbulla.VerificationError),

@@ -1,5 +1,6 @@
 """A server that changes what it stores is caught, by queries and by the audit."""
 
+import re
 import shutil
 
 import pytest
@@ -8,6 +9,7 @@ import pgbulla
 from pgbulla import AlteredError, MissingError, RolledBackError, WrongKeyError
 from pgbulla.core.crypto import SigningKey
 from pgbulla.owner import admin
+from support.tampering import both_kinds, holders, tamper
 from support.world import temporary_world
 
 SCAN = "SELECT * FROM air ORDER BY 1, 2"
@@ -20,12 +22,12 @@ QUERIES = [
 ROW = "device = 'b' AND seq = 13"  # in epoch 2
 LEAF = "bulla.node_id(1, 2, 0)"
 FLIP = "set_byte({0}, {1}, get_byte({0}, {1}) # 1)"
+NEWEST = "SELECT max(serial) FROM bulla_data.manifest"
 COPY_FROM = (
     "DELETE FROM air; INSERT INTO air TABLE other; DELETE FROM bulla_data.seals_1;"
     " INSERT INTO bulla_data.seals_1 TABLE bulla_data.seals_2; DELETE FROM bulla_data.nodes_1;"
     " INSERT INTO bulla_data.nodes_1 TABLE bulla_data.nodes_2"
 )
-STORED = ["air", *(f"bulla_data.{name}" for name in ("seals_1", "nodes_1", "manifest", "roster"))]
 
 
 def fill(world, table="air"):
@@ -44,24 +46,32 @@ def add(world, day, table="air", value="i"):
     )
 
 
+def stored(world):
+    return [*holders(world.raw, "air"), "bulla_data.manifest", "bulla_data.roster"]
+
+
 def backup(world):
-    for at, name in enumerate(STORED):
+    for at, name in enumerate(stored(world)):
         world.raw.execute(
             f"DROP TABLE IF EXISTS pg_temp.b{at}; CREATE TEMP TABLE b{at} AS TABLE {name}"
         )
 
 
 def restore(world):
-    for at, name in enumerate(STORED):
+    for at, name in enumerate(stored(world)):
         world.raw.execute(f"DELETE FROM {name}; INSERT INTO {name} TABLE b{at}")
 
 
-@pytest.fixture(scope="module")
-def filled(shared_world):
-    fill(shared_world)
-    fill(shared_world, "other")
-    backup(shared_world)
-    return shared_world
+@pytest.fixture(scope="module", params=["rows", "columnar epochs", "packs of records"])
+def filled(request, server, tmp_path_factory):
+    storage = "packed" if request.param == "columnar epochs" else "rows"
+    with temporary_world(server, tmp_path_factory.mktemp("keys"), storage) as world:
+        for table in ("air", "other"):
+            fill(world, table)
+            if request.param == "packs of records":
+                world.conn.execute(f"ALTER TABLE {table} SET (storage = 'packed')")
+        backup(world)
+        yield world
 
 
 @pytest.fixture
@@ -101,7 +111,9 @@ def air(filled):
     ],
 )
 def test_caught_or_answered_correctly(air, attack, kind, device, epoch):
-    air.raw.execute(attack)
+    tamper(air.raw, attack)
+    if air.storage == "packed" and re.search("seq = (13|29)$", attack):
+        kind = AlteredError  # no single record can go missing from a columnar epoch
     with pytest.raises(kind) as caught:
         air.conn.execute(SCAN)
     assert (caught.value.device, caught.value.epoch) == (device, epoch)
@@ -125,14 +137,14 @@ def test_caught_or_answered_correctly(air, attack, kind, device, epoch):
     ],
 )
 def test_audit_finds_what_no_answer_rests_on(air, attack):
-    air.raw.execute(attack)
+    tamper(air.raw, attack)
     for query in QUERIES:
         air.same(query)
     assert air.audit().findings
 
 
 def test_command_exits_with_3_and_prints_no_row(air):
-    air.raw.execute("DELETE FROM air WHERE seq IN (13, 20) AND device = 'b'")
+    tamper(air.raw, "DELETE FROM air WHERE seq IN (13, 20) AND device = 'b'")
     status, out, err = air.bulla("sql", SCAN, "--format", "csv")
     assert (status, out) == (3, "")
     assert "device 'b', epoch 2" in err
@@ -147,12 +159,12 @@ def test_command_exits_with_3_and_prints_no_row(air):
         (f"UPDATE bulla_data.manifest SET entry = {FLIP.format('entry', 80)}", AlteredError),
         ("UPDATE bulla_data.manifest SET entry = '' WHERE serial = 1", AlteredError),
         ("DELETE FROM bulla_data.manifest WHERE serial = 1", MissingError),
-        ("DELETE FROM bulla_data.manifest WHERE serial = 4", RolledBackError),
+        (f"DELETE FROM bulla_data.manifest WHERE serial = ({NEWEST})", RolledBackError),
         ("DELETE FROM bulla_data.manifest", RolledBackError),
     ],
 )
 def test_damaged_manifest(air, attack, kind):
-    air.raw.execute(attack)
+    tamper(air.raw, attack)
     with air.connect() as conn, pytest.raises(kind):
         conn.execute(SCAN)
     assert air.bulla("audit").status == 3
@@ -168,6 +180,7 @@ def test_swapped_manifest(air, server, tmp_path, own_keys, kind):
         conn.execute(SCAN)
 
 
+@both_kinds
 def test_restored_and_then_forked_database(world, tmp_path):
     fill(world)
     backup(world)
@@ -192,9 +205,10 @@ def test_restored_and_then_forked_database(world, tmp_path):
     assert world.conn.execute("SELECT count(*) FROM air").fetchone() == (180,)
 
 
+@both_kinds
 def test_dropped_relations_are_not_an_empty_answer(world):
     fill(world)
-    world.raw.execute("DROP TABLE air")
+    world.raw.execute(f"DROP TABLE {stored(world)[0]}")
     with pytest.raises(MissingError):
         world.conn.execute(SCAN)
     assert world.bulla("audit").status == 3
@@ -203,6 +217,7 @@ def test_dropped_relations_are_not_an_empty_answer(world):
 
 
 @pytest.mark.parametrize("key", [None, SigningKey(bytes(32)).public])
+@both_kinds
 def test_old_key_cannot_continue_after_it_is_replaced_or_retired(world, tmp_path, key):
     fill(world)
     backup(world)
@@ -221,6 +236,7 @@ def test_old_key_cannot_continue_after_it_is_replaced_or_retired(world, tmp_path
         world.conn.execute(SCAN)
 
 
+@both_kinds
 def test_a_pin_that_loses_a_race_still_counts(world):
     fill(world)
     with world.session() as slow, world.session() as other:

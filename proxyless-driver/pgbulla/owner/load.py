@@ -11,7 +11,7 @@ from itertools import groupby
 import psycopg
 import pyarrow as pa
 
-from pgbulla.errors import DataError, OperationalError
+from pgbulla.errors import DataError, OperationalError, ProgrammingError
 from pgbulla.files import Options, Source, read_files
 from pgbulla.files.chunk import listed
 from pgbulla.files.convert import Rounding
@@ -46,6 +46,7 @@ class Report:
     """What a load did, or after a dry run what it would do. It has an `id` if it added rows.
 
     `narrower` counts the skipped rows that have values in columns added since they were stored.
+    `storage` is that of a new table, unless it is rows by default.
     """
 
     table: str
@@ -62,6 +63,7 @@ class Report:
     new_columns: Sequence[Column] = ()
     id: str | None = None
     preview: Preview = field(default_factory=Preview)
+    storage: str | None = None
 
 
 def load(
@@ -71,6 +73,7 @@ def load(
     options: Options | None = None,
     *,
     create: bool = False,
+    storage: str | None = None,
     enrol: bool = True,
     dry_run: bool = False,
     progress: Progress = lambda step, done, total: None,
@@ -86,6 +89,15 @@ def load(
         raise psycopg.errors.UndefinedTable(
             f'there is no Bulla table "{name}"; --create infers one from the files'
         )
+    if table and storage and table.packed != (storage == "packed"):
+        raise ProgrammingError(
+            f'table "{name}" exists, and is packed: leave out --storage'
+            if table.packed
+            else f'table "{name}" exists, with rows: leave out --storage, or first run ALTER TABLE'
+            " with SET (storage = 'packed')"
+        )
+    if not storage and snapshot.manifest.default_storage == "packed":
+        storage = "packed"
     schema, roster = (table.schema, table.devices) if table else (None, {})
     defaults = defaults_of(session.keyring, table) if table else {}
     how = (
@@ -106,7 +118,7 @@ def load(
             name, source.schema, not table, source.devices, new, source.rejected, source.rounded
         )
         report.notes = source.notes + lookalikes(roster, new)
-        report.preview = source.preview
+        report.preview, report.storage = source.preview, None if table else storage
         left = {column: text for column, text in defaults.items() if column in source.defaulted}
         transfer = partial(
             _transfer, source, Defaults(source.schema, left, source.literals), progress
@@ -118,9 +130,10 @@ def load(
                 with _rehearsing(session, source, report) as (existing, append):
                     transfer(existing, append, replace(report))
             if table is None:
-                _check_columns(
-                    admin.create_table(session, name, source.schema, if_not_exists=True), source
+                created = admin.create_table(
+                    session, name, source.schema, if_not_exists=True, storage=storage
                 )
+                _check_columns(created, source)
             if types := {column.name: column.type for column in report.new_columns}:
                 admin.add_columns(session, name, types, optional=types)
             if new:
