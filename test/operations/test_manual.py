@@ -106,6 +106,15 @@ def test_outsiders(loaded, home):
         assert "213.5" in page.finish()
 
 
+def test_views_and_reference_tables(loaded, home):
+    with following("docs/guides/views.md", home, loaded.environment) as page:
+        assert "air by summaries, 1 device" in page.run()
+    with following("docs/guides/reference-tables.md", home, loaded.environment) as page:
+        said = page.run()
+        assert "Dongcheng" in said and "1 device" in said and "sites as a reference table" in said
+        assert "loaded 2 rows" in page.finish()
+
+
 def test_reference(world, home):
     with following("docs/reference/driver.md", home, world.environment) as page:
         page.run()

@@ -23,6 +23,8 @@ def finish_rotation(session: Session, rotation: sharing.Rotation) -> None:
         for table in rotation.tables:
             say(f'"{table.name}" is at key generation {table.generation}')
             warn_of_boards(snapshot, table)
+    for reference in rotation.references:
+        say(f'"{reference.name}" is at key generation {reference.generation}')
     for name in sorted(rotation.stranded):
         say(f'warning: "{name}" has too many keys to renew in the manifest: run bulla grant again')
     if names := [table.name for table in rotation.tables if table.terms]:

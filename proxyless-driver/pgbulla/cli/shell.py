@@ -2,25 +2,23 @@
 
 import readline
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
 from pgbulla.cli import UNVERIFIED, say
+from pgbulla.cli.describe import described, listing
 from pgbulla.cli.history import History
-from pgbulla.cli.output import Printer, aligned
+from pgbulla.cli.output import Printer
 from pgbulla.cli.statement import run_statement
 from pgbulla.dbapi.connection import Connection
 from pgbulla.errors import Error, ProgrammingError, VerificationError
-from pgbulla.manifest.state import Table
-from pgbulla.model.schema import Column
-from pgbulla.owner.defaults import defaults_of
 from pgbulla.query.plan.lexer import quote, tokenize
 from pgbulla.query.plan.statement import split, table_name
-from pgbulla.text import printable
 
 _HELP = r"""A statement ends with a semicolon. Ctrl-C cancels it.
-  \d                list the tables
-  \d TABLE          show a table's columns and terms
+  \d                list the tables and views
+  \dt, \dv          list only the tables, or only the views
+  \d NAME           show a table's columns, terms and keys, or a view's query
   \timing [on|off]  show how long each statement takes
   \r                forget the unfinished statement
   \q                quit"""
@@ -100,16 +98,13 @@ class Shell:
 
     def _command(self, name: str, argument: str = "") -> None:
         match name[1:], argument:
-            case "d" | "dt" | "d+", "":
-                tables = sorted(self._connection.tables().items())
-                rows = [[t.name, t.schema.device.name, t.schema.time.name] for _, t in tables]
-                print(*aligned(["table", "device", "time"], rows), sep="\n")
-            case "d" | "dt" | "d+", _:
+            case "d" | "dt" | "dv" | "d+", "":
+                print(*listing(self._connection, name[2:]), sep="\n")
+            case "d" | "dt" | "dv" | "d+", _:
                 wanted, rest = table_name(tokenize(argument))
-                if rest or not (table := self._connection.tables().get(wanted)):
+                if rest or not (lines := described(self._connection, wanted)):
                     raise ProgrammingError(f"there is no Bulla table {argument}")
-                defaults = defaults_of(self._connection.executor.session.keyring, table)
-                print(*_describe(table, defaults), sep="\n")
+                print(*lines, sep="\n")
             case "timing", "" | "on" | "off":
                 self._timing = argument == "on" if argument else not self._timing
                 say(f"Timing is {'on' if self._timing else 'off'}.")
@@ -126,6 +121,7 @@ class Shell:
         """From the manifest as last seen, so that typing tells the server nothing."""
         tables = self._connection.executor.session.manifest.tables
         names = {*tables, *(c.name for table in tables.values() for c in table.schema.columns)}
+        names.update(self._connection.executor.relations.catalog.definitions)
         found = sorted(name for name in names if name.startswith(start) and name.isprintable())
         if index >= len(found):
             return None
@@ -136,25 +132,3 @@ class Shell:
 def _ends_outside_quotes(text: str) -> bool:
     """An open string, name or comment swallows whatever follows."""
     return any(token.start > len(text) for token in tokenize(f"{text}\n;"))
-
-
-def _describe(table: Table, defaults: Mapping[Column, str]) -> list[str]:
-    roles = {"device": table.schema.device, "time": table.schema.time, "key": table.key}
-    rows = [
-        [
-            column.name,
-            str(column.type)
-            + " not null" * column.not_null
-            + (f" default {defaults[column]}" if column in defaults else ""),
-            ", ".join(role for role, holder in roles.items() if holder == column),
-            "encrypted" if column in table.schema.payload else "in the clear",
-            ", ".join(term.scheme for term in table.terms if column in term.columns),
-        ]
-        for column in table.schema.columns
-    ]
-    names, comments = ["column", "type", "role", "stored", "terms"], table.schema.comments
-    if comments.keys() - {0}:
-        names.append("comment")
-        for row, column in zip(rows, table.schema.columns, strict=True):
-            row.append(comments.get(column.id, ""))
-    return aligned(names, rows) + ([printable(comments[0])] if 0 in comments else [])

@@ -19,9 +19,10 @@ from pgbulla.keyring.keyring import Location
 from pgbulla.manifest.state import Table
 from pgbulla.query.executor import Demands, Executor
 from pgbulla.query.follow import Follower
-from pgbulla.query.insert import commit
 from pgbulla.query.plan.statement import Params, split
+from pgbulla.query.relations.commit import Overtaken, commit, commit_once
 from pgbulla.read.cache import DEFAULT_BYTES
+from pgbulla.read.objects import Catalog
 from pgbulla.read.session import Session
 
 _Result = TypeVar("_Result")
@@ -97,6 +98,13 @@ class Connection:
         """As the newest manifest declares them."""
         with self.using() as executor, executor.session.snapshot() as snapshot:
             return snapshot.manifest.tables
+
+    def catalog(self) -> Catalog:
+        """The views and reference tables, as this transaction sees them."""
+        with self.using() as executor:
+            executor.refresh()
+            executor.relations.catalog.check()
+            return executor.relations.catalog
 
     def cursor(self, *, row_factory: RowFactory[Any] | None = None) -> Cursor:
         with self.using():
@@ -243,14 +251,19 @@ class Connection:
     def inserting(self, insert: Callable[[], _Result]) -> _Result:
         """A statement that fails leaves none of its rows for a later commit."""
         undo = self.executor.savepoint()
-        try:
-            result = insert()
-            if self.commits_at_once:
-                commit(self.executor)
-        except BaseException:
-            undo()
-            raise
-        return result
+        # One that is its own transaction has shown the caller nothing yet, and may start over.
+        finish = commit if self.executor.has_changes else commit_once
+        while True:
+            try:
+                result = insert()
+                if self.commits_at_once:
+                    finish(self.executor)
+                return result
+            except Overtaken:
+                undo()
+            except BaseException:
+                undo()
+                raise
 
     def correcting(self, correct: Callable[[], _Result]) -> _Result:
         """A transaction of one statement starts again if another has corrected its records."""

@@ -16,6 +16,8 @@ from pgbulla.query.executor import Demands, Executor
 from pgbulla.query.insert import give_defaults
 from pgbulla.query.plan.lexer import outermost, quote, starts
 from pgbulla.query.plan.statement import Params, parse, split, table_name
+from pgbulla.query.relations.stored import column_texts
+from pgbulla.query.relations.texts import insertion
 
 if TYPE_CHECKING:
     from pgbulla.dbapi.cursor import Cursor
@@ -78,15 +80,28 @@ def _copy_in(
     assert parts.table
     name, evaluator = quote(parts.table), executor.evaluator
     # This brings the table's definition up to date.
-    cursor.run(parse(f"SELECT FROM public.{name} LIMIT 0"), [None], demands)
-    evaluator.run(f"CREATE TEMPORARY TABLE {name} (LIKE public.{name} INCLUDING DEFAULTS)")
+    if parts.table in executor.relations.catalog.tables:
+        executor.refresh(mirrored=True)
+    else:
+        cursor.run(parse(f"SELECT FROM public.{name} LIMIT 0"), [None], demands)
+    shape = f"(LIKE public.{name} INCLUDING DEFAULTS)"
+    if reference := executor.relations.catalog.tables.get(parts.table):
+        written = ", ".join(quote(each.name) for each in reference.columns if not each.generated)
+        row = f"(SELECT (NULL::public.{name}).*) AS blank"
+        shape = f"AS SELECT {parts.source[1:-1] or written}\nFROM {row} LIMIT 0"
+    evaluator.run(f"CREATE TEMPORARY TABLE {name} {shape}")
     try:
         if table := executor.session.manifest.tables.get(parts.table):
             give_defaults(executor, table, "pg_temp")
         statement = f"COPY pg_temp.{_named(parts.table, params)} {parts.source} FROM {parts.rest}"
         with evaluator.connection.cursor().copy(statement.encode(), params) as copy:
             yield copy
-        cursor.run(parse(f"INSERT INTO public.{name} TABLE pg_temp.{name}"), [None], demands)
+        if reference:
+            texts = column_texts(evaluator, f"TABLE pg_temp.{name}")
+            insert, values = insertion(executor, parts.table, reference, texts)
+            cursor.run(insert, [values], demands)
+        else:
+            cursor.run(parse(f"INSERT INTO public.{name} TABLE pg_temp.{name}"), [None], demands)
         cursor.statusmessage = f"COPY {cursor.rowcount}"
     finally:
         with suppress(psycopg.OperationalError):

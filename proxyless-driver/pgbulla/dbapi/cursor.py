@@ -17,7 +17,6 @@ from pgbulla.dbapi.refusals import refusal
 from pgbulla.dbapi.result import Result
 from pgbulla.dbapi.settings import setting_of
 from pgbulla.errors import InterfaceError, NotSupportedError, ProgrammingError
-from pgbulla.owner import admin
 from pgbulla.owner.options import alter_options
 from pgbulla.query import alter, definitions
 from pgbulla.query.direct import Direct
@@ -28,6 +27,8 @@ from pgbulla.query.plan import statement as statements
 from pgbulla.query.plan.lexer import starts
 from pgbulla.query.plan.statement import Params, Statement
 from pgbulla.query.query import Manner
+from pgbulla.query.relations.changes import change, our_target
+from pgbulla.query.relations.drops import drop_tables
 from pgbulla.query.update import update
 from pgbulla.verify.verdict import Verdict
 
@@ -146,6 +147,8 @@ class Cursor:
 
     def run(self, statement: Statement, each: list[Params], demands: Demands) -> None:
         self._start()
+        if self._change_relations(statement, each, demands):
+            return
         if statement.verb in ("create", "alter", "drop", "comment"):
             statement = statement.unescaped(each[0])
         connection, verb, tokens = self.connection, statement.verb, statement.tokens
@@ -186,11 +189,9 @@ class Cursor:
                 self.notices = alter.comment(executor.session, executor.evaluator, statement)
                 self.statusmessage = "COMMENT"
             elif starts(tokens, "drop", "table"):
-                names, if_exists = statements.drop_tables(statement)
-                admin.drop_tables(executor.session, names, if_exists)
-                for name in names:
-                    executor.uncommitted.pop(name, None)
-                    executor.drafts.pop(name, None)
+                self.notices = connection.inserting(
+                    partial(drop_tables, executor, statement, demands)
+                )
                 self.statusmessage = "DROP TABLE"
             elif (
                 verb in ("begin", "start", "commit", "end", "rollback", "abort") and len(tokens) < 3
@@ -225,6 +226,23 @@ class Cursor:
             lasts = not connection.commits_at_once
             settings.set(name, statement.unescaped(params), connection.executor.evaluator, lasts)
         self.statusmessage = statement.verb.upper()
+
+    def _change_relations(self, statement: Statement, each: list[Params], demands: Demands) -> bool:
+        """False if the statement is not one that changes views or reference tables."""
+        if statement.verb == "select":
+            return False
+        with self.connection.using() as executor:
+            if not (target := our_target(executor, statement, each[0])):
+                return False
+            self.connection.starting(statement.verb)
+            done = self.connection.inserting(
+                partial(change, executor, statement, target, each, demands, self.row_factory)
+            )
+        if done.cursor.description:
+            self._take(Result(done.cursor))
+        self.statusmessage, self.rowcount = done.status, done.count
+        self.verdict, self.notices = done.verdict, done.notices
+        return True
 
     def _select(self, statement: Statement, params: Params, demands: Demands) -> None:
         cursor, query = self.connection.executor.run(

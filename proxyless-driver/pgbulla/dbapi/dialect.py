@@ -4,30 +4,47 @@ It inherits psycopg's dialect for its types. Each inherited hook that would reac
 itself, or for a connection of psycopg's, is replaced or refused here.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from types import ModuleType
 from typing import Any, NoReturn, cast
 
 from sqlalchemy import URL, Connection, Engine, event, exc, util
-from sqlalchemy.dialects.postgresql.base import PGDDLCompiler, PGDialect
+from sqlalchemy.dialects.postgresql.base import PGDialect
 from sqlalchemy.dialects.postgresql.psycopg import PGDialect_psycopg
 from sqlalchemy.engine import Inspector, ObjectKind, ObjectScope
+from sqlalchemy.schema import DropTable
 
 from pgbulla.dbapi.connection import Connection as Driver
 from pgbulla.errors import NotSupportedError
 from pgbulla.manifest.state import Table
 from pgbulla.owner.defaults import defaults_of
+from pgbulla.read.objects import Catalog
 
 _SCHEMA = "public"
 _ADDRESS = {"host", "hostaddr", "port", "dbname", "user", "service"}
 
 
-class _DDLCompiler(PGDDLCompiler):
-    def visit_drop_table(self, drop: Any, **options: Any) -> str:
-        """pandas' if_exists="replace" would drop the table for good, and then fail to create it."""
+def _with_relations(of_sealed: Callable[..., Any], name: str = "") -> Any:
+    """Adds views and reference tables, of which the private PostgreSQL's catalogue has it all."""
+
+    def reflect(dialect: PGDialect, connection: Connection, **options: Any) -> Any:
+        found, wanted = of_sealed(dialect, connection, **options), options.get("filter_names")
+        definitions = _catalog(connection, options.get("schema")).definitions
+        if not (names := [each for each in wanted or definitions if each in definitions]):
+            return found
+        inherited = getattr(PGDialect, name or of_sealed.__name__)
+        return [*found, *inherited(dialect, connection, **options | {"filter_names": names})]
+
+    return reflect
+
+
+def _refuse_drop(driver: Driver, context: Any) -> None:
+    """pandas' if_exists="replace" would drop a sealed table for good, and make another kind."""
+    drop = getattr(context.compiled, "statement", None)
+    if isinstance(drop, DropTable) and drop.element.name in driver.tables():
         raise exc.CompileError(
-            "a rollback cannot undo DROP TABLE in Bulla: if you mean it, execute it as text"
+            "a rollback cannot undo DROP TABLE of a sealed table: if you mean it, run it as text"
         )
 
 
@@ -35,12 +52,11 @@ class BullaDialect(PGDialect_psycopg):
     """Leaves each statement's verdict in `result.context.verdict` and `connection.info`."""
 
     driver = "bulla"
-    ddl_compiler = _DDLCompiler
     inspector = Inspector  # type: ignore[assignment]
     minimum_dbapi_version = None  # type: ignore[assignment]
     supports_statement_cache = True
     supports_server_side_cursors = supports_sequences = False
-    insert_returning = use_insertmanyvalues = False
+    use_insertmanyvalues = False
 
     def __init__(self, **options: Any) -> None:
         if options.get("dbapi") not in (None, self.import_dbapi()):
@@ -125,6 +141,7 @@ class BullaDialect(PGDialect_psycopg):
     def do_execute(self, cursor: Any, statement: str, parameters: Any, context: Any = None) -> None:
         info, options = context.root_connection.info, context.execution_options
         info["verdict"] = None
+        _refuse_drop(_driver(context.root_connection), context)
         demands = {name: options.get(f"bulla_{name}") for name in ("verify", "max_staleness")}
         cursor.execute(statement, parameters, **demands)
         info["verdict"] = context.verdict = cursor.verdict
@@ -146,27 +163,35 @@ class BullaDialect(PGDialect_psycopg):
 
     def get_view_definition(
         self, connection: Connection, view_name: str, schema: str | None = None, **options: Any
-    ) -> NoReturn:
-        raise exc.NoSuchTableError(view_name)
+    ) -> str:
+        if not (view := _catalog(connection, schema).views.get(view_name)):
+            raise exc.NoSuchTableError(view_name)
+        return view.query
+
+    def get_view_names(
+        self, connection: Connection, schema: str | None = None, **options: Any
+    ) -> list[str]:
+        return sorted(_catalog(connection, schema).views)
 
     def get_table_names(
         self, connection: Connection, schema: str | None = None, **options: Any
     ) -> list[str]:
-        return sorted(_tables(connection, schema))
+        return sorted([*_tables(connection, schema), *_catalog(connection, schema).tables])
 
     def has_table(
         self, connection: Connection, table_name: str, schema: str | None = None, **options: Any
     ) -> bool:
-        return table_name in _tables(connection, schema)
+        return table_name in _names(connection, schema)
 
     def has_multi_table(
         self, connection: Connection, table_names: Any, schema: str | None = None, **options: Any
     ) -> Any:
-        tables = _tables(connection, schema)
+        tables = _names(connection, schema)
         return [((schema, name), name in tables) for name in table_names]
 
-    def get_multi_columns(self, connection: Connection, **options: Any) -> Any:  # type: ignore[override]
-        driver = cast(Driver, connection.connection.dbapi_connection)
+    @_with_relations
+    def get_multi_columns(self, connection: Connection, **options: Any) -> Any:
+        driver = _driver(connection)
         return [
             (
                 key,
@@ -185,35 +210,55 @@ class BullaDialect(PGDialect_psycopg):
             for defaults in [defaults_of(driver.executor.session.keyring, table)]
         ]
 
-    def get_multi_pk_constraint(self, connection: Connection, **options: Any) -> Any:  # type: ignore[override]
+    @_with_relations
+    def get_multi_pk_constraint(self, connection: Connection, **options: Any) -> Any:
         none: dict[str, Any] = {"name": None, "constrained_columns": []}
         return [(key, none) for key, _ in _chosen(connection, **options)]
 
     def _none_for_each_table(self, connection: Connection, **options: Any) -> Any:
         return [(key, []) for key, _ in _chosen(connection, **options)]
 
-    get_multi_foreign_keys = get_multi_indexes = _none_for_each_table  # type: ignore[assignment]
-    get_multi_unique_constraints = get_multi_check_constraints = _none_for_each_table  # type: ignore[assignment]
+    get_multi_foreign_keys = _with_relations(_none_for_each_table, "get_multi_foreign_keys")
+    get_multi_indexes = _with_relations(_none_for_each_table, "get_multi_indexes")
+    get_multi_unique_constraints = _with_relations(
+        _none_for_each_table, "get_multi_unique_constraints"
+    )
+    get_multi_check_constraints = _with_relations(
+        _none_for_each_table, "get_multi_check_constraints"
+    )
 
-    def get_multi_table_comment(self, connection: Connection, **options: Any) -> Any:  # type: ignore[override]
+    @_with_relations
+    def get_multi_table_comment(self, connection: Connection, **options: Any) -> Any:
         return [
             (key, {"text": table.schema.comments.get(0)})
             for key, table in _chosen(connection, **options)
         ]
 
-    def get_multi_table_options(self, connection: Connection, **options: Any) -> Any:  # type: ignore[override]
+    @_with_relations
+    def get_multi_table_options(self, connection: Connection, **options: Any) -> Any:
         return [(key, {}) for key, _ in _chosen(connection, **options)]
 
     def _none(self, *arguments: Any, **options: Any) -> list[Any]:
         return []
 
-    get_view_names = get_materialized_view_names = get_sequence_names = _none
+    get_materialized_view_names = get_sequence_names = _none
     get_temp_table_names = get_temp_view_names = _none
 
 
+def _driver(connection: Connection) -> Driver:
+    return cast(Driver, connection.connection.dbapi_connection)
+
+
 def _tables(connection: Connection, schema: str | None) -> Mapping[str, Table]:
-    driver = cast(Driver, connection.connection.dbapi_connection)
-    return driver.tables() if schema in (None, _SCHEMA) else {}
+    return _driver(connection).tables() if schema in (None, _SCHEMA) else {}
+
+
+def _catalog(connection: Connection, schema: str | None) -> Catalog:
+    return _driver(connection).catalog() if schema in (None, _SCHEMA) else Catalog()
+
+
+def _names(connection: Connection, schema: str | None) -> set[str]:
+    return {*_tables(connection, schema), *_catalog(connection, schema).definitions}
 
 
 def _chosen(

@@ -7,8 +7,8 @@ from pgbulla.errors import Error, NotSupportedError, ProgrammingError
 from pgbulla.query.plan.lexer import Token, outermost, starts
 
 _SUPPORTED = (
-    "Bulla runs SELECT, INSERT, UPDATE, DELETE, CREATE TABLE, ALTER TABLE, DROP TABLE, COMMENT,"
-    " EXPLAIN and SET TIME ZONE"
+    "Bulla runs SELECT, INSERT, UPDATE, DELETE, COMMENT, EXPLAIN and SET TIME ZONE, and CREATE,"
+    " ALTER and DROP of tables and views"
 )
 _ON_THE_SERVER = "It is for the server itself: run it there, with psql"
 # A statement gets the advice of the first row that has its name, its object or its verb.
@@ -20,12 +20,13 @@ _ADVICE = {
         "A table is append-only, unless corrections = 'on' allows UPDATE and DELETE. To take out"
         " whole loads or old records, see bulla retract and bulla prune"
     ),
+    "CREATE TEMPORARY VIEW": "Use CREATE VIEW, or a WITH query",
     "INDEX": (
         "Devices and times are indexed already. To let the server search another column, use"
         " ALTER TABLE ... SET (equality = 'COLUMN') or (ordered = 'COLUMN')"
     ),
-    "VIEW, MATERIALIZED VIEW, REFRESH MATERIALIZED VIEW": (
-        "Use a WITH query, or store the answer in a database that you trust with bulla sql --into"
+    "MATERIALIZED VIEW, REFRESH MATERIALIZED VIEW": (
+        "Use CREATE VIEW, or store the answer in a database that you trust with bulla sql --into"
     ),
     "GRANT, REVOKE": (
         "To share data, use bulla grant and bulla revoke. For a role's rights on the server, run"

@@ -11,6 +11,7 @@ literals, defaults                       what only PostgreSQL can read, or work 
 doubts, time_reader, folds               times that only the whole column can settle
 convert, profile, infer                  a chunk as rows of a table; a table that fits the files
 sorter, source, remarks, repeats         all rows, checked and sorted; what to say; which are new
+plain                                    rows with no device or time, for a reference table
 """
 
 from pgbulla.files.options import Options

@@ -16,7 +16,7 @@ import pyarrow as pa
 from pgbulla.errors import DataError, ProgrammingError
 from pgbulla.files import times, zones
 from pgbulla.files.binding import Binding, bind
-from pgbulla.files.chunk import CHUNK_BYTES, Chunk, Problem, listed, quoted
+from pgbulla.files.chunk import CHUNK_BYTES, Chunk, Format, Problem, listed, quoted
 from pgbulla.files.convert import FileReader, Rounding, Rows
 from pgbulla.files.folds import Folds
 from pgbulla.files.formats import open_format
@@ -29,7 +29,7 @@ from pgbulla.files.remarks import Counts, Preview
 from pgbulla.files.sorter import Sorter
 from pgbulla.files.time_columns import midnight_notes
 from pgbulla.manifest.state import device_name
-from pgbulla.model.schema import Schema
+from pgbulla.model.schema import Column, Schema
 
 # Called with the step's name, the bytes done, and the bytes in all.
 Progress = Callable[[str, int, int], None]
@@ -63,6 +63,7 @@ class Source:
         self.files, self.literals = len(readers), readers[0].literals
         self.names = [reader.file.name for reader in readers]
         self.rejected = 0
+        self.filled: set[Column] = set()
         self.preview = Preview()
         self._counts = Counts()
         self._first_rejected = ""
@@ -189,6 +190,7 @@ class Source:
 
     def _bind(self, reader: FileReader, headers: Headers) -> Binding:
         binding = bind(headers, self.schema, self._options, reader.time)
+        self.filled.update(binding.sources)
         given = "--device-from-filename" if self._options.device is None else "--device"
         self.preview.devices[listed(binding.sources[self.schema.device]) or given] = None
         self.preview.times[" + ".join(map(quoted, binding.sources[self.schema.time]))] = None
@@ -285,6 +287,7 @@ def read_files(
     schema: Schema | None = None,
     progress: Progress | None = None,
     locale: Mapping[str, str] | None = None,
+    adapt: Callable[[Format], Format] = lambda format: format,
 ) -> Iterator[Source]:
     """Reads `paths` ("-" is stdin) for a table, or with no `schema` infers one from them."""
     names = [os.fspath(path) for path in paths]
@@ -299,5 +302,7 @@ def read_files(
     with ExitStack() as cleanup:
         literals = Literals(locale or {}, options.timezone, cleanup)
         files = (Input(name, cleanup, options.encoding) for name in names)
-        readers = [FileReader(f, open_format(f, options, nested), options, literals) for f in files]
+        readers = [
+            FileReader(f, adapt(open_format(f, options, nested)), options, literals) for f in files
+        ]
         yield Source(readers, options, schema, progress or (lambda *_: None), cleanup)

@@ -15,6 +15,7 @@ from pgbulla.core.crypto import SigningKey, derive, is_signed
 from pgbulla.core.history import Mask, Nodes
 from pgbulla.core.ranges import FIRST_PERIOD, LAST_PERIOD
 from pgbulla.keyring.files import Fields, binary, compact, text
+from pgbulla.manifest.objects import Reference
 from pgbulla.manifest.state import Table
 from pgbulla.model.schema import MAX_TIME, MIN_TIME
 
@@ -110,7 +111,8 @@ class Share:
 class Grant:
     """The keys of later generations are sealed to `recipient`. With no shares it is an auditor's.
 
-    `secret` is the recipient's secret key, where the grantee gave no public key of its own.
+    `secret` is the recipient's secret key, where the grantee gave no public key of its own. `views`
+    has its pieces of the keys of the views that are older than it, by their salts.
     """
 
     id: str
@@ -119,6 +121,7 @@ class Grant:
     recipient: bytes
     shares: Sequence[Share]
     secret: bytes = field(default=b"", repr=False)
+    views: Mapping[str, bytes] = field(default_factory=dict, repr=False)
 
     def fields(self) -> Fields:
         return {
@@ -128,18 +131,21 @@ class Grant:
             "recipient": self.recipient.hex(),
             "secret": self.secret.hex(),
             "shares": [share.fields() for share in self.shares],
-        }
+        } | ({"views": {salt: text(key) for salt, key in self.views.items()}} if self.views else {})
 
     @classmethod
     def parse(cls, fields: Fields) -> Self:
         recipient, secret = bytes.fromhex(fields["recipient"]), bytes.fromhex(fields["secret"])
         shares = [Share.parse(share) for share in fields["shares"]]
-        return cls(fields["id"], fields["name"], fields["database"], recipient, shares, secret)
+        views = {salt: binary(pieces) for salt, pieces in fields.get("views", {}).items()}
+        named = fields["id"], fields["name"], fields["database"]
+        return cls(*named, recipient, shares, secret, views)
 
     def without_keys(self) -> Self:
-        return replace(self, secret=b"", shares=[replace(each, keys={}) for each in self.shares])
+        shares = [replace(each, keys={}) for each in self.shares]
+        return replace(self, secret=b"", shares=shares, views={})
 
-    def shares_of(self, table: Table, identity: bytes) -> Iterator[Share]:
+    def shares_of(self, table: Table | Reference, identity: bytes) -> Iterator[Share]:
         """With the keys that the manifest has brought since the grant was made."""
         for share in self.shares:
             if share.table == table.uuid:

@@ -19,6 +19,7 @@ from pgbulla.errors import NotSupportedError
 from pgbulla.manifest.columns import COLUMN_CHANGES
 from pgbulla.manifest.corrections import Correction
 from pgbulla.manifest.exclusions import Exclusion, Exclusions, Gap, merged
+from pgbulla.manifest.objects import REFERENCE_CHANGES, VIEW_CHANGES, Reference, References, Views
 from pgbulla.manifest.paths import Path
 from pgbulla.model.schema import Column, Schema
 from pgbulla.model.skipping import has_extremes
@@ -160,10 +161,15 @@ class Manifest:
     ordinary_tables: bool = True
     default_storage: str = "rows"
     entries: tuple[bytes, ...] = field(default=(), repr=False)
+    views: Views = field(default_factory=dict)
+    references: References = field(default_factory=dict)
 
     @cached_property
     def known(self) -> frozenset[bytes]:
         return frozenset(self.hashes)
+
+    def reference(self, name: str) -> Reference | None:
+        return next((table for table in self.references.values() if table.name == name), None)
 
     def header(self) -> bytes:
         """How the next entry starts."""
@@ -385,7 +391,19 @@ def _alter_column(manifest: Manifest, change: Change) -> Manifest:
     return manifest.with_table(alter(manifest.tables[change["table"]], change))
 
 
+def _change_views(manifest: Manifest, change: Change) -> Manifest:
+    return replace(manifest, views=VIEW_CHANGES[change["change"]](manifest.views, change))
+
+
+def _change_references(manifest: Manifest, change: Change) -> Manifest:
+    references = REFERENCE_CHANGES[change["change"]](manifest.references, change)
+    generation = max(manifest.generation, change.get("generation", 0))
+    return replace(manifest, references=references, generation=generation)
+
+
 _CHANGES: dict[str, Callable[[Manifest, Change], Manifest]] = {
+    **dict.fromkeys(VIEW_CHANGES, _change_views),
+    **dict.fromkeys(REFERENCE_CHANGES, _change_references),
     "init": _init,
     "create_table": _create_table,
     "add_columns": _add_columns,

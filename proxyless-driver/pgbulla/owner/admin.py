@@ -14,6 +14,7 @@ from pgbulla.model.schema import MAX_DEVICE_BYTES, MAX_NAME_BYTES, Column, Schem
 from pgbulla.model.skipping import skipping_columns
 from pgbulla.model.terms.declare import declare
 from pgbulla.model.types import Type, names_for
+from pgbulla.owner import objects
 from pgbulla.owner.defaults import default_change
 from pgbulla.owner.restores import with_lost
 from pgbulla.owner.signing import before_sending_entry, pinning_committed
@@ -57,6 +58,7 @@ class Amendment:
             before = self.snapshot.manifest
             entry = before.entry(self._declared, self.snapshot.session.keyring.owner)
             self.manifest = extend(before, [entry])
+            objects.sweep(self)
             before_sending_entry(self.snapshot.session.keyring, self.manifest)
             changes.append_entry(self.server, len(before.hashes), entry, self.manifest.hashes[-1])
 
@@ -165,6 +167,10 @@ def create_table(
             if if_not_exists:
                 return amendment.manifest.tables[name]
             raise psycopg.errors.DuplicateTable(f'table "{name}" already exists')
+        if name in amendment.manifest.views or amendment.manifest.reference(name):
+            raise psycopg.errors.DuplicateTable(
+                f'"{name}" is a view or a reference table: drop it, and commit that first'
+            )
         columns = [
             {"id": c.id, "name": c.name, "type": str(c.type), "not_null": c.not_null}
             for c in schema.columns
@@ -274,9 +280,17 @@ def amend_skipping(amendment: Amendment, name: str, listed: str) -> Table:
     return amendment.manifest.tables[name]
 
 
-def drop_tables(session: Session, names: Iterable[str], if_exists: bool = False) -> None:
+def drop_tables(
+    session: Session,
+    names: Iterable[str],
+    if_exists: bool = False,
+    cascade: bool = False,
+    dropped_views: Collection[str] = (),
+) -> None:
+    """Views of them are dropped too if they are among `dropped_views`, or with `cascade`."""
     with amending(session, "ACCESS EXCLUSIVE") as amendment:
-        for name in dict.fromkeys(names):
+        objects.drop_dependents(amendment, names := dict.fromkeys(names), cascade, dropped_views)
+        for name in names:
             if name in amendment.manifest.tables or not if_exists:
                 TermStore(session.server, amendment.snapshot.table(name)).change([])
                 changes.drop_table(session.server, amendment.snapshot.table(name))

@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from pgbulla.errors import VerificationError
-from pgbulla.manifest.state import Table
+from pgbulla.manifest.state import Manifest, Table
 from pgbulla.owner.maintain import TermAuditor
+from pgbulla.read.objects import definition_pointers
 from pgbulla.read.session import Session, Snapshot
 from pgbulla.server.exclusions import count_lingering
 from pgbulla.server.proofs import open_shards
 from pgbulla.verify.audit import Auditor, Report
+from pgbulla.verify.objects import check_object
 
 
 def audit(
@@ -25,8 +27,11 @@ def _audit(session: Session, names: Sequence[str], progress: Callable[[int], obj
     report = Report()
     session.forget()
     with session.snapshot() as snapshot:
-        open_shards(session.server, names or list(snapshot.manifest.tables))
-        for table in map(snapshot.table, names or snapshot.manifest.tables):
+        manifest = snapshot.manifest
+        others = _audit_objects(session, manifest, names, report)
+        sealed = [name for name in names or manifest.tables if name not in others]
+        open_shards(session.server, sealed)
+        for table in map(snapshot.table, sealed):
             report.tables += 1
             try:
                 with session.server.connection.transaction():
@@ -37,6 +42,25 @@ def _audit(session: Session, names: Sequence[str], progress: Callable[[int], obj
             except VerificationError as error:
                 report.findings.append(error)
     return report
+
+
+def _audit_objects(
+    session: Session, manifest: Manifest, names: Sequence[str], report: Report
+) -> set[str]:
+    """Of these views and reference tables, or all. It takes no key. Returns their names."""
+    chosen = {n: p for n, p in definition_pointers(manifest).items() if n in names or not names}
+    for name, definition in chosen.items():
+        parts = table.parts if (table := manifest.reference(name)) else ()
+        report.views += not table
+        report.references += bool(table)
+        offered = session.objects([definition, *parts])
+        try:
+            check_object(name, "definition", definition, offered)
+            for part in parts:
+                check_object(name, "rows", part, offered)
+        except VerificationError as error:
+            report.findings.append(error)
+    return set(chosen)
 
 
 def _auditor(

@@ -12,10 +12,13 @@ from pgbulla.keyring import files
 from pgbulla.keyring.exposure import open_note
 from pgbulla.keyring.grants import Grant, Share
 from pgbulla.keyring.keyring import Keyring
+from pgbulla.keyring.objects import reference_key
 from pgbulla.keyring.transfer import grant_file
+from pgbulla.manifest.objects import Reference
 from pgbulla.manifest.state import Device, Manifest, Table
 from pgbulla.model.schema import MAX_TIME, MIN_TIME
 from pgbulla.owner.admin import Amendment, amend_terms, amending
+from pgbulla.owner.objects import prepare_grant
 from pgbulla.read.session import Session, Snapshot
 from pgbulla.verify.disclosure import Opened
 from pgbulla.verify.manifest import ManifestPin
@@ -34,6 +37,7 @@ class Rotation:
 
     tables: list[Table] = field(default_factory=list)
     stranded: set[str] = field(default_factory=set)
+    references: list[Reference] = field(default_factory=list)
 
 
 def share(
@@ -60,6 +64,11 @@ def share(
     return replace(whole, devices=listed, first=first, last=last)
 
 
+def whole_share(table: Reference) -> Share:
+    """A reference table has no devices or periods, and is granted whole."""
+    return Share(table.uuid, table.name, 1)
+
+
 def grant(
     session: Session, name: str, shares: Sequence[Share], path: Path, to: bytes | None = None
 ) -> Grant:
@@ -76,8 +85,9 @@ def grant(
             raise ProgrammingError("that is not a key that bulla keys identity printed") from None
     with amending(session) as amendment:
         snapshot, keyed = amendment.snapshot, []
-        tables = [snapshot.table(each.name) for each in shares]
-        for each, table in zip(shares, tables, strict=True):
+        named = [snapshot.manifest.reference(s.name) or snapshot.table(s.name) for s in shares]
+        tables = [table for table in named if isinstance(table, Table)]
+        for each, table in zip(shares, named, strict=True):
             if table.uuid != each.table:
                 raise ProgrammingError(f'table "{table.name}" was dropped meanwhile')
             keys = {g: _keys(keyring, table, each, g) for g in range(table.generation + 1)}
@@ -86,11 +96,12 @@ def grant(
             table.uuid.bytes: {
                 head.device.number: head.pin for head in snapshot.history(table).heads if head.seal
             }
-            for table in tables or snapshot.manifest.tables.values()
+            for table in (tables if shares else snapshot.manifest.tables.values())
         }
         made = Grant(
             os.urandom(16).hex(), name, snapshot.manifest.database, recipient, keyed, secret
         )
+        made = replace(made, views=prepare_grant(amendment, made))
         _declare(amendment, made)
     pins = Seen({}, {made.database: ManifestPin.of(amendment.manifest)}, seals)
     files.export(path, grant_file(keyring, made, pins, to is not None))
@@ -135,13 +146,13 @@ def revoke(session: Session, name: str) -> Rotation:
             raise ProgrammingError(f'"{name}" has no grant: bulla keys list shows who has')
         manifest = amendment.declare({"change": "revoke", "ids": [each.id for each in ended]})
         opened = {share.table for each in ended for share in each.shares}
-        return _rotate(amendment, [t.name for t in manifest.tables.values() if t.uuid in opened])
+        return _rotate(amendment, [t.name for t in _keyed(manifest) if t.uuid in opened])
 
 
 def rotate(session: Session, names: Sequence[str] = ()) -> Rotation:
     """Starts a new generation in these tables, or all. maintain() then fills in their new terms."""
     with amending(session, _ALONE) as amendment:
-        return _rotate(amendment, names or list(amendment.manifest.tables))
+        return _rotate(amendment, names or [table.name for table in _keyed(amendment.manifest)])
 
 
 def can_match(table: Table, part: Share) -> bool:
@@ -162,10 +173,17 @@ def boards_behind(snapshot: Snapshot, table: Table) -> Iterator[Device]:
             yield head.device
 
 
+def _keyed(manifest: Manifest) -> list[Table | Reference]:
+    return [*manifest.tables.values(), *manifest.references.values()]
+
+
 def _rotate(amendment: Amendment, names: Collection[str]) -> Rotation:
     keyring, done = amendment.snapshot.session.keyring, Rotation()
     generation, standing = amendment.manifest.generation + 1, grants(keyring, amendment.manifest)
-    for table in _with_partners(amendment.snapshot, names):
+    references = [table for table in amendment.manifest.references.values() if table.name in names]
+    sealed = [name for name in names if not amendment.manifest.reference(name)]
+    tables: list[Table | Reference] = [*_with_partners(amendment.snapshot, sealed), *references]
+    for table in tables:
         # The server sees the renewals even if it aborts, and the number is then used again.
         salt, renewals = os.urandom(16), {}
         salted = replace(table, salts={generation: salt})
@@ -175,8 +193,12 @@ def _rotate(amendment: Amendment, names: Collection[str]) -> Rotation:
             else:
                 box = boxes.seal(_keys(keyring, salted, part, generation), each.recipient)
                 renewals[each.id] = files.text(box)
-        change = {"table": table.name, "generation": generation, "renewals": renewals}
-        amendment.declare({"change": "rotate", "salt": salt.hex(), **change})
+        change = {"salt": salt.hex(), "generation": generation, "renewals": renewals}
+        if isinstance(table, Reference):
+            amendment.declare({"change": "rotate_reference", "uuid": str(table.uuid), **change})
+            done.references.append(amendment.manifest.references[table.uuid])
+            continue
+        amendment.declare({"change": "rotate", "table": table.name, **change})
         if table.terms:
             amend_terms(amendment, table.name, table.term_options)
         done.tables.append(amendment.manifest.tables[table.name])
@@ -196,7 +218,9 @@ def _with_partners(snapshot: Snapshot, names: Collection[str]) -> list[Table]:
     return tables
 
 
-def _keys(keyring: Keyring, table: Table, part: Share, generation: int) -> bytes:
+def _keys(keyring: Keyring, table: Table | Reference, part: Share, generation: int) -> bytes:
+    if isinstance(table, Reference):
+        return reference_key(keyring, table, generation)
     if part.devices is None:
         return keyring.table_key(table, generation)
     device_keys = (keyring.device_key(table, device, generation) for device in part.devices)

@@ -46,6 +46,10 @@ END $$;
 CREATE FUNCTION changes(anyelement, OUT id bigint, OUT before anyelement, OUT after anyelement)
 RETURNS SETOF record LANGUAGE c AS 'bulla_wrapper', 'bulla_changes';
 
+-- Until the transaction ends, so that a reference table's rows can be loaded in any order.
+CREATE FUNCTION suspend_triggers() RETURNS void LANGUAGE plpgsql SECURITY DEFINER
+AS 'BEGIN SET LOCAL session_replication_role = replica; END';
+
 -- What replaces count, sum and the rest when each row stands for a group of records.
 CREATE AGGREGATE tally(bigint) (SFUNC = int8pl, STYPE = bigint, INITCOND = 0);
 CREATE AGGREGATE total(bigint) (SFUNC = int8pl, STYPE = bigint);

@@ -1,6 +1,7 @@
 """Proofs for outsiders: putting keys into a proof, and reading one with no others."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from functools import cache
 from typing import Any
 
@@ -13,13 +14,19 @@ from pgbulla.errors import DataError
 from pgbulla.keyring.keyring import Keyring
 from pgbulla.manifest.corrections import Correction
 from pgbulla.manifest.state import Manifest, Table
-from pgbulla.query.evidence import Evidence
+from pgbulla.query.evidence import Evidence, object_number
 from pgbulla.read.session import Session
 from pgbulla.verify.contents import check_seals
 
 
-def disclose(recording: Session, evidence: Evidence) -> None:
-    """Adds the key of each epoch, node and patch that the session has opened."""
+def disclose(recording: Session, evidence: Evidence, named: Collection[str]) -> None:
+    """Adds the key of each epoch, node and patch that the session has opened.
+
+    It has opened every view and reference table, so of those only the `named` are disclosed.
+    """
+    recording.opened_objects = {name: recording.opened_objects[name] for name in named}
+    for keys in recording.opened_objects.values():
+        evidence.items["object_key"].update({object_number(at): key for at, key in keys.items()})
     for opened in (recording.opened or {}).values():
         table, leaves, nodes = opened.table, opened.nodes("epoch"), opened.nodes("node")
         # A sample's seals come with their proofs.

@@ -152,7 +152,7 @@ class Evaluator:
         return int(self.rows("SELECT $1::text::regclass::oid", relation)[0][0])
 
     def drop_table(self, schema: str, name: str) -> None:
-        self.run(f"DROP {self.kind} {quote(schema)}.{quote(name)}")
+        self.run(f"DROP {self.kind} {quote(schema)}.{quote(name)} CASCADE")
 
     def _creation(self, relation: str, columns: str) -> str:
         return f"CREATE FOREIGN TABLE {relation} ({columns}) SERVER driver"

@@ -100,7 +100,7 @@ class RecordingSession(Session):
 
     def objects(self, pointers: Sequence[Pointer]) -> Mapping[bytes, bytes]:
         offered = super().objects(pointers)
-        self._items["object"].update({_number(hash): body for hash, body in offered.items()})
+        self._items["object"].update({object_number(hash): body for hash, body in offered.items()})
         return offered
 
     def prover(self, table: Table) -> Prover:
@@ -130,13 +130,18 @@ class ReplaySession(Session):
 
     def objects(self, pointers: Sequence[Pointer]) -> Mapping[bytes, bytes]:
         saved = self._items["object"]
-        return {p.hash: saved[_number(p.hash)] for p in pointers if _number(p.hash) in saved}
+        return {
+            p.hash: saved[object_number(p.hash)] for p in pointers if object_number(p.hash) in saved
+        }
+
+    def disclosed_key(self, pointer: Pointer) -> bytes | None:
+        return self._items["object_key"].get(object_number(pointer.hash))
 
     def prover(self, table: Table) -> Prover:
         return _Replayer(self.server, table, self._items)
 
 
-def _number(hash: bytes) -> int:
+def object_number(hash: bytes) -> int:
     return int.from_bytes(hash[:32], "big")
 
 

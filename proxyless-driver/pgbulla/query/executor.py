@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import cached_property
 from typing import Any, TypeVar
 
 import psycopg
@@ -16,8 +17,13 @@ from pgbulla.query.evaluator import Evaluator, default_time_zone
 from pgbulla.query.ordinary import OrdinaryTables, Redefined, missing_tables
 from pgbulla.query.plan.statement import Statement
 from pgbulla.query.query import Manner, Query
+from pgbulla.query.relations.feed import ReferenceReading
+from pgbulla.query.relations.mirror import Mirror
+from pgbulla.query.relations.state import Relations
+from pgbulla.query.relations.stored import StoredRows
 from pgbulla.query.stopping import Stopper
 from pgbulla.read.cache import Cache
+from pgbulla.read.objects import Objects
 from pgbulla.read.session import Session, Snapshot
 from pgbulla.server.connection import Ahead
 from pgbulla.verify.ledger import Draft
@@ -62,6 +68,7 @@ class Executor:
         self.drafts: dict[str, tuple[Draft, ...]] = {}
         self.transactions = 0
         self.cache = Cache(cache) if cache else None
+        self.relations = Relations(Objects(cache))
         self._evaluator: Evaluator | None = None
         self._ordinary: OrdinaryTables | None = None
         self._named: set[str] = set()
@@ -78,6 +85,14 @@ class Executor:
             self._evaluator = Evaluator(self.session.manifest.locale, zone)
         return self._evaluator
 
+    @cached_property
+    def mirror(self) -> Mirror:
+        return Mirror(self.evaluator)
+
+    @cached_property
+    def stored(self) -> StoredRows:
+        return StoredRows(self.evaluator)
+
     @property
     def broken(self) -> bool:
         lost = not self.session.saved and self.session.server.connection.broken
@@ -91,20 +106,23 @@ class Executor:
 
     @property
     def has_changes(self) -> bool:
-        return bool(self.uncommitted or self.drafts)
+        return bool(self.uncommitted or self.drafts or self.relations.draft)
 
     def end_transaction(self) -> None:
         self.uncommitted.clear()
         self.drafts.clear()
+        self.relations.go_back(None)
         self.transactions += 1
 
     def savepoint(self) -> Callable[[], None]:
         """Returns what takes back the changes that are made from now on, and not committed."""
         rows = {name: (*held, len(held[1])) for name, held in self.uncommitted.items()}
         drafts, transaction = dict(self.drafts), self.transactions
+        relations = self.relations.draft
 
         def undo() -> None:
             same = transaction == self.transactions
+            self.relations.go_back(relations if same else None)
             for name in list(self.uncommitted):
                 del self.uncommitted[name]
                 if same and name in rows:
@@ -118,6 +136,12 @@ class Executor:
     def close(self) -> None:
         if self._evaluator:
             self._evaluator.close()
+
+    def refresh(self, mirrored: bool = False) -> Manifest:
+        """Brings `relations` up to date, and the private PostgreSQL too if `mirrored`."""
+        with self.session.snapshot() as snapshot:
+            self.relations.objects.update(snapshot)
+        return self._mirrored(snapshot.manifest, Demands()) if mirrored else snapshot.manifest
 
     def run(
         self,
@@ -143,6 +167,8 @@ class Executor:
 
             def attempt() -> tuple[_Result, Query]:
                 try:
+                    if manner.prepare:
+                        raise _Outdated
                     return stack.enter_context(self._hopeful(statement, demands, action, manner))
                 except (_Outdated, Redefined):
                     self._ordinary_tables.forget()
@@ -189,37 +215,49 @@ class Executor:
         self, statement: Statement, demands: Demands, action: Action[_Result], manner: Manner
     ) -> Iterator[tuple[_Result, Query]]:
         with self.session.snapshot() as snapshot, ExitStack() as stack:
+            self.relations.objects.update(snapshot)
             manifest = self._mirrored(snapshot.manifest, demands)
+            if manner.prepare:
+                manner.prepare(snapshot)
 
             def evaluated() -> tuple[_Result, Query]:
                 query = self._new_query(lambda _: snapshot, demands, manner)
                 return stack.enter_context(self._evaluating(query, statement, action)), query
 
-            untried, done = statement.names() - manifest.tables.keys(), None
+            ours, closed = self._names(manifest), self.mirror.closed
+            untried, done = statement.names() - ours, None
             while not done:
                 try:
                     done = evaluated()
                 except psycopg.errors.UndefinedTable as error:
+                    for name in missing_tables(error, closed):
+                        raise closed[name].with_traceback(None) from None
                     if not self._allows_ordinary(manifest, demands):
                         raise _forbidden(error, demands, self.session.pinned) from None
                     if not (missing := missing_tables(error, untried)):
                         raise
                     untried -= missing
                     self._named = self._ordinary_tables.learn(
-                        self.session.server, missing | self._named - manifest.tables.keys()
+                        self.session.server, missing | self._named - ours
                     )
             yield done
 
     def _mirrored(self, manifest: Manifest, demands: Demands) -> Manifest:
         evaluator, ordinary = self.evaluator, self._ordinary_tables
         manifest = manifest if manifest.hashes else self.session.manifest
+        if not self.relations.objects.is_current(manifest):
+            raise _Outdated
         allowed = self._allows_ordinary(manifest, demands)
-        if not (allowed and ordinary.names.isdisjoint(manifest.tables)):
+        if ordinary.by_oid and not (allowed and ordinary.names.isdisjoint(self._names(manifest))):
             ordinary.forget()
-        evaluator.mirror(manifest)
+        self.mirror.update(manifest, self.relations.catalog)
         # It cannot be asked for these while it waits for an answer.
         _ = evaluator.functions, evaluator.byte_orders
         return manifest
+
+    def _names(self, manifest: Manifest) -> set[str]:
+        catalog = self.relations.catalog
+        return {*manifest.tables, *catalog.definitions, *catalog.closed}
 
     def _allows_ordinary(self, manifest: Manifest, demands: Demands) -> bool:
         return demands.ordinary_tables and manifest.ordinary_tables and self.session.pinned
@@ -240,6 +278,7 @@ class Executor:
             replace(
                 manner, drafts=self.drafts, as_sealed=demands.as_sealed, own_part=demands.own_part
             ),
+            ReferenceReading(self.relations, self.session.manifest, self.mirror.twins),
         )
 
     @contextmanager
@@ -247,7 +286,7 @@ class Executor:
         self, query: Query, statement: Statement, action: Action[_Result]
     ) -> Iterator[_Result]:
         evaluator, script = self.evaluator, ["BEGIN", *self._allowing_samples(statement)]
-        script += ["SET TRANSACTION READ ONLY"] * (statement.verb not in WRITING)
+        script += ["SET TRANSACTION READ ONLY"] * (statement.verb == "select")
         with (
             evaluator.transaction("; ".join(script)),
             evaluator.answering(query.answer),

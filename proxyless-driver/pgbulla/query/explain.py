@@ -36,6 +36,10 @@ def _lines(query: Query, analyze: bool) -> Iterator[str]:
             yield f"  Only the part with {verdict.part}"
         if verdict.corrections:
             yield f"  {'Ignores' if verdict.as_sealed else 'Applies'}: {verdict.named_corrections}"
+    for reference in query.verdict.references:
+        yield f"Reference table {reference.name}"
+        yield f"  Proves: that these are all its rows at version {reference.version}"
+        yield "  Server learns: that it was read, unless cached, and which devices it leads to"
     for name in query.verdict.unverified:
         yield f"Unverified copy of {name}"
         yield "  Proves: nothing, since it is an ordinary table"

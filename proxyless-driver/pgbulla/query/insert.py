@@ -137,8 +137,11 @@ def as_arrow(table: Table, rows: list[Any]) -> pa.RecordBatch:
     return pa.record_batch(arrays, schema=table.schema.arrow)
 
 
-def commit(executor: Executor) -> None:
-    """Enrols new devices, then seals all the rows and signs all the corrections, or none."""
+def commit(executor: Executor, first: Callable[[admin.Amendment], None] | None = None) -> None:
+    """Enrols new devices, then seals all the rows and signs all the corrections, or none.
+
+    `first` declares more in the same entry, before any of that is signed.
+    """
     session, waiting, drafts = executor.session, dict(executor.uncommitted), dict(executor.drafts)
     executor.end_transaction()
     runs: dict[str, dict[str, pa.Table]] = {}
@@ -152,7 +155,14 @@ def commit(executor: Executor) -> None:
             start += run["counts"]
         if runs[name].keys() - table.devices.keys():
             admin.enrol(session, name, dict.fromkeys(runs[name]))
-    amend = partial(correct.declare, drafts=drafts) if drafts else None
+
+    def declare(amendment: admin.Amendment) -> None:
+        if first:
+            first(amendment)
+        if drafts:
+            correct.declare(amendment, drafts)
+
+    amend = declare if first or drafts else None
     if not (devices := {name: list(each) for name, each in runs.items() if each}):
         if amend:
             with admin.amending(session) as amendment:

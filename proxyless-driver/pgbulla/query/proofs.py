@@ -4,17 +4,19 @@ This is all that saved proofs ask of the query engine.
 """
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import psycopg
 from psycopg.pq import DiagnosticField
 
 from pgbulla.errors import DataError, NotSupportedError, OperationalError
+from pgbulla.model.relations import with_used
 from pgbulla.postgres.limits import Limits, growing_at_most
 from pgbulla.query import clock
 from pgbulla.query.evidence import Evidence
 from pgbulla.query.executor import Demands, Executor
-from pgbulla.query.plan.statement import split
+from pgbulla.query.plan.statement import Statement, parse, split
 from pgbulla.query.query import Manner, Query
 from pgbulla.verify.verdict import Verdict
 
@@ -64,17 +66,27 @@ def _run(executor: Executor, evidence: Evidence, demands: Demands, render: Rende
     if [statement.verb for statement in statements] != ["select"] or "\0" in evidence.query:
         raise DataError("that is not the proof of a single query")
     evaluator = executor.evaluator
-    evaluator.mirror(executor.session.manifest)
-    statement = clock.at_moment(statements[0], evidence.now, evaluator.connection)
+
+    def at_moment(statement: Statement) -> Statement:
+        return clock.at_moment(statement, evidence.now, evaluator.connection)
+
+    executor.mirror.rewrite = lambda query: at_moment(parse(query)).text
+    executor.refresh(mirrored=True)
+    statement, catalog = at_moment(statements[0]), executor.relations.catalog
+    named = with_used(statement.names(), views := catalog.views) & catalog.definitions.keys()
     _check_syntax(statement.text, evaluator.connection)
-    unrepeatable = clock.unrepeatable(statement, evaluator.connection)
+    unrepeatable = clock.unrepeatable(
+        parse("\n".join([statement.text, *(views[name].query for name in named & views.keys())])),
+        evaluator.connection,
+    )
     answer, query = executor.run(
         statement,
         demands,
         lambda private: list(render(private, statement.text)),
         Manner(planned=_refuse_ordinary_tables, parts=evidence.parts),
     )
-    return Proved(answer, query.verdict, unrepeatable)
+    named.update(table.name for table in query.verdict.references)
+    return Proved(answer, replace(query.verdict, named=sorted(named)), unrepeatable)
 
 
 def _check_syntax(text: str, private: psycopg.Connection[Any]) -> None:

@@ -27,6 +27,7 @@ from pgbulla.query.plan.source import Source
 from pgbulla.query.plan.tree import Plan, Step, link, parse_request
 from pgbulla.query.plan.values import Values
 from pgbulla.query.reading import Reading
+from pgbulla.query.relations.feed import ReferenceReading
 from pgbulla.query.row_ids import ROW_ID, RowIds
 from pgbulla.query.scans.choice import Chosen, Planner
 from pgbulla.read.cache import Cache
@@ -53,6 +54,7 @@ class Manner:
     finished plan, before any row is read, and may refuse it. With `changes`, it may be an UPDATE or
     a DELETE. `drafts` are the transaction's own, by table name. `as_sealed` ignores corrections.
     With `own_part`, a table means what a grant has of it. A saved proof gives its own `parts`.
+    `prepare` is called before the statement runs, with the snapshot that it will read.
     """
 
     after: Mapping[int, int] | None = None
@@ -64,6 +66,7 @@ class Manner:
     as_sealed: bool = False
     own_part: bool = False
     parts: Mapping[str, Sequence[Piece]] = field(default_factory=dict)
+    prepare: Callable[[Snapshot], None] | None = None
 
 
 @dataclass
@@ -82,6 +85,7 @@ class Query:
     level: str
     max_staleness: timedelta | None
     manner: Manner
+    references: ReferenceReading
     plan: Plan | None = None
     feeds: dict[int, Feed] = field(default_factory=dict)
     snapshot: Snapshot | None = None
@@ -132,17 +136,21 @@ class Query:
         """Of all that has been read so far."""
         readings = list(self._readings.values())
         levels = [scan.level for reading in readings for scan in reading.scans]
+        levels += ["complete"] * len(references := self.references.verdicts)
         return Verdict(
             max(levels, key=LEVELS.index, default="none" if self._unverified else "complete"),
             [each.verdict(sum(map(len, self._own_rows(each.table)))) for each in readings],
             list(self._unverified.values()),
             sum(reading.tally.prover.proof_bytes for reading in readings),
             sampled_locally=self._drawn,
+            references=references,
         )
 
     def _facts(self, request: Mapping[str, Any]) -> list[int]:
         """Its rows and devices, the numbers of those two columns, and whether it has that order."""
-        if not (table := self.evaluator.tables.get(oid := request["table"])):
+        if (oid := request["table"]) in self.references:
+            return [len(self.references.contents(oid, self.begun)), 0, 0, 0, 0]
+        if not (table := self.evaluator.tables.get(oid)):
             if (known := self.ordinary.by_oid.get(oid)) is None:
                 raise InternalError("the plan has a table that the driver did not make")
             return [known.count if known.count is not None else len(self._read(oid)[0]), 0, 0, 0, 0]
@@ -184,7 +192,7 @@ class Query:
             s: Source(tables[s.table], s, self.values) for s in plan.scans if s.table in tables
         }
         for oid in [*(step.table for step in plan.scans), *named]:
-            if oid not in tables:
+            if oid not in tables and oid not in self.references:
                 self._unverified[oid] = self.ordinary.by_oid[oid].table.name
         for step in plan.scans:
             least = ROW_ID if self.target and tables.get(step.table) is self.target else 0
@@ -211,6 +219,9 @@ class Query:
                     yield from orders.look_ahead(step, loop)
                 if stand_ins := chosen.scan.stand_ins:
                     yield from orders.use_stand_ins(step, stand_ins, self.evaluator.functions)
+            elif step.table in self.references:
+                self._drawn |= bool(step.sampling)
+                self.feeds[step.id] = self.references.feed(step, self.values, self.begun)
             else:
                 self._drawn |= bool(step.sampling)
                 self.feeds[step.id] = self._ordinary_feed(step)

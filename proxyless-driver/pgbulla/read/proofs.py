@@ -9,13 +9,19 @@ from pgbulla.verify.manifest import ManifestPin
 from pgbulla.verify.proofs import Basis, Known, check_database, check_extended, check_proof
 from pgbulla.verify.verdict import Verdict
 
+_ALL_ROWS = "its definition and all rows, with any deleted since it was last stored whole"
+
 
 def held(proof: Session, verdict: Verdict) -> tuple[Verdict, Basis]:
     """`proof` is the session that recorded or replayed it."""
     known = _known(proof.keyring, proof.manifest)
     verdict, basis = check_proof(proof.manifest, proof.heads, known, verdict)
     if proof.opened is not None:
-        basis = replace(basis, disclosed=list(proof.opened.values()))
+        objects = {
+            name: "its definition" if len(keys) == 1 else _ALL_ROWS
+            for name, keys in proof.opened_objects.items()
+        }
+        basis = replace(basis, disclosed=list(proof.opened.values()), disclosed_objects=objects)
     return verdict, basis
 
 

@@ -51,6 +51,8 @@ class Session:
         self._checked = CheckedHeads(self.saved, self._is_standby)
         self.ledgers = Ledgers(self.objects, keyring.patch_keys)
         self._viewed: Manifest | None = None
+        # With `opened`: the key of each object that it has opened, by name and then by hash.
+        self.opened_objects: dict[str, dict[bytes, bytes]] = {}
         self._starts_over = 0
         self._seeds: dict[str, int] | None = None
 
@@ -121,6 +123,10 @@ class Session:
     def objects(self, pointers: Sequence[Pointer]) -> Mapping[bytes, bytes]:
         """On the server's word."""
         return fetch_objects(self.server, pointers)
+
+    def disclosed_key(self, pointer: Pointer) -> bytes | None:
+        """A saved proof may have an object's key."""
+        return None
 
     def extended(self, manifest: Manifest) -> Manifest:
         """Checks each page of further entries before it asks for the next."""
@@ -232,6 +238,9 @@ class Snapshot:
     seen: Seen
 
     def table(self, name: str) -> Table:
+        if name in self.manifest.views or self.manifest.reference(name):
+            kind = "view" if name in self.manifest.views else "reference table"
+            raise psycopg.errors.WrongObjectType(f'"{name}" is a {kind}, not a sealed table')
         if name not in self.manifest.tables:
             raise psycopg.errors.UndefinedTable(f'there is no Bulla table "{name}"')
         return self.manifest.tables[name]

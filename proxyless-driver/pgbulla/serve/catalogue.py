@@ -7,7 +7,7 @@ statement works with a copy of what it has noted, which later changes leave alon
 import copy
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,8 +18,12 @@ from pgbulla.errors import OperationalError
 from pgbulla.query.evaluator import Evaluator
 from pgbulla.query.ordinary import OrdinaryTables
 from pgbulla.query.plan.lexer import quote
+from pgbulla.query.relations.mirror import Twin
+from pgbulla.query.relations.state import Relations
+from pgbulla.read.objects import Objects
 from pgbulla.read.session import Session, Snapshot
 from pgbulla.serve.cluster import ServedCluster
+from pgbulla.serve.relations import ServedMirror
 from pgbulla.server.ordinary import OrdinaryTable, ordinary_tables
 
 # Seconds between two looks at what no manifest entry announces.
@@ -66,18 +70,29 @@ class Edition:
     basis: Snapshot
     evaluator: Evaluator
     ordinary: OrdinaryTables
+    relations: Relations
+    references: Mapping[int, Twin]
 
 
 class Catalogue:
-    """`allowed` names the server's ordinary tables that clients may read."""
+    """`allowed` names the server's ordinary tables that clients may read.
+
+    `objects` has the views and reference tables of the snapshot `first`.
+    """
 
     def __init__(
-        self, cluster: ServedCluster, first: Snapshot, time_zone: str, allowed: Collection[str]
+        self,
+        cluster: ServedCluster,
+        first: Snapshot,
+        objects: Objects,
+        time_zone: str,
+        allowed: Collection[str],
     ) -> None:
         self._keeper = keeper = Keeper(first.manifest.locale, time_zone, cluster)
         # It cannot be asked for these by several threads.
         _ = keeper.functions, keeper.byte_orders
         self._ordinary, self._allowed = OrdinaryTables(keeper), allowed
+        self._objects, self._mirror = objects, ServedMirror(keeper)
         self._listed: list[OrdinaryTable] = []
         self._lock, self._due = threading.Lock(), 0.0
         self._publish(first)
@@ -85,11 +100,10 @@ class Catalogue:
     def check(self, session: Session) -> None:
         """Looks for changes, in one trip if there are none."""
         basis = self.current.basis
-        if session.entries(len(basis.manifest.hashes)):
+        if session.entries(len(basis.manifest.hashes)) or self._objects.catalog.damaged:
             session.resume(basis)
             with session.snapshot() as snapshot:
-                pass
-            self.update(snapshot)
+                self.update(snapshot)
         if (self._allowed or self._keeper.untidy) and time.monotonic() >= self._due:
             self._due = time.monotonic() + _UPKEEP
             found = ordinary_tables(session.server) if self._allowed else []
@@ -105,31 +119,45 @@ class Catalogue:
             self._publish(self.current.basis)
 
     def update(self, snapshot: Snapshot) -> Edition:
-        """To the snapshot's manifest, unless it shows that one or a newer one already."""
+        """To an open snapshot's manifest, unless it shows that one or a newer one already."""
+        # Fetching waits for the server, which other clients must not.
+        (objects := copy.copy(self._objects)).update(snapshot)
         with self._lock:
-            if _age(snapshot) > _age(basis := self.current.basis):
+            basis, damaged = self.current.basis, self._objects.catalog.damaged
+            healed = snapshot.manifest is basis.manifest and objects.catalog.damaged != damaged
+            if _age(snapshot) > _age(basis) or healed:
                 if snapshot.manifest.locale != basis.manifest.locale:
                     raise OperationalError("the database has a new locale: restart bulla serve")
+                self._objects = objects
                 self._publish(snapshot)
             return self.current
 
     def _publish(self, snapshot: Snapshot) -> None:
         manifest, keeper, ordinary = snapshot.manifest, self._keeper, self._ordinary
+        catalog = self._objects.catalog
         keeper.wake()
         wanted = [
             table
             for table in self._listed
-            if manifest.ordinary_tables and table.name not in manifest.tables
+            if manifest.ordinary_tables
+            and table.name not in manifest.tables
+            and table.name not in catalog
         ]
         changed = wanted != [each.table for each in ordinary.by_oid.values()]
         if changed:
             ordinary.forget()
-        keeper.mirror(manifest)
+        self._mirror.update(manifest, catalog)
         try:
             if changed:
                 ordinary.define(wanted)
         finally:
-            self.current = Edition(snapshot, copy.copy(keeper), copy.copy(ordinary))
+            self.current = Edition(
+                snapshot,
+                copy.copy(keeper),
+                copy.copy(ordinary),
+                Relations(self._objects),
+                dict(self._mirror.twins),
+            )
         keeper.sweep()
 
 

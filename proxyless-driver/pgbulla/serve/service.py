@@ -10,6 +10,7 @@ from pgbulla.errors import OperationalError, ProgrammingError
 from pgbulla.keyring.keyring import Keyring, Location
 from pgbulla.query.evaluator import default_time_zone
 from pgbulla.read.cache import DEFAULT_BYTES, Cache
+from pgbulla.read.objects import Objects
 from pgbulla.serve.backend import Backend
 from pgbulla.serve.catalogue import Catalogue
 from pgbulla.serve.cluster import MOST_CLIENTS, Listening, ServedCluster
@@ -48,7 +49,7 @@ class Service:
 def serving(dsn: str | None, keys: Location, options: Options) -> Iterator[Service]:
     pool, zone = Pool(dsn, Keyring(keys)), default_time_zone()
     with (session := pool.take()).snapshot() as first:
-        pass
+        (objects := Objects(options.cache)).update(first)
     defaults = {
         "TimeZone": zone,
         "bulla.verify": options.verify,
@@ -61,7 +62,7 @@ def serving(dsn: str | None, keys: Location, options: Options) -> Iterator[Servi
         listener.bind(str(path := cluster.directory / "service"))
         path.chmod(0o666)  # Only the server's account can enter the directory.
         listener.listen(MOST_CLIENTS)
-        catalogue = Catalogue(cluster, first, zone, options.ordinary_tables)
+        catalogue = Catalogue(cluster, first, objects, zone, options.ordinary_tables)
         catalogue.check(session)
         if missing := set(options.ordinary_tables) - catalogue.current.ordinary.names:
             if not first.manifest.ordinary_tables:

@@ -28,7 +28,7 @@ GRANT EXECUTE ON FUNCTION set_config TO PUBLIC;
 
 -- Tools hide the schemas whose names start with pg_.
 SET allow_system_table_mods = on;
-DROP FUNCTION bulla_private.allow_sampling;
+DROP FUNCTION bulla_private.allow_sampling, bulla_private.suspend_triggers;
 DROP SCHEMA bulla_sampled;
 REVOKE USAGE ON FOREIGN SERVER driver FROM analyst;
 ALTER SCHEMA bulla_private RENAME TO pg_bulla;
@@ -40,11 +40,18 @@ CREATE FUNCTION pg_bulla.table_method(internal) RETURNS table_am_handler
 LANGUAGE c AS 'bulla_wrapper', 'bulla_table_method';
 CREATE ACCESS METHOD bulla TYPE TABLE HANDLER pg_bulla.table_method;
 
--- See wrapper/tables.c.
+-- See wrapper/tables.c. A reference table gets the method only here, after its indexes are built.
 CREATE PROCEDURE pg_bulla.attach(stored regclass)
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     DELETE FROM pg_foreign_table WHERE ftrelid NOT IN (SELECT oid FROM pg_class);
     INSERT INTO pg_foreign_table SELECT stored, oid FROM pg_foreign_server;
+    UPDATE pg_class SET relam = (SELECT oid FROM pg_am WHERE amname = 'bulla') WHERE oid = stored;
+$$;
+
+-- The writer has checked a reference table's foreign keys. Here they are only for show.
+CREATE PROCEDURE pg_bulla.trust_keys(stored regclass)
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    UPDATE pg_constraint SET convalidated = true WHERE conrelid = stored;
 $$;
 
 -- DROP and ALTER wait for each transaction that has read the table, and later clients would wait
@@ -55,7 +62,10 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     WHERE typrelid = old OR typelem = (SELECT reltype FROM pg_class WHERE oid = old);
     UPDATE pg_class
     SET relname = 'dropped_' || oid, relnamespace = 'pg_bulla'::regnamespace, relacl = NULL
-    WHERE oid = old;
+    WHERE oid = old OR oid IN (SELECT indexrelid FROM pg_index WHERE indrelid = old)
+       OR relkind = 'S' AND oid IN (SELECT objid FROM pg_depend WHERE refobjid = old
+                                    AND classid = 'pg_class'::regclass AND refclassid = classid);
+    UPDATE pg_constraint SET connamespace = 'pg_bulla'::regnamespace WHERE conrelid = old;
 $$;
 
 -- Drops what was set aside and no transaction uses any more. Says whether any is left.
@@ -66,7 +76,8 @@ DECLARE
     some_left boolean := false;
 BEGIN
     FOR old IN SELECT relname, CASE relkind WHEN 'v' THEN 'VIEW' ELSE 'TABLE' END AS kind
-               FROM pg_class WHERE relnamespace = 'pg_bulla'::regnamespace LOOP
+               FROM pg_class
+               WHERE relnamespace = 'pg_bulla'::regnamespace AND relkind IN ('r', 'v') LOOP
         BEGIN
             EXECUTE format('DROP %s IF EXISTS pg_bulla.%I CASCADE', old.kind, old.relname);
         EXCEPTION WHEN lock_not_available OR query_canceled THEN
@@ -76,8 +87,10 @@ BEGIN
     RETURN some_left;
 END $$;
 
-REVOKE EXECUTE ON ROUTINE pg_bulla.attach, pg_bulla.set_aside, pg_bulla.sweep FROM PUBLIC;
-GRANT EXECUTE ON ROUTINE pg_bulla.attach, pg_bulla.set_aside, pg_bulla.sweep TO keeper;
+REVOKE EXECUTE ON ROUTINE pg_bulla.attach, pg_bulla.trust_keys, pg_bulla.set_aside, pg_bulla.sweep
+FROM PUBLIC;
+GRANT EXECUTE ON ROUTINE pg_bulla.attach, pg_bulla.trust_keys, pg_bulla.set_aside, pg_bulla.sweep
+TO keeper;
 
 CREATE FUNCTION pg_bulla.verdict(as_json boolean) RETURNS text
 LANGUAGE c STRICT AS 'bulla_wrapper', 'bulla_verdict';

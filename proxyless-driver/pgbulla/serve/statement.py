@@ -14,6 +14,7 @@ from pgbulla.postgres.channel import Conversation, Parts
 from pgbulla.postgres.connection import PATIENCE
 from pgbulla.query.ordinary import Redefined
 from pgbulla.query.query import Manner, Query
+from pgbulla.query.relations.feed import ReferenceReading
 from pgbulla.read.cache import Cache
 from pgbulla.read.session import Snapshot
 from pgbulla.serve.catalogue import Catalogue
@@ -119,20 +120,22 @@ class Statement:
         return error
 
     def _new_query(self) -> Query:
-        lease = self.lease
-        evaluator = copy.copy(lease.edition.evaluator)
+        lease, edition = self.lease, self.lease.edition
+        evaluator = copy.copy(edition.evaluator)
         evaluator.channel = self._backend  # type: ignore[assignment]
         cache = self._shared.cache or Cache.for_one_query()
         return Query(
-            *(lease.session, lease.begin, evaluator, lease.edition.ordinary, {}, cache),
+            *(lease.session, lease.begin, evaluator, edition.ordinary, {}, cache),
             *(*self._demands, Manner()),
+            ReferenceReading(edition.relations, edition.basis.manifest, edition.references),
         )
 
     def _check_tables(self, message: bytes) -> None:
         """A table that changes gives its name to a new one, so an unknown one is out of date."""
         request, edition = json.loads(message), self.lease.edition
+        known = edition.evaluator.tables, edition.ordinary.by_oid, edition.references
         for oid in request["tables"] if "tables" in request else [request["table"]]:
-            if oid not in edition.evaluator.tables and oid not in edition.ordinary.by_oid:
+            if not any(oid in tables for tables in known):
                 raise _changed()
 
 

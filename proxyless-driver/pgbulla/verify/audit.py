@@ -55,6 +55,8 @@ class Report:
     excluded: int = 0
     lingering: int = 0
     findings: list[VerificationError] = field(default_factory=list)
+    references: int = 0
+    views: int = 0
 
 
 class Terms(Protocol):

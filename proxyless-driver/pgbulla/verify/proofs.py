@@ -14,7 +14,7 @@ holder chose them, and may have picked a manifest from before a stolen key was r
 import hashlib
 import struct
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -23,7 +23,7 @@ from pgbulla.manifest.exclusions import Exclusion
 from pgbulla.manifest.state import Device, Manifest, Pin, Table
 from pgbulla.verify.disclosure import Opened
 from pgbulla.verify.heads import Head, check_pins, is_moot
-from pgbulla.verify.manifest import ManifestPin, last_states
+from pgbulla.verify.manifest import ManifestPin, extend, last_states
 from pgbulla.verify.tree import Walk
 from pgbulla.verify.verdict import Verdict, counted, described, exclusion_fields, to_datetime
 
@@ -83,7 +83,9 @@ class Basis:
     devices: Sequence[Standing]
     later_exclusions: Sequence[tuple[str, Exclusion]]
     later_corrections: Sequence[tuple[str, int]] = ()
+    changed_since: Sequence[str] = ()  # of the views and reference tables that it uses
     disclosed: Sequence[Opened] | None = None
+    disclosed_objects: Mapping[str, str] = field(default_factory=dict)  # what, by name
 
     @property
     def keyring_entries(self) -> int:
@@ -131,9 +133,12 @@ class Basis:
             yield f"warning: the proof is from before {name}'s {described(exclusion)}"
         for name, count in self.later_corrections:
             yield f"warning: the proof is from before {counted(count, 'correction')} of {name}"
+        for name in self.changed_since:
+            yield f"warning: the proof is from before {name} was last changed"
         yield from map(str, self.devices)
         if self.disclosed is not None:
             lines = [line for opened in self.disclosed for line in opened.lines()]
+            lines += [f"{name}: {what}" for name, what in self.disclosed_objects.items()]
             yield from (f"discloses of {line}" for line in lines)
             yield f"discloses {'no key, only ' * (not lines)}the schema and devices of every table"
 
@@ -150,6 +155,8 @@ class Basis:
             "fingerprint": self.fingerprint,
             "devices": [each.as_json() for each in self.devices],
             "disclosed": self.disclosed and [opened.as_json() for opened in self.disclosed],
+            "disclosed_objects": dict(self.disclosed_objects),
+            "changed_since": list(self.changed_since),
             "later_exclusions": [
                 {"table": name} | exclusion_fields(each) for name, each in self.later_exclusions
             ],
@@ -182,8 +189,17 @@ def check_proof(
         replace(table, heads=[held[table.name, head.device.number] for head in table.heads])
         for table in verdict.tables
     ]
-    basis = Basis(ManifestPin.of(manifest), known, devices, exclusions, corrections)
+    changed = _changed(manifest, extend(manifest, known.entries[len(manifest.entries) :]), verdict)
+    basis = Basis(ManifestPin.of(manifest), known, devices, exclusions, corrections, changed)
     return replace(verdict, tables=tables), basis
+
+
+def _changed(then: Manifest, now: Manifest, verdict: Verdict) -> list[str]:
+    def state(manifest: Manifest, name: str) -> object:
+        table = manifest.reference(name)
+        return (table.uuid, table.version) if table else manifest.views.get(name)
+
+    return [name for name in verdict.named if state(then, name) != state(now, name)]
 
 
 def check_extended(

@@ -184,15 +184,43 @@ class TableVerdict:
         return _newest(shown, len(self.corrections))
 
 
+class ReferenceVerdict(NamedTuple):
+    """A reference table, read whole. `version` counts the writes of its rows that were committed.
+
+    `written_at` is by the clock of the last one's writer. If `uncommitted`, this transaction has
+    changed it since.
+    """
+
+    name: str
+    version: int
+    written_at: datetime | None
+    uncommitted: bool = False
+
+    def __str__(self) -> str:
+        parts = [f"{self.name} as a reference table", f"version {self.version}"]
+        if self.written_at:
+            parts.append(f"written at {self.written_at:%Y-%m-%d %H:%M:%S} UTC")
+        return ", ".join(parts + ["with uncommitted changes"] * self.uncommitted)
+
+    def as_json(self) -> dict[str, Any]:
+        return self._asdict() | {"written_at": self.written_at and self.written_at.isoformat()}
+
+
 @dataclass(frozen=True)
 class Verdict:
-    """`level` holds for `tables`. Nothing is proved of the ordinary tables in `unverified`."""
+    """`level` holds for `tables`, and `references` are always complete.
+
+    Nothing is proved of the ordinary tables in `unverified`.
+    """
 
     level: str
     tables: Sequence[TableVerdict] = ()
     unverified: Sequence[str] = ()
     proof_bytes: int = 0
     sampled_locally: bool = field(default=False, kw_only=True)
+    references: Sequence[ReferenceVerdict] = field(default=(), kw_only=True)
+    # For a saved proof: the views and reference tables that its query names, through views too.
+    named: Sequence[str] = field(default=(), kw_only=True)
 
     @property
     def sampled(self) -> bool:
@@ -201,9 +229,9 @@ class Verdict:
 
     def __str__(self) -> str:
         parts = []
-        if self.tables or not self.unverified:
+        if (read := [*self.tables, *self.references]) or not self.unverified:
             level = f"sample ({self.level})" if self.sampled else self.level
-            parts.append(f"{level}: " + ("; ".join(map(str, self.tables)) or "no table read"))
+            parts.append(f"{level}: " + ("; ".join(map(str, read)) or "no table read"))
         if self.sampled_locally:
             parts.append("sampled on this machine, after reading all")
         if self.unverified:
@@ -235,6 +263,7 @@ class Verdict:
                 }
                 for table in self.tables
             ],
+            "references": [table.as_json() for table in self.references],
             "unverified": list(self.unverified),
             "proof_bytes": self.proof_bytes,
         }

@@ -46,5 +46,7 @@ def run(args: argparse.Namespace) -> int:
         counts += f", {counted(report.corrections, 'correction')}"
     if report.path_proofs:
         counts += f", {counted(report.path_proofs, 'path proof')}"
+    for count, noun in (report.references, "reference table"), (report.views, "view"):
+        counts += f", {counted(count, noun)}" * bool(count)
     print(f"{counted(len(report.findings), 'problem') if report.findings else 'clean'}: {counts}")
     return UNVERIFIED if report.findings else 0

@@ -35,10 +35,16 @@ def run(args: argparse.Namespace) -> None:
     with Session.connect(args.dsn, args.keys) as session, closing(Executor(session)) as executor:
         session.keyring.require_owner()
         with session.snapshot() as snapshot:
-            tables = [snapshot.table(name) for name in dict.fromkeys(args.table)]
+            named = {name: snapshot.manifest.reference(name) for name in args.table}
+            tables = [snapshot.table(name) for name, reference in named.items() if not reference]
+        whole = [sharing.whole_share(reference) for reference in named.values() if reference]
+        if not tables and (args.device or args.start is not None or args.end is not None):
+            raise UsageError("a reference table is granted whole, without devices or times")
         times = [[_time(executor, table, at) for at in (args.start, args.end)] for table in tables]
         shares = [sharing.share(t, args.device, *at) for t, at in zip(tables, times, strict=True)]
-        sharing.grant(session, args.name, shares, args.out, args.to)
+        sharing.grant(session, args.name, [*shares, *whole], args.out, args.to)
+    for share in whole:
+        say(f'granted "{args.name}" {share.describe()}')
     for table, share, (start, end) in zip(tables, shares, times, strict=True):
         say(f'granted "{args.name}" {share.describe(table)}')
         if start not in (None, share.times[0]) or end not in (None, share.times[1] + 1):
@@ -50,7 +56,7 @@ def run(args: argparse.Namespace) -> None:
             )
         if table.terms:
             say("note: only verify=complete holds against a server that has this grant's keys")
-    if not shares:
+    if args.audit_only:
         say(f"{args.out} holds no secret, and lets its holder run bulla audit")
     elif args.to is None:
         say(f"whoever reads {args.out} has the grant: send it privately, or seal it with --to")

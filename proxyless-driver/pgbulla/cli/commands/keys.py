@@ -83,7 +83,7 @@ def _rotate(args: argparse.Namespace) -> None:
         else:
             rotation = sharing.rotate(session, args.tables)
         finish_rotation(session, rotation)
-    if not rotation.tables:
+    if not (rotation.tables or rotation.references):
         say("there are no tables")
 
 
@@ -107,6 +107,8 @@ def _list(args: argparse.Namespace) -> None:
             print(f'table "{table.name}": generation {table.generation}')
             if keyring.is_owner:
                 warn_of_boards(snapshot, table)
+        for reference in manifest.references.values():
+            print(f'reference table "{reference.name}": generation {reference.generation}')
         held = [grant for grant in keyring.grants if grant.database == manifest.database]
         for grant in sharing.grants(keyring, manifest) if keyring.is_owner else held:
             revoked = " (revoked)" * (grant.id not in manifest.grants)

@@ -33,6 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     # Otherwise the value in "--timezone -08:00" is taken for an option.
     parser._negative_number_matcher = re.compile(r"-\d")
     add("--create", action="store_true", help="infer the table if there is none, and print it")
+    add("--reference", action="store_true", help="create a reference table: no device or time")
     add("--add-columns", action="store_true", help="add the columns that the table lacks")
     add("--dry-run", action="store_true", help="check the files and change nothing")
     add("--rejects", type=Path, metavar="FILE", help="write bad rows here and load the rest")
@@ -106,6 +107,11 @@ def run(args: argparse.Namespace) -> None:
         raise UsageError("name the files to load, or pipe one in")
     with Session.connect(args.dsn, args.keys) as session:
         with _progress_bar() as progress:
+            if args.reference or session.read(lambda view: view.manifest.reference(args.table)):
+                # Loading a sealed table needs no query engine, which is slow to import.
+                from pgbulla.cli.references import load_reference
+
+                return load_reference(session, args, options, progress)
             report = load(
                 session,
                 args.table,

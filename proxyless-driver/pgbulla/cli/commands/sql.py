@@ -144,7 +144,7 @@ def _prove(args: argparse.Namespace, statement: Statement, printer: Printer) -> 
         with Connection(executor, demands) as connection:
             proved = record(executor, evidence, connection.demands(), printer.render)
             if (opened := executor.session.opened) is not None:
-                disclose(executor.session, evidence)
+                disclose(executor.session, evidence, proved.verdict.named)
                 declare_disclosure(session, opened.values())
             printer.write(proved.answer)
             evidence.save(args.proof)

@@ -16,8 +16,9 @@ from tqdm import tqdm
 
 from pgbulla.cli import UNVERIFIED, add_connection_options, say
 from pgbulla.cli.output import aligned
+from pgbulla.cli.references import reference_lines, reference_status
 from pgbulla.dbapi.connection import connect
-from pgbulla.errors import StaleError, VerificationError
+from pgbulla.errors import NotGrantedError, StaleError, VerificationError
 from pgbulla.query.definitions import interval
 from pgbulla.read.session import Snapshot
 from pgbulla.server.status import sizes
@@ -40,9 +41,19 @@ def run(args: argparse.Namespace) -> int:
     with closing(connect(args.dsn, keys=args.keys)) as connection:
         if args.max_staleness is not None:
             limit = interval(connection.executor.evaluator, args.max_staleness)
-        for name in args.tables or sorted(connection.tables()):
+        executor = connection.executor
+        references = {table.name for table in executor.refresh().references.values()}
+        references -= {
+            n
+            for n, e in executor.relations.catalog.closed.items()
+            if isinstance(e, NotGrantedError) and not args.tables
+        }
+        for name in args.tables or sorted([*executor.session.manifest.tables, *references]):
             # One table's failure must not hide the others.
             try:
+                if name in references:
+                    reports.append(reference_status(connection, name))
+                    continue
                 report = partial(_report, name=name, limit=limit, failures=failures)
                 reports.append(connection.executor.session.read(report))
             except VerificationError as error:
@@ -107,6 +118,8 @@ def _device(head: Head, now: int) -> dict[str, Any]:
 
 
 def _lines(report: dict[str, Any]) -> list[str]:
+    if "reference" in report:
+        return [*map(printable, reference_lines(report))]
     checked, devices = report["checked"], report["checked"]["devices"]
     size = {k: tqdm.format_sizeof(n, "B") for k, n in report["unverified"].items()}
     terms = [f"{term['scheme']} ({', '.join(term['columns'])})" for term in checked["terms"]]

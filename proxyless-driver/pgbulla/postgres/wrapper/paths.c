@@ -12,6 +12,7 @@
 #include "catalog/namespace.h"
 #include "catalog/pg_statistic.h"
 #include "executor/executor.h"
+#include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
@@ -21,6 +22,7 @@
 #include "optimizer/restrictinfo.h"
 #include "parser/parse_relation.h"
 #include "parser/parsetree.h"
+#include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/selfuncs.h"
 
@@ -261,6 +263,14 @@ void SetPlanningRoutines(FdwRoutine *routine)
     get_relation_stats_hook = GetStatistics;
 }
 
+/* "target" or "all" while the driver changes a reference table: see query/relations/stored.py. */
+static bool UsesStored(const char *which)
+{
+    const char *setting = GetConfigOption("bulla_private.stored", true, false);
+
+    return setting && !strcmp(setting, which);
+}
+
 static bool SwapTables(Node *node, void *context)
 {
     if (!node || !IsA(node, Query))
@@ -272,7 +282,8 @@ static bool SwapTables(Node *node, void *context)
 
         if (entry->rtekind != RTE_RELATION || entry->relkind != RELKIND_RELATION ||
             entry->relid < FirstNormalObjectId ||
-            get_rel_persistence(entry->relid) == RELPERSISTENCE_TEMP)
+            get_rel_persistence(entry->relid) == RELPERSISTENCE_TEMP ||
+            (query->resultRelation == i + 1 && UsesStored("target")))
             continue;
         const Oid table =
             RangeVarGetRelid(makeRangeVar("bulla_sampled", psprintf("%u", entry->relid), -1),
@@ -291,9 +302,11 @@ static bool SwapTables(Node *node, void *context)
 /*
  * PostgreSQL parses TABLESAMPLE only on a stored table, so bulla_private.allow_sampling() puts an
  * empty one in a foreign table's place. This puts the foreign one back, or fails: the empty one is
- * never read.
+ * never read. A reference table is such a pair all the time. Only its writer reads the stored one,
+ * as do the queries that check that writer's foreign keys.
  */
 void ReadSampledTables(Query *query)
 {
-    SwapTables((Node *)query, NULL);
+    if (!UsesStored("all") && !(UsesStored("target") && InNoForceRLSOperation()))
+        SwapTables((Node *)query, NULL);
 }
