@@ -84,6 +84,22 @@ def test_wrong_usage(served, tmp_path, arguments, problem):
     assert ran.status == 2 and problem in ran.err
 
 
+def test_a_table_means_the_own_part_until_a_client_says_otherwise(served, tmp_path):
+    world, ann, grant = served.world, tmp_path / "ann", tmp_path / "grant"
+    assert world.bulla("grant", "bo", "--table", "m", "--device", "2", "--out", grant).status == 0
+    assert world.bulla("keys", "import", grant, "--keys", ann).status == 0
+    expected = world.twin.execute("SELECT sum(v) FROM m WHERE d = 2").fetchall()
+    with (
+        serving(world, "--keys", ann, "--own-part") as granted,
+        psycopg.connect(granted.dsn, autocommit=True) as client,
+    ):
+        assert client.execute("SELECT sum(v) FROM m").fetchall() == expected
+        assert "only the part" in client.execute("SELECT bulla.verdict()").fetchone()[0]
+        client.execute("SET bulla.own_part = off")
+        with pytest.raises(psycopg.errors.InsufficientPrivilege, match="grant"):
+            client.execute("SELECT sum(v) FROM m")
+
+
 def test_a_grant_over_tls(served, tmp_path):
     world, ann, port = served.world, tmp_path / "ann", free_port()
     grant, key, certificate, password = (tmp_path / name for name in ("g", "k", "c", "p"))
@@ -104,6 +120,7 @@ def test_a_grant_over_tls(served, tmp_path):
             assert granted.same(client, "SELECT sum(v) FROM m WHERE d = 2").startswith("complete")
             with pytest.raises(psycopg.errors.InsufficientPrivilege, match="grant"):
                 client.execute("SELECT sum(v) FROM m")
+        assert granted.psql("SHOW bulla.own_part").stdout == "off\n"
         for wrong in {"password": "guess"}, {"sslmode": "disable"}, {"user": "postgres"}:
             with pytest.raises(psycopg.OperationalError, match=r"pg_hba|password"):
                 psycopg.connect(dsn, **wrong)

@@ -142,3 +142,19 @@ def test_what_is_closed_stays_an_error(world, fill, tmp_path):
         fill(world, [3])
         with pytest.raises(pgbulla.NotGrantedError, match="revoked"):
             conn.execute(COUNT)
+
+
+def test_corrections_apply_within_the_part(world, fill, tmp_path):
+    fill(world, range(6), ", corrections = 'on'")
+    ann = grantee(world, tmp_path, "--device a --from 2024-01-02Z --until 2024-01-05Z")
+    world.conn.execute("SET bulla.reason = 'a bad sensor'")
+    for change in (
+        "UPDATE air SET pm = 7 WHERE ts < '2024-01-03Z'",
+        "DELETE FROM air WHERE pm > 30",
+    ):
+        world.conn.execute(change)
+        world.twin.execute(change)
+    part = "station = 'a' AND ts >= '2024-01-02Z' AND ts < '2024-01-05Z'"
+    with closing(ann.connect(own_part=True)) as conn:
+        for query in ("SELECT count(*), sum(pm) FROM air", "SELECT * FROM air ORDER BY ts"):
+            same(conn, world.twin, query, part)

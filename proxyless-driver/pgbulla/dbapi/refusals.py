@@ -35,7 +35,8 @@ _ADVICE = {
     "PREPARE, EXECUTE, DEALLOCATE": "Pass the query and its parameters to cursor.execute()",
     "DECLARE, FETCH, MOVE, CLOSE": "Run the query, and read its rows with cursor.stream()",
     "SET, RESET, DISCARD": (
-        "The only settings are SET TIME ZONE, statement_timeout, bulla.reason and bulla.as_sealed"
+        "The only settings are SET TIME ZONE, statement_timeout, bulla.reason, bulla.as_sealed"
+        " and bulla.own_part"
     ),
     "BEGIN, START TRANSACTION, COMMIT, END, ROLLBACK, ABORT, SAVEPOINT, RELEASE SAVEPOINT": (
         "Transactions have no options or savepoints: use plain BEGIN, COMMIT and ROLLBACK"

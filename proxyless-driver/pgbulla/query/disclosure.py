@@ -25,8 +25,8 @@ def disclose(recording: Session, evidence: Evidence, named: Collection[str]) -> 
     It has opened every view and reference table, so of those only the `named` are disclosed.
     """
     recording.opened_objects = {name: recording.opened_objects[name] for name in named}
-    for keys in recording.opened_objects.values():
-        evidence.items["object_key"].update({object_number(at): key for at, key in keys.items()})
+    for boxes in recording.opened_objects.values():
+        evidence.items["object_key"].update({object_number(at): key for at, key in boxes.items()})
     for opened in (recording.opened or {}).values():
         table, leaves, nodes = opened.table, opened.nodes("epoch"), opened.nodes("node")
         # A sample's seals come with their proofs.

@@ -18,6 +18,7 @@ from typing import Any
 import psycopg
 
 from pgbulla.postgres.channel import ANSWER, REFUSAL, Conversation, HungUp, Parts, sized, words
+from pgbulla.query.query import Manner
 from pgbulla.read.session import Session
 from pgbulla.serve.refusals import explanation
 from pgbulla.serve.statement import Lease, Shared, Statement
@@ -157,8 +158,8 @@ class Backend(Conversation):
         if opening["repeatable"]:
             self._repeatable = lease
         limit = timedelta(seconds=opening["max_staleness"]) if "max_staleness" in opening else None
-        demands = opening["verify"], limit, bool(opening["as_sealed"])
-        return Statement(self._shared, lease, self, *demands)
+        manner = Manner(as_sealed=bool(opening["as_sealed"]), own_part=bool(opening["own_part"]))
+        return Statement(self._shared, lease, self, opening["verify"], limit, manner)
 
     def _close(self, number: int) -> None:
         if statement := self._open.pop(number, None):

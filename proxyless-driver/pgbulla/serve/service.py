@@ -20,13 +20,14 @@ from pgbulla.serve.statement import Shared
 
 @dataclass(frozen=True)
 class Options:
-    """`verify` and `max_staleness` are what each client starts with. `cache` is in bytes."""
+    """Each client starts with `verify`, `max_staleness` and `own_part`. `cache` is in bytes."""
 
     listening: Listening | None = None
     verify: str = "complete"
     max_staleness: str = ""
     ordinary_tables: Collection[str] = ()
     cache: int = DEFAULT_BYTES
+    own_part: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ def serving(dsn: str | None, keys: Location, options: Options) -> Iterator[Servi
         "TimeZone": zone,
         "bulla.verify": options.verify,
         "bulla.max_staleness": options.max_staleness,
+        "bulla.own_part": "on" if options.own_part else "off",
     }
     with (
         closing(ServedCluster(first.manifest.locale, options.listening, defaults)) as cluster,

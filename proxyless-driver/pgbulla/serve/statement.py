@@ -84,10 +84,10 @@ class Statement:
         backend: Conversation,
         level: str,
         max_staleness: timedelta | None,
-        as_sealed: bool,
+        manner: Manner,
     ) -> None:
         self.lease, self._shared, self._backend = lease, shared, backend
-        self._demands = level, max_staleness, Manner(as_sealed=as_sealed)
+        self._demands = level, max_staleness, manner
         self.temporary: dict[str, None] = {}
         self._query = self._new_query()
 
@@ -126,7 +126,7 @@ class Statement:
         cache = self._shared.cache or Cache.for_one_query()
         return Query(
             *(lease.session, lease.begin, evaluator, edition.ordinary, {}, cache),
-            *(*self._demands, Manner()),
+            *self._demands,
             ReferenceReading(edition.relations, edition.basis.manifest, edition.references),
         )
 

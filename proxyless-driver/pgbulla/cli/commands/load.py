@@ -33,6 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     # Otherwise the value in "--timezone -08:00" is taken for an option.
     parser._negative_number_matcher = re.compile(r"-\d")
     add("--create", action="store_true", help="infer the table if there is none, and print it")
+    add("--storage", choices=["rows", "packed"], help="of a new table (default: the database's)")
     add("--reference", action="store_true", help="create a reference table: no device or time")
     add("--add-columns", action="store_true", help="add the columns that the table lacks")
     add("--dry-run", action="store_true", help="check the files and change nothing")
@@ -102,6 +103,8 @@ def run(args: argparse.Namespace) -> None:
     options = _options(args)
     if (args.source is None) != (args.query is None) or (args.query is not None and args.files):
         raise UsageError("--from and --query go together, in place of files")
+    if args.storage and (args.reference or not args.create):
+        raise UsageError("--storage is for a new sealed table: give --create, and no --reference")
     query = None if args.query is None else FromQuery(args.source, args.query)
     if not (query or args.files) and sys.stdin.isatty():
         raise UsageError("name the files to load, or pipe one in")
@@ -118,6 +121,7 @@ def run(args: argparse.Namespace) -> None:
                 query or args.files or ["-"],
                 options,
                 create=args.create,
+                storage=args.storage,
                 enrol=not args.no_enrol,
                 dry_run=args.dry_run,
                 progress=progress,
@@ -154,10 +158,11 @@ def _definition(report: Report) -> str:
     schema = report.schema
     columns = ",\n".join(f"    {identifier(c.name)} {c.type}" for c in schema.columns)
     unit = next(unit for unit, length in _UNITS.items() if schema.epoch % length == 0)
+    storage = f", storage = '{report.storage}'" if report.storage else ""
     return (
         f"CREATE TABLE {identifier(report.table)} (\n{columns}\n)"
         f" WITH (device = '{schema.device.name}', time = '{schema.time.name}',"
-        f" epoch = '{counted(schema.epoch // _UNITS[unit], unit)}');"
+        f" epoch = '{counted(schema.epoch // _UNITS[unit], unit)}'{storage});"
     )
 
 

@@ -24,6 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--tls-key", type=Path, metavar="FILE", help="the certificate's private key")
     add("--verify", choices=LEVELS, default="complete", help="what bulla.verify starts as")
     add("--max-staleness", default="", metavar="INTERVAL", help="and bulla.max_staleness")
+    add("--own-part", action="store_true", help="take a table to mean what the grant has of it")
     add(
         "--ordinary-table",
         action="append",
@@ -43,9 +44,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.cache < 0:
         raise UsageError("--cache is a number of megabytes, or 0 for none")
-    listening = _listening(args)
+    listening, cache = _listening(args), args.cache << 20
     options = Options(
-        listening, args.verify, args.max_staleness, args.ordinary_table, args.cache << 20
+        listening, args.verify, args.max_staleness, args.ordinary_table, cache, args.own_part
     )
     share_one_heap()
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -10,6 +10,7 @@ static const struct config_enum_entry levels[] = {
 static int level;
 static char *max_staleness;
 static bool as_sealed;
+static bool own_part;
 
 static double Seconds(const char *interval)
 {
@@ -37,6 +38,8 @@ void DefineSettings(void)
                                NULL);
     DefineCustomBoolVariable("bulla.as_sealed", "Shows the data without its corrections.", NULL,
                              &as_sealed, false, PGC_USERSET, 0, NULL, NULL, NULL);
+    DefineCustomBoolVariable("bulla.own_part", "Takes a table to mean what the grant has of it.",
+                             NULL, &own_part, false, PGC_USERSET, 0, NULL, NULL, NULL);
 #if PG_VERSION_NUM >= 150000
     /* A misspelt name must not pass for a demand. */
     MarkGUCPrefixReserved("bulla");
@@ -47,7 +50,7 @@ void DefineSettings(void)
 void DescribeSettings(StringInfo out)
 {
     appendStringInfo(out, "\"verify\":\"%s\",", levels[level].name);
-    appendStringInfo(out, "\"as_sealed\":%d,", as_sealed);
+    appendStringInfo(out, "\"as_sealed\":%d,\"own_part\":%d,", as_sealed, own_part);
     if (*max_staleness)
         appendStringInfo(out, "\"max_staleness\":%.6f,", Seconds(max_staleness));
 }

@@ -156,9 +156,7 @@ class _Step:
         if kind == "rows" and isinstance(mirror.made.get(name), ViewDefinition):
             raise NotSupportedError(f'view "{name}" is read-only: write to its table')
         if kind == "view" and any(token.means("tablesample") for token in self._statement.tokens):
-            raise NotSupportedError(
-                "a view cannot have TABLESAMPLE: use a WITH query"
-            )
+            raise NotSupportedError("a view cannot have TABLESAMPLE: use a WITH query")
         if kind == "view" or (verb in ("drop", "comment") and kind != "rows"):
             return
         # A table that cannot be opened may have a foreign key to this one.
