@@ -2,12 +2,7 @@
 #ifndef BULLA_EXTENSION_TERMS_H
 #define BULLA_EXTENSION_TERMS_H
 
-#include "postgres.h"
-
-#include "fmgr.h"
-#if PG_VERSION_NUM >= 160000
-#include "varatt.h"
-#endif
+#include "glue.h"
 
 /* Defines the setting bulla.vectorize. */
 void bulla_terms_init(void);
