@@ -1,9 +1,5 @@
 """What each release stored opens whole. Each dump has the plaintext twins of its tables."""
 
-import os
-import shutil
-import subprocess
-import sys
 from contextlib import chdir, contextmanager
 
 import psycopg
@@ -12,23 +8,13 @@ import pytest
 import pgbulla
 from pgbulla import cli
 from pgbulla.server.connection import VERSION
-from support import ROOT, estate, releases, sampling
+from support import estate, releases, sampling
 from support.broker import temporary_broker
 from support.gateway import running_gateway
 from support.servers import temporary_database
 
-RELEASES = sorted(path.name for path in (ROOT / "test" / "fixtures").glob("[0-9]*"))
 
-
-def make_anew(directory):
-    """What the next release would commit."""
-    script = shutil.copy(ROOT / "test/fixtures/make.py", directory)
-    variables = os.environ | {"PYTHONPATH": str(ROOT / "test")}
-    subprocess.run([sys.executable, script], env=variables, check=True)
-    return directory / VERSION
-
-
-@pytest.fixture(scope="module", params=[*RELEASES, "made anew"])
+@pytest.fixture(scope="module", params=releases.TRIED)
 def old(request, server, tmp_path_factory):
     with restored(request.param, server, tmp_path_factory.mktemp("release")) as world:
         yield world
@@ -37,10 +23,7 @@ def old(request, server, tmp_path_factory):
 @contextmanager
 def restored(release, server, directory, *statements):
     """The database, once it has run the statements and its board has sent what its journal held."""
-    kept = ROOT / "test/fixtures" / release
-    files = shutil.copytree(kept, directory / "old") if kept.exists() else make_anew(directory)
-    for path in files.rglob("*"):
-        path.chmod(0o700 if path.is_dir() else 0o600)
+    files = releases.copy(release, directory)
     relay = "--relay-key", files / "mast.key", "--routes", files / "routes.json"
     with (
         temporary_database(server) as dsn,
@@ -69,7 +52,7 @@ def restored(release, server, directory, *statements):
 
 
 def test_every_older_release_has_fixtures():
-    assert set(releases.OLDER) == set(RELEASES) - {VERSION}
+    assert set(releases.OLDER) == set(releases.KEPT) - {VERSION}
 
 
 def test_database_keyring_and_board(old):
@@ -78,7 +61,7 @@ def test_database_keyring_and_board(old):
     assert (cursor.rowcount, cursor.verdict.tables[0].paths) == (6, {"roof": ("mast",)})
 
 
-@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("release", releases.KEPT)
 def test_packing_breaks_no_board_pin_or_proof(release, server, tmp_path):
     """The records in the board's journal were made, with terms, for a table of rows."""
     reset = "ALTER TABLE air RESET (equality, ordered, summable)"

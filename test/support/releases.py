@@ -13,12 +13,15 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.sql import SQL
 
+from pgbulla.server.connection import VERSION
 from support import ROOT
 from support.clusters import tool
 
 FIXTURES = ROOT / "test/fixtures"
 OLDER = re.findall(r"^OLDER_RELEASES = (.*)", (ROOT / "Makefile").read_text(), re.M)[0].split()
-
+KEPT = sorted(path.name for path in FIXTURES.glob("[0-9]*"))
+# Until this version has fixtures of its own, they are made anew for each run.
+TRIED = sorted({*KEPT, VERSION})
 FIRST_COMMIT = "c444e80"
 
 
@@ -36,6 +39,19 @@ def first_release():
         python("setup.py", "-q", "build_ext", "-i")
         python("-m", "compileall", "-q", "proxyless-driver")
         yield python
+
+
+def copy(release, directory):
+    """That release's fixtures, in the modes that keys must have."""
+    if release in KEPT:
+        shutil.copytree(FIXTURES / release, directory / release)
+    else:
+        script = shutil.copy(FIXTURES / "make.py", directory)
+        variables = os.environ | {"PYTHONPATH": str(ROOT / "test")}
+        subprocess.run([sys.executable, script], env=variables, check=True)
+    for path in (directory / release).rglob("*"):
+        path.chmod(0o700 if path.is_dir() else 0o600)
+    return directory / release
 
 
 def install(dsn, release):
