@@ -359,6 +359,21 @@ def test_terms_and_samples_serve_only_devices_without_corrections(world, monkeyp
             world.conn.execute(asked.format(how, "a"), verify="authentic")
 
 
+def test_a_join_by_terms_finds_a_partner_by_its_corrected_value(world):
+    for name in ("l", "r"):
+        world.create(
+            f"CREATE TABLE {name} (d int, t timestamp, k int)"
+            f" WITH (device = 'd', time = 't', {ON}, equality = 'k:peers', storage = 'rows')"
+        )
+    world.insert("l", [(1, START, 1), (1, START, 2)])
+    world.insert("r", [(1, START, 1)])
+    query = "SELECT k FROM l JOIN r USING (k)"
+    assert world.same(query, verify="authentic").verdict.level == "authentic"
+    world.conn.execute("SET bulla.reason = 'a test'")
+    change(world, "UPDATE r SET k = 2")
+    assert world.same(query, verify="authentic").fetchall() == [(2,)]
+
+
 def test_refusals_say_what_to_do_and_change_nothing(world, monkeypatch):
     create(world, "key = 'wd'")
     world.insert("air", readings(range(24)))

@@ -201,7 +201,7 @@ class Query:
         parameters = Parameters(plan, sources)
         planner = Planner(
             *(plan, list(sources.values()), parameters, self.session, self.level),
-            *(self.evaluator.byte_orders, self.uncommitted, self.manner.after),
+            *(self.evaluator.byte_orders, self.uncommitted, self.manner.after, self._corrected),
         )
         choices = {step: planner.choose(source) for step, source in sources.items()}
         self.begun(self._likely(choices.values()))

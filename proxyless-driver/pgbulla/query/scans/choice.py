@@ -1,6 +1,6 @@
 """Choosing a plan for each scan of a Bulla table, and noting why a faster one was not used."""
 
-from collections.abc import Collection, Container, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -30,6 +30,8 @@ from pgbulla.read.search import Join
 from pgbulla.read.session import Session
 from pgbulla.verify.heads import Cut
 
+_SEALED_ONLY = "the server knows only the sealed records, and a device has corrections"
+
 
 @dataclass
 class Chosen:
@@ -47,7 +49,10 @@ class Chosen:
 
 @dataclass
 class Planner:
-    """`uncommitted` names tables. `after` is for following, by device number."""
+    """`uncommitted` names tables. `after` is for following, by device number.
+
+    `corrected` gives the devices of a table whose records may differ from those that were sealed.
+    """
 
     plan: Plan
     sources: Sequence[Source]
@@ -57,6 +62,7 @@ class Planner:
     byte_orders: Collection[int]
     uncommitted: Container[str]
     after: Mapping[int, int] | None
+    corrected: Callable[[Table], set[int]]
     _aggregated: set[Step] = field(default_factory=set)
 
     def choose(self, source: Source) -> Chosen:
@@ -104,12 +110,12 @@ class Planner:
         else:
             chosen.draws = True
             chosen.watched += source.step.more
-            chosen.notes.append(
-                "Not a verified sample: the server cannot draw single records of a packed table"
-                if table.packed
-                else "Not a verified sample: that takes BERNOULLI with constants, the same for"
-                " every scan of the table"
-            )
+            why = "that takes BERNOULLI with constants, the same for every scan of the table"
+            if table.packed:
+                why = "the server cannot draw single records of a packed table"
+            elif self._is_corrected(table):
+                why = _SEALED_ONLY
+            chosen.notes.append(f"Not a verified sample: {why}")
 
     def _asked(self, source: Source) -> Asked | None:
         """A verdict names one sample of a table, so its scans must all mean the same rows."""
@@ -117,6 +123,7 @@ class Planner:
         if (
             table.packed
             or table.name in self.uncommitted
+            or self._is_corrected(table)
             or not all(
                 step.sampling == "bernoulli" and all(arg.kind == "constant" for arg in step.more)
                 for step in steps
@@ -128,6 +135,13 @@ class Planner:
 
     def _scans_of(self, table: Table) -> list[Step]:
         return [source.step for source in self.sources if source.table is table]
+
+    def _is_corrected(self, table: Table) -> bool:
+        """Whether some scan of it may read a device that has corrections."""
+        if not (corrected := self.corrected(table)):
+            return False
+        scopes = [Narrowing(each).by_constants() for each in self.sources if each.table is table]
+        return any(each.devices is None or each.devices & corrected for each in scopes)
 
     def _improve(self, source: Source, chosen: Chosen) -> None:
         table, first = source.table, find_first(source)
@@ -173,11 +187,16 @@ class Planner:
             why = "they do not prove an answer complete" if self.level == "complete" else "no keys"
             chosen.notes.append(f"Not by terms: {why}")
             return
+        if self._is_corrected(table):
+            chosen.notes.append(f"Not by terms: {_SEALED_ONLY}")
+            return
         filter, residual = self._filter(source, chosen.narrowing)
         joins = [
             Join(term, other.table, theirs, self._filter(other, Narrowing(other))[0])
             for term, other, theirs in find_partners(source, self.sources)
-            if other.table.name not in self.uncommitted and session.keyring.has_terms(other.table)
+            if other.table.name not in self.uncommitted
+            and session.keyring.has_terms(other.table)
+            and not self._is_corrected(other.table)
         ]
         filter = join(True, [filter, *(Within(each.term.column, VALUES) for each in joins)])
         request, stand_ins = Request(filter), None
