@@ -93,8 +93,7 @@ END $$;
 COMMENT ON FUNCTION bulla.pack_leaves IS
     'internal: stores packs of these epochs'' rows, or raises if those are not as sealed';
 
--- The rows are about to go, so none may be left out: such as those whose leaf has been damaged.
-CREATE FUNCTION bulla.check_all_packed(table_name text) RETURNS void
+CREATE FUNCTION bulla.partly_packed_device(table_name text) RETURNS text
 LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     t record := bulla.find_table(table_name);
@@ -111,13 +110,38 @@ BEGIN
             ORDER BY seq LIMIT 1)
         LIMIT 1
     $sql$, t.id, t.records) INTO device_name USING t.id;
+    RETURN device_name;
+END $$;
+COMMENT ON FUNCTION bulla.partly_packed_device IS
+    'internal: the name of a device that has a row that is in no pack, or NULL';
+
+-- The rows are about to go, so none may be left out: such as those whose leaf has been damaged.
+CREATE FUNCTION bulla.pack_rest(table_name text) RETURNS void
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+DECLARE
+    t record := bulla.find_table(table_name);
+    passed bigint[];
+    device_name text;
+BEGIN
+    PERFORM bulla.pack_leaves(table_name, ARRAY(
+        SELECT id FROM bulla.unpacked_leaves(table_name, 0, 1::bigint << 62)));
+    IF bulla.partly_packed_device(table_name) IS NULL THEN
+        RETURN;
+    END IF;
+    -- An epoch that was lost when its turn came may have been restored since.
+    EXECUTE format($sql$
+        SELECT ARRAY(SELECT id FROM %s n WHERE bulla.node_height(id) = 0 AND rows > 0
+                     AND NOT EXISTS (SELECT FROM bulla_data.packs_%s p WHERE p.id = n.id))
+    $sql$, t.nodes, t.id) INTO passed;
+    PERFORM bulla.pack_leaves(table_name, passed);
+    device_name := bulla.partly_packed_device(table_name);
     IF device_name IS NOT NULL THEN
         RAISE check_violation
         USING MESSAGE = format('device "%s" has records that are in no epoch', device_name);
     END IF;
 END $$;
-COMMENT ON FUNCTION bulla.check_all_packed IS
-    'internal: raises if a device has a row that is in no pack';
+COMMENT ON FUNCTION bulla.pack_rest IS
+    'internal: packs every epoch that has rows and no pack, and raises if a row is left over';
 
 CREATE FUNCTION bulla.finish_packing(table_name text) RETURNS void
 LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
@@ -135,9 +159,7 @@ BEGIN
     IF t.shards > 0 THEN
         PERFORM bulla.tell_shards(table_name, 'finish_packing', '[]');
     ELSE
-        PERFORM bulla.pack_leaves(table_name, ARRAY(
-            SELECT id FROM bulla.unpacked_leaves(table_name, 0, 1::bigint << 62)));
-        PERFORM bulla.check_all_packed(table_name);
+        PERFORM bulla.pack_rest(table_name);
     END IF;
     PERFORM bulla.set_packed(table_name);
 END $$;

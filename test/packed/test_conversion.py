@@ -178,6 +178,16 @@ def test_a_damaged_table_keeps_its_rows(air, damage):
     assert one(air, "SELECT to_regclass('bulla_data.packs_1')") is None
 
 
+def test_it_goes_back_for_an_epoch_that_was_restored(air):
+    leaf = "FROM bulla_data.nodes_1 WHERE id = bulla.node_id(0, 3, 0)"
+    air.raw.execute(f"CREATE TEMP TABLE backup AS SELECT * {leaf}; DELETE {leaf}")
+    with pytest.raises(pgbulla.OperationalError, match="keeps its rows"):
+        air.conn.execute(PACK)
+    air.raw.execute("INSERT INTO bulla_data.nodes_1 TABLE backup")
+    air.conn.execute(PACK)
+    whole(air)
+
+
 def test_refusals(air):
     air.conn.execute("ALTER TABLE air SET (equality = 'wd')")
     with pytest.raises(pgbulla.NotSupportedError, match="terms"):
