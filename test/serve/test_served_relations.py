@@ -77,3 +77,40 @@ def test_an_altered_object_is_a_failed_check(client, related, seen):
     related.same(client, "SELECT count(*) FROM m")
     related.world.raw.execute(flip)
     related.same(client, "SELECT * FROM totals ORDER BY id")
+
+
+@pytest.mark.parametrize("query", ["SELECT 1 AS n", "SELECT count(*)::int AS n FROM m"])
+def test_the_server_cannot_bring_back_an_older_view(served, client, query):
+    conn, raw = served.world.conn, served.world.raw
+    conn.execute(f"CREATE VIEW one AS {query}")
+    client.execute("TABLE one")
+    [(known,)] = raw.execute("SELECT max(serial) FROM bulla_data.manifest")
+    conn.execute("CREATE OR REPLACE VIEW one AS SELECT 2 AS n")
+    hide = f"""
+        CREATE OR REPLACE VIEW bulla_data.manifest AS SELECT * FROM bulla_data.whole
+        WHERE serial <= {known} OR {{}}
+    """
+    raw.execute("ALTER TABLE bulla_data.manifest RENAME TO whole")
+    try:
+        # First from everyone, and then only from the look for new tables.
+        for shown, state in [
+            ("false", "VB004"),
+            ("current_setting('transaction_isolation') = 'repeatable read'", "40001"),
+        ]:
+            raw.execute(hide.format(shown))
+            with pytest.raises(psycopg.Error) as raised:
+                client.execute("TABLE one")
+            assert raised.value.sqlstate == state
+        assert client.execute("TABLE one").fetchall() == [(2,)]
+    finally:
+        raw.execute(
+            "DROP VIEW bulla_data.manifest; ALTER TABLE bulla_data.whole RENAME TO manifest"
+        )
+        conn.execute("DROP VIEW one")
+
+
+def test_a_query_that_fails_as_it_is_planned_has_no_verdict(served, client):
+    assert served.same(client, "SELECT count(*) FROM m")
+    with pytest.raises(psycopg.errors.DivisionByZero):
+        client.execute("SELECT 1 / 0 FROM m")
+    assert client.execute("SELECT bulla.verdict()").fetchone() == (None,)

@@ -50,6 +50,12 @@ class Keeper(Evaluator):
         self.run(sql.SQL("CALL pg_bulla.set_aside({})").format(relation).as_string())
         self.untidy = True
 
+    def views(self) -> set[int]:
+        query = (
+            "SELECT oid FROM pg_class WHERE relkind = 'v' AND relnamespace = 'public'::regnamespace"
+        )
+        return {oid for (oid,) in self.rows(query)}
+
     def sweep(self) -> None:
         if self.untidy:
             [(self.untidy,)] = self.rows("SELECT pg_bulla.sweep()")
@@ -65,13 +71,17 @@ class Keeper(Evaluator):
 
 @dataclass(frozen=True)
 class Edition:
-    """The catalogue at one time. `basis` is the snapshot whose manifest it shows."""
+    """The catalogue at one time. `basis` is the snapshot whose manifest it shows.
+
+    `views` has their OIDs.
+    """
 
     basis: Snapshot
     evaluator: Evaluator
     ordinary: OrdinaryTables
     relations: Relations
     references: Mapping[int, Twin]
+    views: Collection[int]
 
 
 class Catalogue:
@@ -147,6 +157,7 @@ class Catalogue:
         if changed:
             ordinary.forget()
         self._mirror.update(manifest, catalog)
+        views = keeper.views()
         try:
             if changed:
                 ordinary.define(wanted)
@@ -157,6 +168,7 @@ class Catalogue:
                 copy.copy(ordinary),
                 Relations(self._objects),
                 dict(self._mirror.twins),
+                views,
             )
         keeper.sweep()
 

@@ -131,15 +131,20 @@ class Statement:
         )
 
     def _check_tables(self, message: bytes) -> None:
-        """A table that changes gives its name to a new one, so an unknown one is out of date."""
+        """A table that changes gives its name to a new one, so an unknown one is out of date.
+
+        So does a view. The query was parsed before its snapshot, by a manifest that no pin checked.
+        """
         request, edition = json.loads(message), self.lease.edition
         known = edition.evaluator.tables, edition.ordinary.by_oid, edition.references
         for oid in request["tables"] if "tables" in request else [request["table"]]:
             if not any(oid in tables for tables in known):
                 raise _changed()
+        if any(oid not in edition.views for oid in request.get("views", ())):
+            raise _changed()
 
 
 def _changed() -> psycopg.Error:
     return psycopg.errors.SerializationFailure(
-        "a table has changed since the query or its transaction started: run it again"
+        "a table or a view has changed since the query or its transaction started: run it again"
     )

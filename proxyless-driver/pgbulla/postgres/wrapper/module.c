@@ -60,7 +60,17 @@ static void CheckChanges(const Query *query)
                 errhint("A table is append-only unless it has corrections = 'on'."));
 }
 
-PlannedStmt *PlanWithDriver(Query *query, const char *text, int options, ParamListInfo bound)
+static void DescribeOids(StringInfo out, const char *name, const List *oids)
+{
+    appendStringInfo(out, "\"%s\":[", name);
+    for (int i = 0; i < list_length(oids); i++)
+        appendStringInfo(out, i ? ",%u" : "%u", list_nth_oid(oids, i));
+    appendStringInfoString(out, "],");
+}
+
+/* `views` are those whose definitions the driver has yet to check against the query's snapshot. */
+PlannedStmt *PlanWithDriver(Query *query, const char *text, int options, ParamListInfo bound,
+                            List *views)
 {
     const Oid target = TargetOf(query);
     List *tables = NIL;
@@ -68,7 +78,7 @@ PlannedStmt *PlanWithDriver(Query *query, const char *text, int options, ParamLi
     FindTables((Node *)query, &tables);
     PlannedStmt *statement = standard_planner(query, text, options, bound);
 
-    if (tables) {
+    if (tables || views) {
         Questions questions = {NIL, CreateStandaloneExprContext()};
         StringInfo request = makeStringInfo();
 
@@ -78,10 +88,10 @@ PlannedStmt *PlanWithDriver(Query *query, const char *text, int options, ParamLi
         DescribeStatement(request, statement, &questions.expressions);
         if (target)
             appendStringInfo(request, "\"target\":%u,", target);
-        appendStringInfoString(request, "\"tables\":[");
-        for (int i = 0; i < list_length(tables); i++)
-            appendStringInfo(request, i ? ",%u" : "%u", list_nth_oid(tables, i));
-        appendStringInfoString(request, "],\"ask\":\"plan\"}");
+        DescribeOids(request, "tables", tables);
+        if (views)
+            DescribeOids(request, "views", views);
+        appendStringInfoString(request, "\"ask\":\"plan\"}");
         Message orders = AskDriver(request, &questions);
 
         Reshape(statement, questions.expressions, &orders);
@@ -94,7 +104,7 @@ static PlannedStmt *PlanQuery(Query *query, const char *text, int options, Param
 {
     CheckChanges(query);
     ReadSampledTables(query);
-    return PlanWithDriver(query, text, options, bound);
+    return PlanWithDriver(query, text, options, bound, NIL);
 }
 
 void StartExecutor(QueryDesc *query, int flags)

@@ -12,7 +12,8 @@
 #include "executor/execdesc.h"
 
 /* module.c */
-PlannedStmt *PlanWithDriver(Query *query, const char *text, int options, ParamListInfo bound);
+PlannedStmt *PlanWithDriver(Query *query, const char *text, int options, ParamListInfo bound,
+                            List *views);
 void StartExecutor(QueryDesc *query, int flags);
 
 /* link.c */
@@ -32,7 +33,7 @@ void DescribeSettings(StringInfo out);
 
 /* tables.c */
 void SetTableHooks(void);
-void ReadServedTables(Query *query);
+List *ReadServedTables(Query *query);
 
 /* guard.c */
 void SetGuardHooks(void);

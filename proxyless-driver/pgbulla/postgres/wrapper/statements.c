@@ -1,10 +1,10 @@
 /*
  * The statements of a client of `bulla serve`.
  *
- * A statement that reads a served table gets a number when it is planned, and the service keeps a
- * snapshot and a verdict under that number until the statement ends. Several may be open at once,
- * as cursors, so the service is told whenever the requests turn to another. A plan carries its
- * number as its queryId, and runs once: a prepared statement is planned anew each time.
+ * A statement that reads a served table or view gets a number when it is planned, and the service
+ * keeps a snapshot and a verdict under that number until the statement ends. Several may be open at
+ * once, as cursors, so the service is told whenever the requests turn to another. A plan carries
+ * its number as its queryId, and runs once: a prepared statement is planned anew each time.
  */
 #include "serve.h"
 
@@ -104,11 +104,13 @@ static PlannedStmt *PlanStatement(Query *query, const char *text, int options, P
     current = &own;
     PG_TRY();
     {
-        ReadServedTables(query);
-        plan = PlanWithDriver(query, text, options & ~CURSOR_OPT_PARALLEL_OK, bound);
+        List *views = ReadServedTables(query);
+
+        plan = PlanWithDriver(query, text, options & ~CURSOR_OPT_PARALLEL_OK, bound, views);
     }
     PG_CATCH();
     {
+        last = 0;
         Close(current);
         current = outer;
         PG_RE_THROW();

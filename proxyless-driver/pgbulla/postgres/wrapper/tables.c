@@ -10,6 +10,7 @@
 #include "access/transam.h"
 #include "optimizer/plancat.h"
 #include "parser/parsetree.h"
+#include "utils/lsyscache.h"
 #include "utils/rel.h"
 
 static TableAmRoutine method;
@@ -46,15 +47,19 @@ static bool IsServedTable(Oid table)
     return served;
 }
 
-static bool MarkForeign(Node *node, void *unused)
+static bool MarkForeign(Node *node, List **views)
 {
     if (!node || !IsA(node, Query))
-        return expression_tree_walker(node, MarkForeign, unused);
+        return expression_tree_walker(node, MarkForeign, views);
     Query *query = (Query *)node;
 
     for (int i = 0; i < list_length(query->rtable); i++) {
         RangeTblEntry *entry = list_nth(query->rtable, i);
 
+        /* A view has been expanded, and an entry is left for the check of its privileges. */
+        if (entry->relkind == RELKIND_VIEW && entry->relid >= FirstNormalObjectId &&
+            get_rel_persistence(entry->relid) != RELPERSISTENCE_TEMP)
+            *views = list_append_unique_oid(*views, entry->relid);
         if (entry->rtekind != RTE_RELATION || entry->relkind != RELKIND_RELATION ||
             entry->relid < FirstNormalObjectId || !IsServedTable(entry->relid))
             continue;
@@ -64,12 +69,16 @@ static bool MarkForeign(Node *node, void *unused)
                     errhint("Write with bulla load, bulla sql or the Python driver."));
         entry->relkind = RELKIND_FOREIGN_TABLE;
     }
-    return query_tree_walker(query, MarkForeign, unused, 0);
+    return query_tree_walker(query, MarkForeign, views, 0);
 }
 
-void ReadServedTables(Query *query)
+/* Returns the served views that the query uses. */
+List *ReadServedTables(Query *query)
 {
-    MarkForeign((Node *)query, NULL);
+    List *views = NIL;
+
+    MarkForeign((Node *)query, &views);
+    return views;
 }
 
 /* serve/setup.sql lists each table in pg_foreign_table, where the executor looks too. */
