@@ -246,12 +246,48 @@ def test_what_could_not_be_kept_is_refused(placed):
         "CREATE TABLE x (a int UNIQUE DEFERRABLE INITIALLY DEFERRED)",
         "CREATE TABLE x (a int DEFAULT nextval('zones_id_seq'))",
         "ALTER TABLE zones ENABLE ROW LEVEL SECURITY",
+        "ALTER TABLE places ADD CHECK (id < 0) NOT VALID",
+        "INSERT INTO places VALUES (currval('zones_id_seq') + 20)",
+        "INSERT INTO places VALUES (nextval('zones_id_seq') + 20)",
+        "SELECT last_value FROM zones_id_seq",
         "WITH gone AS (DELETE FROM places RETURNING id) SELECT * FROM gone",
         "WITH new AS (INSERT INTO m VALUES (1, now())) DELETE FROM places",
     ]:
         with pytest.raises(pgbulla.NotSupportedError):
             placed.conn.execute(statement)
     same_tables(placed)
+
+
+def test_a_new_connection_keeps_the_rows_and_the_counters(placed):
+    placed.both("CREATE TABLE x (id serial, n int); INSERT INTO x (n) VALUES (1), (2)")
+    placed.conn.execute("CREATE TABLE u (n int)")
+    with placed.connect(autocommit=True) as new:
+        # To the driver's lexer, this name starts with that of another table.
+        for statement in ('ALTER TABLE U&"x" ADD z int', 'DELETE FROM U&"\\0078"'):
+            with pytest.raises(pgbulla.NotSupportedError):
+                new.execute(statement)
+        for statement in ("TRUNCATE x", "ALTER SEQUENCE x_id_seq RESTART 50"):
+            new.execute(statement)
+            placed.twin.execute(statement)
+            placed.both("INSERT INTO x (n) VALUES (3)")
+            placed.same("SELECT * FROM x ORDER BY id")
+    placed.both("ALTER TABLE x DROP n, ADD n int")
+    placed.same("SELECT * FROM x ORDER BY id")
+    placed.both("DROP TABLE x")
+    placed.conn.execute("DROP TABLE u")
+
+
+def test_a_sealed_table_cannot_take_the_name_of_a_key_or_a_sequence(placed):
+    sealed = "CREATE TABLE {} (d int, ts timestamptz) WITH (device = 'd', time = 'ts')"
+    for name in ("zones_pkey", "zones_id_seq"):
+        with pytest.raises(errors.DuplicateTable):
+            placed.conn.execute(sealed.format(name))
+    with placed.connect() as other:
+        other.execute("CREATE TABLE y (n int PRIMARY KEY)")
+        placed.conn.execute(sealed.format("y_pkey"))
+        other.commit()
+    assert placed.conn.execute("TABLE y").fetchall() == []
+    placed.conn.execute("DROP TABLE y, y_pkey")
 
 
 def test_past_the_limit_the_error_shows_a_sealed_table(placed):

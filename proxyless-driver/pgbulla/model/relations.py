@@ -62,6 +62,17 @@ class ReferenceDefinition:
         """All that the stored form of its rows depends on."""
         return [(column.name, column.type, bool(column.sequence)) for column in self.columns]
 
+    @property
+    def sequences(self) -> list[str]:
+        return [column.sequence[0] for column in self.columns if column.sequence]
+
+    @property
+    def other_relations(self) -> set[str]:
+        """The names of its indexes and sequences, which no table or view can have."""
+        indexed = ("PRIMARY KEY", "UNIQUE", "EXCLUDE")
+        keys = [name for name, text in self.constraints.items() if text.startswith(indexed)]
+        return {*keys, *self.indexes, *self.sequences}
+
     def fields(self) -> dict[str, Any]:
         rest = {name: value for name, value in vars(self).items() if name != "uuid"}
         return rest | {"columns": [column._asdict() for column in self.columns]}

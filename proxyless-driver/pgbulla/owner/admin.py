@@ -167,10 +167,7 @@ def create_table(
             if if_not_exists:
                 return amendment.manifest.tables[name]
             raise psycopg.errors.DuplicateTable(f'table "{name}" already exists')
-        if name in amendment.manifest.views or amendment.manifest.reference(name):
-            raise psycopg.errors.DuplicateTable(
-                f'"{name}" is a view or a reference table: drop it, and commit that first'
-            )
+        objects.refuse_taken(amendment, name)
         columns = [
             {"id": c.id, "name": c.name, "type": str(c.type), "not_null": c.not_null}
             for c in schema.columns

@@ -56,6 +56,17 @@ def write_rows(amendment: "Amendment", uuid: UUID, new: Contents, old: Contents 
     _declare(amendment, {"change": "write_rows", **change}, body)
 
 
+def refuse_taken(amendment: "Amendment", name: str) -> None:
+    """For a new sealed table. In the private PostgreSQL, no two relations can share a name."""
+    if name in amendment.manifest.views or amendment.manifest.reference(name):
+        raise psycopg.errors.DuplicateTable(
+            f'"{name}" is a view or a reference table: drop it, and commit that first'
+        )
+    for owner, table in Objects().update(amendment.snapshot).tables.items():
+        if name in table.other_relations:
+            raise psycopg.errors.DuplicateTable(f'"{name}" is an index or a sequence of "{owner}"')
+
+
 def drop_dependents(
     amendment: "Amendment", tables: Collection[str], cascade: bool, dropped: Collection[str]
 ) -> None:

@@ -20,6 +20,7 @@ from pgbulla.query.query import Manner, Query
 from pgbulla.query.relations.feed import ReferenceReading
 from pgbulla.query.relations.mirror import Mirror
 from pgbulla.query.relations.state import Relations
+from pgbulla.query.relations.statements import refuse_sequence_calls
 from pgbulla.query.relations.stored import StoredRows
 from pgbulla.query.stopping import Stopper
 from pgbulla.read.cache import Cache
@@ -163,6 +164,7 @@ class Executor:
         manner: Manner = Manner(),  # noqa: B008
     ) -> Iterator[tuple[_Result, Query]]:
         """For an `action` that only starts to read. The statement can go on inside the block."""
+        refuse_sequence_calls(statement)
         with ExitStack() as stack:
 
             def attempt() -> tuple[_Result, Query]:

@@ -280,6 +280,9 @@ static bool SwapTables(Node *node, void *context)
     for (int i = 0; i < list_length(query->rtable); i++) {
         RangeTblEntry *entry = list_nth(query->rtable, i);
 
+        if (entry->rtekind == RTE_RELATION && entry->relkind == RELKIND_SEQUENCE)
+            ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+                    errmsg("a sequence cannot be read: it serves only its column's default"));
         if (entry->rtekind != RTE_RELATION || entry->relkind != RELKIND_RELATION ||
             entry->relid < FirstNormalObjectId ||
             get_rel_persistence(entry->relid) == RELPERSISTENCE_TEMP ||

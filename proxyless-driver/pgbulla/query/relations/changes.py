@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 from uuid import UUID
 
@@ -19,7 +20,7 @@ from pgbulla.query.executor import Demands, Executor
 from pgbulla.query.plan.lexer import quote
 from pgbulla.query.plan.statement import Params, Statement
 from pgbulla.query.query import Manner
-from pgbulla.query.relations.describe import Described, describe, refuse_unsupported
+from pgbulla.query.relations.describe import Described, describe, refuse_unsupported, unvalidated
 from pgbulla.query.relations.mirror import READ_STORED
 from pgbulla.query.relations.state import Written, changed_meanwhile
 from pgbulla.query.relations.statements import Target, bounded, may_read, target
@@ -59,7 +60,7 @@ def our_target(executor: Executor, statement: Statement, params: Params) -> Targ
 
     def is_ours() -> bool:
         if found.kind == "index":
-            return any(found.name in table.indexes for table in relations.catalog.tables.values())
+            return any(found.name in t.other_relations for t in relations.catalog.tables.values())
         return found.name in relations.catalog
 
     if not is_ours() and found.name not in executor.session.manifest.tables:
@@ -165,8 +166,18 @@ class _Step:
                 if table.name in mirror.closed:
                     raise mirror.closed[table.name].with_traceback(None)
         named = {name} if kind == "rows" else self._statement.names()
+        if kind == "index":
+            named = {each for each, table in tables.items() if name in table.other_relations}
+        needed = _linked(named, tables)
+        if verb == "truncate":
+            # It needs only the counters, so it works on a table whose rows are lost.
+            restarts = any(
+                a.means("restart") and b.means("identity")
+                for a, b in pairwise(self._statement.tokens)
+            )
+            needed = {each for each in needed if tables[each].sequences and not restarts}
         executor.stored.keep_only(mirror.stored)
-        for each in _linked(named if verb != "truncate" else set(), tables):
+        for each in needed:
             self._loaded[each] = self._relations.contents(each, snapshot.manifest, lambda: snapshot)
             executor.stored.load(mirror.stored[each], each, tables[each], self._loaded[each])
 
@@ -195,7 +206,7 @@ class _Step:
         for name in mirror.closed if self._statement.verb == "drop" else ():
             kind = "TABLE" if name in references else "VIEW"
             evaluator.run(f"CREATE {kind} public.{quote(name)} AS SELECT 1")
-        before = describe(evaluator, uuids)
+        before, lapsed = describe(evaluator, uuids), unvalidated(evaluator)
         uuids |= {
             oid: d.uuid for oid, (_, d, _) in before.items() if isinstance(d, ReferenceDefinition)
         }
@@ -204,7 +215,7 @@ class _Step:
             evaluator.run(READ_STORED)
         outcome = self._execute(private)
         evaluator.run(READ_STORED)
-        refuse_unsupported(evaluator, before)
+        refuse_unsupported(evaluator, before, lapsed)
         self._note(before, describe(evaluator, uuids))
         return outcome
 
@@ -212,7 +223,7 @@ class _Step:
         executor, names = self._executor, {each.name for each in after.values()}
         self._definitions = {old.name: None for old in before.values() if old.name not in names}
         self._rows = {}
-        for oid, (name, new, file) in after.items():
+        for oid, (name, new, storage) in after.items():
             if (old := before.get(oid)) is None and name in executor.mirror.closed:
                 raise executor.mirror.closed[name].with_traceback(None)
             if not old or old[:2] != (name, new):
@@ -220,7 +231,12 @@ class _Step:
             if not isinstance(new, ReferenceDefinition):
                 continue
             was = self._loaded.get(old.name) if old else None
-            if not old or old.file != file or getattr(old.definition, "shape", None) != new.shape:
+            shape = getattr(old and old.definition, "shape", None)
+            if not old or old.storage != storage or shape != new.shape:
+                if old and was is None and self._statement.verb != "truncate":
+                    raise NotSupportedError(
+                        f'the statement would also rewrite "{name}": alter that table first'
+                    )
                 self._write(name, new, executor.stored.read(name, new), None)
                 self._definitions[name] = new
             elif was is not None and was.counters != (counters := executor.stored.counters(new)):

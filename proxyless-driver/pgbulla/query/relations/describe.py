@@ -42,7 +42,7 @@ _VIEWS = f"""
     FROM pg_catalog.pg_class c WHERE relkind = 'v' AND relnamespace = 'public'::regnamespace
 """
 _TABLES = f"""
-    SELECT c.oid, relname::text, relfilenode, {_COMMENTS},
+    SELECT c.oid, relname::text, ARRAY[relfilenode::int8, relnatts], {_COMMENTS},
            (SELECT json_agg(json_build_array(
                        attname, format_type(atttypid, atttypmod),
                        (SELECT collname FROM pg_catalog.pg_collation
@@ -102,11 +102,11 @@ _UNSUPPORTED = """
 
 
 class Described(NamedTuple):
-    """A table's `file` changes when PostgreSQL rewrites or truncates it."""
+    """A table's `storage` changes when PostgreSQL rewrites or truncates it, or adds a column."""
 
     name: str
     definition: Definition
-    file: int = 0
+    storage: object = None
 
 
 def describe(evaluator: Evaluator, uuids: Mapping[int, UUID]) -> dict[int, Described]:
@@ -136,18 +136,32 @@ def describe(evaluator: Evaluator, uuids: Mapping[int, UUID]) -> dict[int, Descr
     return _with_tables(found, {table.name: table.uuid for table in sealed.values()})
 
 
-def refuse_unsupported(evaluator: Evaluator, known: Mapping[int, Described]) -> None:
+def unvalidated(evaluator: Evaluator) -> set[tuple[int, str]]:
+    """The constraints that some rows may break, by table and name."""
+    query = "SELECT conrelid, conname::text FROM pg_catalog.pg_constraint WHERE NOT convalidated"
+    return set(evaluator.rows(query))
+
+
+def refuse_unsupported(
+    evaluator: Evaluator, known: Mapping[int, Described], lapsed: set[tuple[int, str]]
+) -> None:
+    """`lapsed` are the constraints that were unvalidated before the statement."""
+    # A reader's planner takes each constraint to hold for all rows.
+    if unvalidated(evaluator) - lapsed:
+        raise NotSupportedError("a reference table cannot have a constraint that is NOT VALID")
     for (why,) in evaluator.rows(_UNSUPPORTED, list(known)):
         raise NotSupportedError(f"a view or a reference table cannot {why}")
 
 
-def _table(uuid: UUID, name: str, file: int, comments: Any, columns: Any, *rest: Any) -> Described:
+def _table(
+    uuid: UUID, name: str, storage: object, comments: Any, columns: Any, *rest: Any
+) -> Described:
     if not columns:
         raise NotSupportedError("a reference table needs a column")
     constraints, indexes, uses = rest
     columns = [ReferenceColumn(*column) for column in columns]
     return Described(
-        name, ReferenceDefinition(uuid, columns, constraints, indexes, comments, uses), file
+        name, ReferenceDefinition(uuid, columns, constraints, indexes, comments, uses), storage
     )
 
 

@@ -47,10 +47,12 @@ class Draft:
         sealed = {str(table.uuid) for table in manifest.tables.values()}
         made = [new for new in self.definitions.values() if new]
         known = sealed | {str(uuid) for uuid in (*tables, *self.rows)}
+        taken = {name for new in made for name in getattr(new, "other_relations", ())}
         return (
             now == self.basis
             and all(uuid in tables and tables[uuid].parts == p for uuid, p in self.parts.items())
             and not any(self.definitions.get(name) for name in manifest.tables)
+            and taken.isdisjoint(manifest.tables)
             and all(known.issuperset(getattr(new, "tables", ())) for new in made)
         )
 

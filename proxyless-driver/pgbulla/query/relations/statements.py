@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pgbulla.errors import ProgrammingError
+from pgbulla.errors import NotSupportedError, ProgrammingError
 from pgbulla.model.contents import MAX_ROWS
 from pgbulla.query.plan.lexer import Token, outermost, starts
 from pgbulla.query.plan.statement import Statement, parse, table_name
 
 ROW_VERBS = ("insert", "update", "delete", "merge")
+_SEQUENCE_FUNCTIONS = ("nextval", "currval", "lastval", "setval")
 _BEFORE_NAME = (("if", "not", "exists"), ("if", "exists"), ("only",))
 
 
 class Target(NamedTuple):
-    """`kind` is view, table, index or rows.
+    """`kind` is view, table, index or rows. A sequence counts as an index.
 
     If `certain`, the statement is ours whatever has that name. `query` says that it makes a table
     of a query's answer.
@@ -45,7 +46,7 @@ def target(statement: Statement) -> Target | None:
     if starts(rest, "index") and verb == "create":
         on = next((at for at, token in enumerate(rest) if token.means("on")), len(rest))
         return _named("table", rest[on + 1 :])
-    if starts(rest, "index"):
+    if starts(rest, "index") or (starts(tokens, "alter", "sequence") and _restarts(rest[1:])):
         return _named("index", rest[1:])
     if starts(rest, "table") and verb == "create":
         name, rest = table_name(_at_name(rest[1:]))
@@ -74,6 +75,29 @@ def may_read(statement: Statement) -> bool:
     return any(token.means("from", "using", "table") for token in tokens)
 
 
+def refuse_sequence_calls(statement: Statement) -> None:
+    """A sequence has its table's counter only while that table is being written."""
+    tokens = statement.tokens
+    for at, token in enumerate(tokens):
+        if (
+            token.is_name
+            and token.value in _SEQUENCE_FUNCTIONS
+            and starts(tokens[at + 1 : at + 2], "(")
+        ):
+            defines = statement.verb in ("create", "alter") and "default" in statement.names()
+            if not (defines and token.value == "nextval"):
+                raise NotSupportedError(
+                    f"{token.value}() is not supported: a sequence serves only its column's"
+                    " default. Use RETURNING, or ALTER SEQUENCE ... RESTART"
+                )
+
+
+def _restarts(tokens: Sequence[Token]) -> bool:
+    """Whether an ALTER SEQUENCE sets the counter, and leaves the sequence to its column."""
+    words = {token.value for token in tokens if token.kind == "word"}
+    return "restart" in words and "owned" not in words
+
+
 def _at_name(tokens: Sequence[Token]) -> Sequence[Token]:
     for words in _BEFORE_NAME:
         tokens = tokens[len(words) * starts(tokens, *words) :]
@@ -81,6 +105,8 @@ def _at_name(tokens: Sequence[Token]) -> Sequence[Token]:
 
 
 def _named(kind: str, tokens: Sequence[Token]) -> Target | None:
+    if starts(_at_name(tokens), "u", "&"):
+        raise NotSupportedError("write the table's name without U&")
     try:
         return Target(kind, table_name(_at_name(tokens))[0])
     except ProgrammingError:

@@ -129,7 +129,11 @@ class StoredRows:
             evaluator.run(f"ALTER TABLE public.{quote(name)} DROP CONSTRAINT {quote(key)}")
         places = [place for (place,) in evaluator.rows(query, *texts)]
         for key, text in checks.items():
-            evaluator.run(add_constraint(name, key, f"{text} NOT VALID"))
+            try:
+                with evaluator.connection.transaction():
+                    evaluator.run(add_constraint(name, key, text))
+            except psycopg.errors.CheckViolation:
+                evaluator.run(add_constraint(name, key, f"{text} NOT VALID"))
         return places
 
 
@@ -163,7 +167,7 @@ def _inserting(name: str, columns: list[ReferenceColumn]) -> str:
 
 
 def _sequences(table: ReferenceDefinition) -> list[str]:
-    return [f"public.{quote(column.sequence[0])}" for column in table.columns if column.sequence]
+    return [f"public.{quote(name)}" for name in table.sequences]
 
 
 def _setting_counters(table: ReferenceDefinition, counters: Counters) -> Iterator[str]:
