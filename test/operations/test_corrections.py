@@ -175,6 +175,16 @@ def test_of_two_transactions_that_change_a_record_the_later_fails(air):
     air.same("SELECT * FROM air ORDER BY 1, 2, 3")
 
 
+def test_a_transaction_fails_if_its_record_was_excluded_meanwhile(air):
+    with air.connect() as late:
+        late.execute("SET bulla.reason = 'late'; UPDATE air SET ts = '2025-01-01Z' WHERE n = 1")
+        prune(air, 6, "--no-rewrite")
+        with pytest.raises(SerializationFailure, match="excluded"):
+            late.commit()
+        late.rollback()
+    assert listed(air, "corrections") == []
+
+
 def test_concurrent_statements_lose_no_update(air):
     def count():
         with air.connect(autocommit=True) as conn:
@@ -393,6 +403,7 @@ def test_refusals_say_what_to_do_and_change_nothing(world, monkeypatch):
     refused("UPDATE air SET station = 'b' WHERE n = 1", "DELETE the record, and INSERT")
     refused("UPDATE air SET ts = NULL WHERE n = 1", "cannot be NULL")
     refused("UPDATE air SET ts = 'infinity' WHERE n = 1", None)
+    refused("UPDATE air SET wd = repeat('x', 1 << 20) WHERE n = 1", "limit of 1 MiB")
     refused("UPDATE air SET pm = 1 / (n - 20)", "division by zero")
     refused("WITH d AS (DELETE FROM air RETURNING n) TABLE d", "of its own")
     refused("DELETE FROM sites", "not a Bulla table")

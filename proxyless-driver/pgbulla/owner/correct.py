@@ -6,13 +6,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby, pairwise
 
 import numpy as np
+import pyarrow.compute as pc
 
 from pgbulla.core import boxes
+from pgbulla.core.binding import lib
 from pgbulla.core.history import Integers, Mask, Nodes, pick
 from pgbulla.core.ids import device_of
 from pgbulla.core.patches import LISTING, Patch, close_patch, merged, padded, patch_keys
 from pgbulla.core.rows import Rows
-from pgbulla.errors import NotSupportedError
+from pgbulla.errors import DataError, NotSupportedError
 from pgbulla.manifest.corrections import MAX_PATCHES, OPTION
 from pgbulla.manifest.state import Table
 from pgbulla.owner.admin import Amendment
@@ -41,6 +43,7 @@ def draft(history: History, reason: str, old: Rows, new: Rows | None) -> Draft:
     setting = np.zeros(len(old), np.bool_)
     places = np.arange(len(old))
     if new:
+        _check_lengths(new)
         # Each record is set in the cell of its new time, and removed from another that it leaves.
         moved = np.flatnonzero(periods != (after := new.times // table.schema.epoch))
         setting = np.arange(len(old) + len(moved)) < len(old)
@@ -59,6 +62,14 @@ def draft(history: History, reason: str, old: Rows, new: Rows | None) -> Draft:
         patches[name] = Patch(old.seqs[at], (new or old).take(at[setting[start:end]]))
     counts = (len(old), 0) if new else (0, len(old))
     return Draft(table, reason, len(table.corrections), *counts, index.tobytes(), patches)
+
+
+def _check_lengths(new: Rows) -> None:
+    """A patch could hold a longer row, but that could never be sealed or loaded again."""
+    texts = [values for column, values in new.values.items() if column.type.variable]
+    lengths = sum(pc.binary_length(values).fill_null(0).to_numpy() for values in texts)
+    if np.any(lengths >= lib.BULLA_MAX_PAYLOAD):
+        raise DataError("a row has more than the limit of 1 MiB")
 
 
 def _check_size(patches: int) -> None:

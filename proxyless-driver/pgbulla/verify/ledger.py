@@ -114,6 +114,11 @@ class Ledger:
         order = np.lexsort([patches["period"], patches["id"]])
         gaps = {device.number: device.gaps for device in table.roster if device.gaps}
         gone = EpochRanges(gaps).hold(cast("Nodes", patches))
+        if gone[sum(sizes[: len(table.corrections)]) :].any():
+            raise SerializationFailure(
+                f'a record of "{table.name}" that this transaction corrects has been excluded:'
+                " roll back, and try again"
+            )
         self._excluded = patches[gone]
         order = order[~gone[order]]
         self.patches = patches = patches.take(order)
@@ -127,7 +132,7 @@ class Ledger:
             self._check_drafts()
 
     def with_drafts(self, drafts: Sequence[Draft]) -> "Ledger":
-        """Raises SerializationFailure if another transaction has corrected one of their records."""
+        """Raises SerializationFailure if one of their records was corrected or excluded since."""
         if any(draft.table.uuid != self.table.uuid for draft in drafts):
             raise SerializationFailure(f'table "{self.table.name}" was dropped')
         return Ledger(self.table, self._fetch, self._keys_of, self.memory, drafts)
