@@ -58,6 +58,14 @@ def test_values_take_the_types_of_a_table_that_exists(shared_world, tmp_path):
     ]
 
 
+def test_char_loses_its_padding_as_text_does_in_postgresql(shared_world):
+    query = "SELECT 'a'::char(3) AS device, now() AS ts, ' b'::char(3) AS c, 'c '::text AS t"
+    loaded = load(shared_world, "padded", query, "--create", "--type", "device=text")
+    assert loaded.status == 0, loaded.err
+    found = shared_world.conn.execute("SELECT device, c, t FROM padded WHERE device = 'a'")
+    assert found.fetchall() == [("a", " b ", "c ")]
+
+
 def test_an_empty_answer_still_makes_the_table(shared_world):
     query = "SELECT now() AS seen, 1.5::real AS v WHERE false"
     assert load(shared_world, "empty", query, "--create", "--device", "one").status == 0

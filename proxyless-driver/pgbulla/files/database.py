@@ -6,6 +6,7 @@ is respelled and no space is trimmed.
 
 import csv
 import io
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -14,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import psycopg
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from pgbulla.errors import DataError, NotSupportedError, ProgrammingError
@@ -27,7 +29,7 @@ from pgbulla.files.literals import Literals
 from pgbulla.files.options import Options
 from pgbulla.files.source import Progress, Source
 from pgbulla.model.schema import DAY, Column, Schema
-from pgbulla.model.types import Type
+from pgbulla.model.types import Family, Type
 from pgbulla.text import printable
 
 # The time zone stays the database's, since the query's meaning may depend on it.
@@ -111,6 +113,9 @@ class Database:
             return Type.from_catalog(self.types[header])
         except NotSupportedError:
             return None
+
+    def is_padded(self, header: str) -> bool:
+        return bool(re.fullmatch(r"bpchar|character\(\d+\)", self.types[header]))
 
     @contextmanager
     def _naming(self) -> Iterator[None]:
@@ -202,6 +207,9 @@ class QueryReader(FileReader):
         schema: Schema,
     ) -> Converted:
         same = bool(headers) and self._database.type_of(headers[0]) == column.type
+        if headers and self._database.is_padded(headers[0]) and column.type.family is Family.TEXT:
+            # As PostgreSQL casts it, so that a comparison that held there holds here.
+            cells = pc.utf8_rtrim(cells, " ")
 
         def convert(text: pa.Array) -> Converted:
             text = values.without_markers(text, self._options)
