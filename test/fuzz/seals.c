@@ -1,8 +1,12 @@
 /* Bundles, peaks, nodes and packs: from a lying server, and from a device that signs anything. */
+#include "bulla/host/disclosed.h"
 #include "bulla/host/gather.h"
 #include "bulla/host/nodes.h"
 #include "bulla/host/short_packs.h"
+#include "bulla/host/totals.h"
 #include "history.h"
+
+static const bulla_column FLOATS[] = {{BULLA_FLOAT, 8}, {BULLA_EXACT, 4}, {BULLA_FLOAT, 4}};
 
 static bool read_pack(const epoch *honest, const bulla_node *leaf, field seal, field pack)
 {
@@ -186,6 +190,40 @@ static bool signed_epoch(uint8_t variant, field fields[FIELDS])
     return clean;
 }
 
+/* Any plaintext as a summary of floats. The variant gives the node's version and its columns. */
+static bool signed_floats(uint8_t variant, field fields[FIELDS])
+{
+    const bulla_layout layout = {
+        .columns = FLOATS, .count = COUNT(FLOATS), .epoch_length = epochs[0].layout.epoch_length};
+    const size_t size = bulla_summary_size(FLOATS, COUNT(FLOATS));
+    const field summary = fields[0];
+    uint8_t *plain = calloc(size, 1), *totals = calloc(size, 1), key[BULLA_KEY_SIZE];
+    bulla_hashed_node leaf = {.node = epochs[0].leaf};
+    bulla_moments moments;
+    size_t done;
+
+    leaf.node.version = variant & 1 ? BULLA_NODE_FLOATS : BULLA_FORMAT;
+    leaf.node.columns = variant >> 1;
+    leaf.node.summary_size = (uint32_t)summary.size;
+    CHECK(!bulla_reader_node_key(key, &leaf.node, &KEYS, layout.epoch_length));
+    bulla_part_xor(summary.bytes, summary.bytes, summary.size, key, BULLA_PART_SUMMARY);
+    bulla_hash(leaf.node.summary_hash, BULLA_HASH_PART, summary.bytes, summary.size);
+    const bool opened = !bulla_nodes_open(plain, size, &done, &leaf, 1, BULLA_PART_SUMMARY,
+                                          pack_of(summary), &KEYS, &layout);
+
+    for (int twice = 0; opened && twice < 2; twice++) {
+        bulla_fold_summaries(totals, &(int64_t){0}, &layout, plain, 1);
+        bulla_moments_of(&moments, totals, FLOATS[0], 1);
+        bulla_moments_of(&moments, totals + bulla_summary_size(FLOATS, 2), FLOATS[2], 1);
+        /* Records join the totals too, and any bytes will do as their values. */
+        bulla_summary_add_array(totals, FLOATS[0], &(bulla_array){.data = plain, .stride = 8}, 0,
+                                size / 8);
+    }
+    free(plain);
+    free(totals);
+    return opened;
+}
+
 /* As a short pack from a server, and as a pack to store. */
 static bool stored_pack(uint8_t variant, field fields[FIELDS])
 {
@@ -226,10 +264,24 @@ static void seed_short_pack(void)
     SEED(pending_records, 0, {run, sizeof run}, {pack, sizeof pack});
 }
 
+static void seed_floats(void)
+{
+    uint8_t summary[SLOT] = {0}, *part = summary;
+    const bulla_value values[] = {{(const uint8_t *)&(double){-20.5}, 8},
+                                  {(const uint8_t *)&(int32_t){7}, 4},
+                                  {(const uint8_t *)&(float){0.1F}, 4}};
+
+    for (size_t i = 0; i < COUNT(FLOATS); i++)
+        part = bulla_summary_add(part, FLOATS[i], values[i]);
+    SEED(signed_floats, 2 * COUNT(FLOATS) + 1, {summary, (size_t)(part - summary)});
+    /* Version 1 has only a count for each column of floats. */
+    SEED(signed_floats, 2 * COUNT(FLOATS), {summary, 8 + bulla_summary_size(FLOATS + 1, 1) + 8});
+}
+
 static parser *pick(uint8_t number)
 {
-    static parser *const parsers[] = {served_bundle, served_head, served_pack,
-                                      signed_epoch,  stored_pack, pending_records};
+    static parser *const parsers[] = {served_bundle, served_head,     served_pack,  signed_epoch,
+                                      stored_pack,   pending_records, signed_floats};
 
     return parsers[number % COUNT(parsers)];
 }
@@ -238,6 +290,7 @@ static void prepare(void)
 {
     write_history();
     seed_short_pack();
+    seed_floats();
     for (size_t i = 0; i < COUNT(epochs); i++) {
         const epoch *made = &epochs[i];
         const field seal = {made->bundle.bytes, sizeof(bulla_seal)};
