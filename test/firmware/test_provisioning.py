@@ -230,7 +230,10 @@ def test_a_killed_process_and_a_full_journal_lose_nothing(site, url):
 
 def go_back(site, epochs, records):
     """Leaves the table as a backup of that moment would."""
-    [(id, seals, nodes)] = site.raw.execute("SELECT id, seals, nodes FROM bulla.find_table('air')")
+    query = "SELECT id, seals, nodes, packs FROM bulla.find_table('air')"
+    [(id, seals, nodes, packs)] = site.raw.execute(query)
+    if packs:
+        site.raw.execute(f"DELETE FROM {packs} WHERE first_seq >= {records}")
     site.raw.execute(
         f"DELETE FROM air WHERE seq >= {records}; DELETE FROM {seals} WHERE epoch >= {epochs};"
         f"DELETE FROM {nodes} WHERE first_seq + rows > {records};"

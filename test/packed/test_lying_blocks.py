@@ -1,4 +1,11 @@
-"""A server that changes, swaps or leaves out blocks, and a writer that signs bad ones."""
+"""A server that changes, swaps or leaves out blocks, and a writer that signs bad ones.
+
+Other areas tell their lies of both kinds of table, mostly through support.tampering. These run on
+rows alone:
+- lies about terms, budgets, verified samples and unsealed rows, which packed tables do not have
+- lies about the manifest, its objects and the fog, in which a table's storage has no part
+- tests of how a command reports a lie, forks and restores, which touch the same seals on each kind
+"""
 
 import json
 import struct

@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 import pgbulla
+from support.tampering import both_kinds
 from support.world import printed, temporary_world
 
 COUNT = "SELECT count(*) FROM air"
@@ -122,6 +123,7 @@ def test_a_saved_proof_keeps_the_part(owner, ann, tmp_path):
         assert owner.bulla("verify", path)[:2] == (status, "")
 
 
+@both_kinds
 def test_the_server_cannot_shrink_the_part(world, fill, tmp_path):
     fill(world, range(16), "")
     ann = grantee(world, tmp_path, "--device a --from 2024-01-03Z --until 2024-01-09Z")
