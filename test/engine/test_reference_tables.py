@@ -290,6 +290,16 @@ def test_a_sealed_table_cannot_take_the_name_of_a_key_or_a_sequence(placed):
     placed.conn.execute("DROP TABLE y, y_pkey")
 
 
+def test_a_table_that_is_renamed_under_a_writer(placed):
+    with placed.connect() as writer:
+        writer.execute("UPDATE places SET most = 1")
+        placed.both("ALTER TABLE places RENAME TO spots")
+        with pytest.raises(errors.SerializationFailure):
+            writer.execute("TABLE spots")
+        writer.rollback()
+        assert len(writer.execute("TABLE spots").fetchall()) == 12
+
+
 def test_past_the_limit_the_error_shows_a_sealed_table(placed):
     for statement in [
         "CREATE TABLE x AS SELECT generate_series(1, 1e9::int)",

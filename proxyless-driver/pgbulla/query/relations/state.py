@@ -77,6 +77,12 @@ class Relations:
         if self._merged[0] is not stored or self._merged[1] is not own:
             definitions = {n: each for n, each in {**stored.definitions, **own}.items() if each}
             closed = {name: error for name, error in stored.closed.items() if name not in own}
+            # Another writer may have renamed a table that the draft has under its old name.
+            held = {each.uuid for each in own.values() if isinstance(each, ReferenceDefinition)}
+            for name, table in stored.tables.items():
+                if name not in own and table.uuid in held:
+                    del definitions[name]
+                    closed[name] = changed_meanwhile()
             self._merged = stored, own, Catalog(definitions, closed)
         return self._merged[2]
 
