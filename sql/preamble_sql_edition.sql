@@ -22,6 +22,10 @@ BEGIN
                 'this database has bulla %s, which is newer than @version@',
                 bulla.extension_version());
         END IF;
+    ELSIF EXISTS (SELECT FROM pg_depend WHERE refclassid = 'pg_namespace'::regclass
+                  AND refobjid = to_regnamespace('bulla') AND deptype = 'n') THEN
+        RAISE object_not_in_prerequisite_state
+        USING MESSAGE = 'this database has a schema named bulla with other things in it: rename it';
     END IF;
     -- DROP EXTENSION leaves the data. Tables of format 1 have no column `packed`.
     IF to_regprocedure('bulla.edition()') IS NULL AND to_regclass('bulla_data.tables') IS NOT NULL THEN

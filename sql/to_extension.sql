@@ -10,6 +10,8 @@ DECLARE
                    WHERE oid = to_regclass('bulla_data.manifest'));
     caller text := current_setting('role');
     statement text;
+    dropped name[];
+    strangers text;
 BEGIN
     IF EXISTS (SELECT FROM pg_extension WHERE extname = 'bulla') THEN
         RETURN;
@@ -31,12 +33,21 @@ BEGIN
         END LOOP;
     END IF;
     IF to_regprocedure('bulla.edition()') IS NOT NULL THEN
+        dropped := ARRAY(SELECT proname FROM pg_proc WHERE pronamespace = 'bulla'::regnamespace);
         DROP VIEW bulla.freshness, bulla.door;
         EXECUTE (SELECT 'DROP ROUTINE ' || string_agg(oid::regprocedure::text, ', ')
                  FROM pg_proc WHERE pronamespace = 'bulla'::regnamespace);
         DROP SCHEMA bulla;
     END IF;
     CREATE EXTENSION bulla;
+    SELECT string_agg(DISTINCT name, ', ') INTO strangers FROM unnest(dropped) name
+    WHERE name <> 'needs_extension' AND NOT EXISTS (
+        SELECT FROM pg_proc WHERE pronamespace = 'bulla'::regnamespace AND proname = name);
+    IF strangers IS NOT NULL THEN
+        RAISE object_not_in_prerequisite_state USING MESSAGE = format(
+            'the schema bulla has functions that are not the extension''s (%s): move them to '
+            'another schema, or if they are an older release''s, run bulla init first', strangers);
+    END IF;
     IF owner IS NOT NULL THEN
         -- The owner must be able to drop the views with their tables.
         PERFORM set_config('role', owner, true);

@@ -47,7 +47,7 @@ def definitions(dsn):
 
 
 def test_the_extension_is_chosen_where_it_can_be_created(server, dsn, tenant):
-    with pytest.raises(pgbulla.OperationalError, match=r"may not install .* --print-sql"):
+    with pytest.raises(pgbulla.OperationalError, match="GRANT CREATE ON DATABASE"):
         install(make_conninfo(dsn, user="guest"))
     assert "SQL edition, since only a superuser may create the extension" in install(tenant)
     assert install(dsn) is None
@@ -67,7 +67,7 @@ def test_moving_to_the_extension_and_back(dsn, tenant, tmp_path):
     with closing(World(tenant, tmp_path / "keys", edition="sql")) as world:
         weather.fill(world, 30, "")
         world.raw.execute(
-            "SELECT bulla.grant_loader('air', 'guest'), bulla.set_path('air', '{}', NULL);"
+            "SELECT bulla.grant_loader('air', 'guest'), bulla.set_path('air', '{2}', NULL);"
             "CREATE VIEW mine AS SELECT count(*) FROM bulla.freshness"
         )
         move = "init", "--edition", "extension", "--dsn", dsn
@@ -96,6 +96,35 @@ def test_moving_to_the_extension_and_back(dsn, tenant, tmp_path):
         assert definitions(dsn) == before
         world.same(ROWS)
         assert world.audit().findings == []
+
+
+def test_a_role_that_may_create_no_schema_is_told_what_to_ask_for(dsn, tenant):
+    guest = make_conninfo(dsn, user="guest")
+    with psycopg.connect(dsn, autocommit=True) as admin:
+        admin.execute(editions.script("sql"))
+        with pytest.raises(pgbulla.OperationalError, match="GRANT CREATE") as raised:
+            install(guest)
+        admin.execute(str(raised.value).partition("administrator run ")[2])
+    assert install(guest) is None
+
+
+def test_nothing_of_the_users_is_taken_for_bullas(dsn, tmp_path):
+    """The default search path of a role named bulla starts with the schema bulla."""
+    with psycopg.connect(dsn, autocommit=True) as admin:
+        admin.execute("CREATE SCHEMA bulla; CREATE TABLE bulla.mine ()")
+        with pytest.raises(pgbulla.OperationalError, match="schema named bulla"):
+            install(dsn, "sql")
+        admin.execute("DROP TABLE bulla.mine")
+    named = make_conninfo(dsn, options="-c search_path=bulla,public")
+    with closing(World(named, tmp_path / "keys", edition="sql")) as world:
+        weather.fill(world, 9, "")
+        assert world.raw.execute("SELECT schema FROM bulla_data.tables").fetchall() == [("public",)]
+        world.raw.execute("CREATE FUNCTION mine() RETURNS integer RETURN 1")
+        with pytest.raises(pgbulla.OperationalError, match=r"not the extension's \(mine\)"):
+            install(dsn, "extension")
+        world.raw.execute("ALTER FUNCTION mine SET SCHEMA public")
+        assert "moved" in install(dsn, "extension")
+        world.same(ROWS)
 
 
 def test_the_next_release(dsn, tenant, tmp_path, monkeypatch):

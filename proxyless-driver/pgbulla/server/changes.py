@@ -29,7 +29,9 @@ def append_entry(server: Server, serial: int, entry: bytes, hash: bytes) -> None
 
 
 def create_table(server: Server, owner: bytes, table: Table) -> None:
-    query = "SELECT bulla.create_table(%s::integer, %s, %s, current_schema(), %s)"
+    # The default search path of a role named bulla starts with the schema of our functions.
+    schema = "(array_remove(current_schemas(false), 'bulla'))[1]"
+    query = f"SELECT bulla.create_table(%s::integer, %s, %s, {schema}, %s)"
     server.rows(query, [table.id, table.uuid, owner, table.name])
 
 

@@ -20,6 +20,11 @@ _OUTDATED = """
     SELECT version FROM bulla.extension_version() version
     WHERE string_to_array(version, '.')::integer[] < string_to_array(%s, '.')::integer[]
 """
+_LACKS_RIGHT = """
+    SELECT quote_ident(current_database()), quote_ident(current_user)
+    WHERE to_regnamespace('bulla_data') IS NULL
+      AND NOT has_database_privilege(current_database(), 'CREATE')
+"""
 _NO_FILES = "the server lacks the bulla extension"
 _NO_RIGHT = "only a superuser may create the extension"
 
@@ -41,10 +46,20 @@ def install(server: Server, edition: str | None = None) -> str | None:
     old = None if edition == "sql" else update_extension(server)
     with server.connection.transaction(), _explained():
         server.rows("SELECT pg_advisory_xact_lock(hashtext('bulla.setup'))")
+        _check_right(server)
         done = _put_functions(server, edition)
         server.rows("SELECT bulla.check_version('driver', %s)", [VERSION])
         server.rows("SELECT bulla.setup()")
     return f"updated the extension from {old} to {VERSION}" if old else done
+
+
+def _check_right(server: Server) -> None:
+    """No script of an administrator's makes up for this one, since the owner makes bulla_data."""
+    for database, role in server.rows(_LACKS_RIGHT):
+        raise OperationalError(
+            "this role may not create Bulla's schemas: have an administrator run"
+            f" GRANT CREATE ON DATABASE {database} TO {role}"
+        )
 
 
 def _put_functions(server: Server, wanted: str | None) -> str | None:
