@@ -3,6 +3,7 @@
 BIN = .venv/bin
 PYTHON ?= python3
 VERSIONS ?= 14 15 16 17 18
+EDITION ?= extension
 RELEASE = $(EXTENSION)-$(EXTVERSION)
 CORE = $(shell find client -name '*.[ch]')
 C_FILES = $(shell git ls-files -co --exclude-standard '*.[ch]')
@@ -29,8 +30,8 @@ demo: setup
 # Tests often wait for a server, so there is one more worker than cores.
 test: setup
 	@scripts/install-packages scripts/packages/test*.txt
-	$(BIN)/pytest -n $$(($$(nproc) + 1)) --maxprocesses 5 --dist loadfile --no-loadscope-reorder \
-		$(if $(ONLY),-m '$(ONLY)')
+	BULLA_TEST_EDITION=$(EDITION) $(BIN)/pytest -n $$(($$(nproc) + 1)) --maxprocesses 5 \
+		--dist loadfile --no-loadscope-reorder $(if $(ONLY),-m '$(ONLY)')
 
 test-versions: setup
 	@scripts/install-packages scripts/packages/test.txt

@@ -3,12 +3,15 @@ from pathlib import Path
 
 import pytest
 
+from support import EDITION
 from support.clusters import second_server
 from support.servers import temporary_database, temporary_server
 from support.world import temporary_world
 
 # They go first, so that no worker is left to finish one alone.
-LONGEST = {"test_packaging", "test_native", "test_lying_server"}
+LONGEST = {"test_packaging", "test_native", "test_lying_server", "test_areas"}
+# These areas test what the SQL edition refuses.
+EXTENSION_AREAS = {"terms", "sampling"}
 
 # A background job starts with SIGINT ignored, which the commands under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -21,6 +24,10 @@ def pytest_collection_modifyitems(items):
         area = item.path.relative_to(Path(__file__).parent).parts[:-1]
         if area:
             item.add_marker(area[0])
+        if EXTENSION_AREAS.intersection(area):
+            item.add_marker("extension")
+        if EDITION == "sql" and item.get_closest_marker("extension"):
+            item.add_marker(pytest.mark.skip(reason="needs the extension"))
     items.sort(key=lambda item: item.path.stem not in LONGEST)
 
 
@@ -70,7 +77,9 @@ def packed_world(server, tmp_path):
         yield world
 
 
-@pytest.fixture(scope="module", params=["rows", "packed"])
+@pytest.fixture(
+    scope="module", params=[pytest.param("rows", marks=pytest.mark.extension), "packed"]
+)
 def storage(request):
     """Runs a test on both kinds of table: this is the default of `world` and `each_world`."""
     return request.param

@@ -13,6 +13,8 @@ from support.sanitizers import SANITIZE, preloaded
 from support.servers import temporary_database, temporary_server
 from support.world import World
 
+pytestmark = pytest.mark.extension
+
 AIR = """
     CREATE TABLE air (station text, ts timestamptz, v int) WITH (device = 'station', time = 'ts');
     INSERT INTO air SELECT s, timestamptz '2024-01-01Z' + i * interval '10 min', i

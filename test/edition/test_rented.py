@@ -9,7 +9,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from support import estate, weather
 from support.broker import temporary_broker, wait_for
-from support.clusters import pgbouncer
+from support.clusters import pgbouncer, tool
 from support.gateway import running_gateway
 from support.latency import relayed
 from support.manual import following
@@ -31,6 +31,7 @@ def exports(tmp_path):
     return tmp_path
 
 
+@pytest.mark.extension
 def test_guide(rented, server, dsn, exports, monkeypatch):
     monkeypatch.setenv("BULLA_KEYS", str(exports / "keys"))
     direct = rented.database(**LIMITS)
@@ -135,6 +136,34 @@ def test_serve(far):
         for _ in range(2):
             assert served.same(client, ROWS).startswith("complete")
             outwait(far)
+
+
+def test_corrections_views_reference_tables_and_other_types(rented, tmp_path):
+    """None of them may need a superuser, and a dump must hold them all."""
+    first, second = rented.database(), rented.database()
+    queries = "TABLE totals", "SELECT * FROM m ORDER BY ts"
+    with closing(World(first, tmp_path / "keys")) as world:
+        world.create(
+            "CREATE TABLE m (d varchar(5), ts timestamptz, v numeric, j jsonb, a int[])"
+            " WITH (device = 'd', time = 'ts', corrections = 'on')"
+        )
+        world.conn.execute("SET bulla.reason = 'a test'")
+        for statement in (
+            "INSERT INTO m SELECT 'd' || i % 3, to_timestamp(i * 600), i / 7.0, to_jsonb(i),"
+            " ARRAY[i] FROM generate_series(1, 30) i",
+            "CREATE TABLE sites (d text PRIMARY KEY, zone text DEFAULT 'north')",
+            "INSERT INTO sites (d) VALUES ('d0'), ('d1')",
+            "CREATE VIEW totals AS SELECT zone, sum(v) FROM m JOIN sites USING (d) GROUP BY 1",
+            "UPDATE m SET v = 1000 WHERE j = '3'",
+            "DELETE FROM m WHERE j = '4'",
+        ):
+            world.both(statement)
+    tool("pg_dump", "--no-sync", "--format=custom", "--file", tmp_path / "dump", first)
+    tool("pg_restore", "--exit-on-error", "--dbname", second, tmp_path / "dump")
+    with estate.visit(second, world.keys) as copy:
+        for query in queries:
+            assert "after correction 1" in str(copy.same(query).verdict)
+        assert copy.audit().findings == []
 
 
 def test_behind_pgbouncer(rented, tmp_path):

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from pgbulla.owner import admin
+from support import with_extension
 
 # Clocks change within two hours of the first two in New York, Havana and St John's. Samoa skipped a
 # day at the third.
@@ -80,6 +81,7 @@ def rows_of(shape):
 def fill(world, shape, rows):
     columns = ", ".join(f"{name} {type}" for name, type in shape.columns.items())
     options = f"device = 'd', time = 'ts', {shape.options}"
+    options = with_extension(options, options.removesuffix(f", {TERMS}"))
     world.create(f"CREATE TABLE {shape.name} ({columns}) WITH ({options})")
     with world.session() as session:
         admin.enrol(session, shape.name, {str(DEVICES[shape.device][-1]): None})

@@ -19,10 +19,11 @@ from pgbulla.postgres.private import PrivateServer
 from pgbulla.query.plan import scope
 from pgbulla.query.plan.parameters import Parameters
 from pgbulla.serve.service import Options, serving
+from support import with_extension
 from support.sanitizers import SANITIZE, preloaded
 
 PLANS = {"verified scan", "skipping scan", "summaries", "freshness proof"}
-PLANS |= {"rows by terms", "groups by terms", "top rows by terms"}
+PLANS |= with_extension({"rows by terms", "groups by terms", "top rows by terms"}, set())
 
 
 @pytest.fixture(scope="module")

@@ -189,7 +189,8 @@ def test_explain_says_why_and_what_the_server_learns(fleet):
     def explained(query):
         return "\n".join(line for (line,) in fleet.conn.execute(f"EXPLAIN {query}"))
 
-    assert "Not by summaries: they do not hold this sum()" in explained("SELECT sum(f) FROM m")
+    if fleet.storage == "rows":
+        assert "Not by summaries: they do not hold this sum()" in explained("SELECT sum(f) FROM m")
     assert "where the query stops" in explained("SELECT * FROM m LIMIT 1")
     assert "Narrowed further" in explained("SELECT f FROM m WHERE d = (SELECT max(id) FROM sites)")
     assert "Not narrowed" in explained("SELECT f FROM m WHERE d = (SELECT max(peer) FROM m)")

@@ -10,6 +10,7 @@ import pytest
 
 import pgbulla
 from pgbulla.server.proofs import Prover
+from support import with_extension
 from support.latency import relayed
 from support.manual import AIR, following
 from support.tampering import both_kinds, tamper
@@ -191,7 +192,8 @@ def test_explain(air):
     text = explained(air, "SELECT * FROM air WHERE f > 3 ORDER BY temp LIMIT 3")
     assert "Verified scan" in text and "a condition that summaries cannot test" in text
     assert "is not set for other" in explained(air, "SELECT * FROM air ORDER BY other LIMIT 1")
-    assert "skipping" not in explained(air, "SELECT * FROM air WHERE f > 3 OR other = 3")
+    if air.storage == "rows":
+        assert "skipping" not in explained(air, "SELECT * FROM air WHERE f > 3 OR other = 3")
 
 
 def test_set_and_reset_reach_other_connections_and_old_proofs_hold(world, tmp_path):
@@ -210,7 +212,8 @@ def test_set_and_reset_reach_other_connections_and_old_proofs_hold(world, tmp_pa
         assert read(world, query) == 1
         prove("filter", query, SKIPPING)
         prove("top", "SELECT * FROM t WHERE v < 900 ORDER BY v DESC LIMIT 2", SKIPPING)
-        owner.execute("ALTER TABLE t SET (equality = 'note')")
+        if world.edition == "extension":
+            owner.execute("ALTER TABLE t SET (equality = 'note')")
         assert read(world, query) == 1
         owner.execute("ALTER TABLE t RESET (skipping, equality)")
     assert read(world, query, "verified scan") == 32
@@ -232,7 +235,8 @@ def test_what_cannot_be_listed(world):
         with pytest.raises(pgbulla.Error, match=problem):
             world.conn.execute(f"ALTER TABLE t SET ({options})")
     read(world, "SELECT * FROM t WHERE v > 0")
-    with pytest.raises(pgbulla.NotSupportedError, match="budget cannot have skipping"):
+    refusal = with_extension("budget cannot have skipping", "needs the extension")
+    with pytest.raises(pgbulla.NotSupportedError, match=refusal):
         world.conn.execute(
             "CREATE TABLE b (d int, ts timestamptz, v int)"
             " WITH (device = 'd', time = 'ts', budget = 10, skipping = 'v')"

@@ -13,6 +13,10 @@ from pgbulla.read import packs
 from support.tampering import both_kinds, tamper
 
 SLOW_SERVER = """
+    ALTER FUNCTION bulla.prove_blocks RENAME TO honest_blocks;
+    CREATE FUNCTION bulla.prove_blocks(text, bigint[], integer[], integer[])
+    RETURNS TABLE (id bigint, seal bytea, pack bytea) LANGUAGE plpgsql
+    AS 'BEGIN RETURN QUERY SELECT * FROM bulla.prove_epochs($1, $2); END';
     ALTER FUNCTION bulla.prove_epochs RENAME TO honest;
     CREATE FUNCTION bulla.prove_epochs(text, bigint[])
     RETURNS TABLE (id bigint, seal bytea, pack bytea)
@@ -40,7 +44,7 @@ def test_a_stream_has_every_row_and_then_a_verdict(fleet, in_small_batches, orde
 def test_a_stream_has_the_connection_until_it_is_closed(fleet, in_small_batches):
     rows = fleet.conn.cursor().stream("SELECT generate_series(1, 1000), * FROM m")
     assert len(list(islice(rows, 5))) == 5
-    with pytest.raises(pgbulla.ProgrammingError, match="stream is under way"):
+    with pytest.raises(pgbulla.ProgrammingError, match="a stream or a COPY is under way"):
         fleet.conn.execute("SELECT 1")
     rows.close()
     fleet.same("SELECT count(f) FROM m")

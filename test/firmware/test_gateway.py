@@ -49,7 +49,7 @@ def site(server):
             yield SimpleNamespace(dsn=dsn, db=db, gateway=gateway, radio=radio, tables=0)
 
 
-@pytest.fixture(params=["rows", "packed"])
+@pytest.fixture(params=[pytest.param("rows", marks=pytest.mark.extension), "packed"])
 def air(site, request):
     """A new table of two sensors on the running gateway."""
     site.tables += 1

@@ -34,6 +34,8 @@ from support.gateway import (
 )
 from support.servers import temporary_database
 
+pytestmark = pytest.mark.extension
+
 BUDGET = 40
 DAY = 86_400_000_000
 

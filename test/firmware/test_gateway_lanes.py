@@ -60,6 +60,7 @@ def test_a_failure_to_place_tokens_costs_no_acknowledgement(site, monkeypatch):
     assert {frame[2:22] for frame in replies["link"]} == batches.keys()
 
 
+@pytest.mark.extension
 def test_a_budget_takes_one_transaction(site):
     boards = create_boards(site.world, "air", DEVICES, budget=1000)
     assert [outcome.epochs for outcome in site.commit(boards, epochs(boards))] == [DEVICES]

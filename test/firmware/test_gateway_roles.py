@@ -5,6 +5,8 @@ import os
 import psycopg
 import pytest
 
+from pgbulla.server import editions
+from support import EDITION
 from support.gateway import create_fleet
 
 
@@ -21,7 +23,7 @@ def test_may_write_answers_as_postgresql_does(dsn):
         return ours
 
     with psycopg.connect(dsn, autocommit=True) as db:
-        db.execute("CREATE EXTENSION IF NOT EXISTS bulla")
+        db.execute(editions.script(EDITION))
         assert answers() == [None] * 4
         create_fleet(db, 0), create_fleet(db, 0, "theirs", 2)
         assert answers() == [True, True, None, None]

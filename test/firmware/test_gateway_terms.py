@@ -13,6 +13,8 @@ from support.broker import temporary_broker
 from support.gateway import ANSWER, QUESTION, Radio, create_fleet, running_gateway, term
 from support.servers import temporary_database
 
+pytestmark = pytest.mark.extension
+
 KEY = ffi.new("bulla_token_key *")
 lib.bulla_token_key_init(KEY, bytes(32), 0)
 

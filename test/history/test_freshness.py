@@ -130,6 +130,7 @@ def test_explain(fleet, query, plan):
     assert any(line.startswith("Server learns: ") for line in lines)
 
 
+@pytest.mark.extension
 def test_views_for_psql(fleet):
     fleet.both("INSERT INTO t VALUES ('a', '2020-01-01', 0)")
     latest = fleet.raw.execute(

@@ -7,7 +7,7 @@ import pytest
 from psycopg.conninfo import make_conninfo
 from psycopg.sql import SQL, Identifier
 
-from support import estate, sampling, weather
+from support import estate, sampling, weather, with_extension
 from support.broker import temporary_broker
 from support.clusters import pgbouncer
 from support.gateway import running_gateway
@@ -38,6 +38,7 @@ def refused(dsn, *statements):
                 connection.execute(statement)
 
 
+@pytest.mark.extension
 def test_each_role_can_do_its_work_and_no_more(as_role, tmp_path):
     destructive = (
         *("UPDATE air SET seq = 0", "DELETE FROM air", "TRUNCATE air"),
@@ -91,7 +92,8 @@ def test_behind_pgbouncer(dsn, tmp_path):
         world.twin.close()
         world.twin = psycopg.connect(dsn, autocommit=True, options="-c search_path=twin")
         estate.fill(world)
-        world.conn.execute("ALTER TABLE air SET (ordered = 'pm, big')")
+        if world.edition == "extension":
+            world.conn.execute("ALTER TABLE air SET (ordered = 'pm, big')")
         world.raw.execute("CREATE TABLE plain AS SELECT 1 AS one")
         world.same("SELECT count(*) FROM air, public.plain")
         estate.check(world)
@@ -101,9 +103,9 @@ def test_behind_pgbouncer(dsn, tmp_path):
 def test_odd_names_stay_text(shared_world, tmp_path, name):
     world, quoted = shared_world, Identifier(name).as_string()
     column = Identifier(f"{name} v").as_string()
-    options = SQL("device = {}, time = 'ts', ordered = {}, summable = {}").format(
-        name, column, column
-    )
+    options = SQL(
+        "device = {0}, time = 'ts'" + with_extension(", ordered = {1}, summable = {1}")
+    ).format(name, column)
     world.create(
         f"CREATE TABLE {quoted} ({quoted} text, ts timestamptz, {column} integer)"
         f" WITH ({options.as_string()})"
@@ -114,7 +116,7 @@ def test_odd_names_stay_text(shared_world, tmp_path, name):
     query = (
         f"SELECT {quoted}, sum({column}) FROM {quoted} WHERE {column} >= 0 GROUP BY 1 ORDER BY 1"
     )
-    world.same(query, plan="groups by terms", verify="authentic")
+    world.same(query, plan=with_extension("groups by terms", None), verify="authentic")
     exported = world.bulla("sql", f"SELECT * FROM {quoted} ORDER BY 1", "--format", "csv").out
     assert exported == world.twin_csv(f"SELECT * FROM {quoted} ORDER BY 1")
     (tmp_path / "more.csv").write_text(exported.replace("2024-", "2025-"))

@@ -10,7 +10,7 @@ import sqlalchemy
 
 import pgbulla
 from firmware.deployment import connected_site
-from support import ROOT
+from support import ROOT, with_extension
 from support.edges import EDGES
 from support.lifecycle import START, create, every_plan_agrees, load, readings, run
 from support.world import temporary_world
@@ -82,6 +82,7 @@ def test_skipping_and_the_cache_see_both_types(either):
         either.conn.execute("INSERT INTO rain VALUES ('d', now(), NULL)")
 
 
+@pytest.mark.extension
 def test_every_plan_and_old_proofs_outlast_widening_and_renaming(world, tmp_path):
     create(world)
     load(world, readings(range(27)))
@@ -149,7 +150,7 @@ def test_a_board_goes_on_with_the_old_type_until_it_is_replaced(server, tmp_path
             device.flush()
 
     with connected_site(server, tmp_path) as site:
-        for name in ("rows", "packed"):
+        for name in with_extension(["rows", "packed"], ["packed"]):
             site.create_table(name, "rain integer NOT NULL, j jsonb, f real", f"storage = '{name}'")
             old = site.add(name, "roof")
             send(old, 0, rain=1, j={"a": [1]}, f=0.5)

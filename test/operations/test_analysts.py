@@ -16,9 +16,10 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 import pgbulla
 from pgbulla.owner import admin
-from support import weather
+from support import weather, with_extension
 from support.clusters import second_server
 from support.manual import following
+from support.tampering import holders, tamper
 from support.world import BULLA, printed
 
 ODD = 'it\'s "100%"; odd'
@@ -28,7 +29,9 @@ ALL = "SELECT * FROM air ORDER BY ts"
 
 @pytest.fixture(scope="module")
 def world(shared_world):
-    weather.fill(shared_world, 90, "equality = 'wd', ordered = 'n', summable = 'pm'")
+    weather.fill(
+        shared_world, 90, with_extension("equality = 'wd', ordered = 'n', summable = 'pm'")
+    )
     shared_world.create(
         "CREATE TABLE log (id int, ts timestamp, v numeric(4,1)) WITH (device = 'id', time = 'ts')"
     )
@@ -37,11 +40,15 @@ def world(shared_world):
 
 @contextmanager
 def tampered(world):
-    world.raw.execute(FLIP)
+    records = holders(world.raw, "air")[0]
+    world.raw.execute(f"CREATE TEMP TABLE honest AS TABLE {records}")
+    tamper(world.raw, FLIP)
     try:
         yield
     finally:
-        world.raw.execute(FLIP)
+        world.raw.execute(
+            f"DELETE FROM {records}; INSERT INTO {records} TABLE honest; DROP TABLE honest"
+        )
 
 
 def url(scheme, dsn, **options):
@@ -344,7 +351,7 @@ class TestStatus:
         ).fetchall()
         assert all(0 <= device["age_seconds"] < 3600 for device in devices)
         terms = {term["scheme"]: term["columns"] for term in report["checked"]["terms"]}
-        assert terms == {"equality": ["wd"], "ordered": ["n"], "padded": ["pm"]}
+        assert terms == with_extension({"equality": ["wd"], "ordered": ["n"], "padded": ["pm"]}, {})
         [size] = world.raw.execute("SELECT pg_relation_size('air')").fetchone()
         assert report["unverified"]["record_bytes"] > size > 0
         assert report["unverified"]["other_bytes"] > 0

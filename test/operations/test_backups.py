@@ -55,6 +55,7 @@ def test_an_older_dump_is_a_rollback_until_the_owner_says_so(source, server, dsn
 
 
 @pytest.mark.parametrize("dropped", ["EXTENSION", "SCHEMA"])
+@pytest.mark.extension
 def test_dropping_the_extension_takes_no_data(source, dsn, tmp_path, dropped):
     restore(source, "custom", dsn, tmp_path / "dump")
     with estate.visit(dsn, estate.copy_keys(source, tmp_path)) as world:

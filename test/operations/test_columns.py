@@ -8,6 +8,7 @@ import pytest
 
 import pgbulla
 from firmware.deployment import temporary_site
+from support import with_extension
 from support.broker import temporary_broker
 from support.gateway import running_gateway
 from support.lifecycle import START, create, every_plan_agrees, listed, load, readings, run
@@ -32,9 +33,10 @@ def test_old_rows_and_proofs_outlast_new_columns(world, tmp_path):
     assert world.same(totals, plan="summaries").verdict.tables[0].records_read == 0
     assert run(world, "verify", proof).out == answer
 
-    world.conn.execute("ALTER TABLE air SET (summable = 'pm, rh', equality = 'wd, note')")
-    query = "SELECT note, count(*), count(rh), sum(rh) FROM air GROUP BY 1 ORDER BY 1"
-    world.same(query, plan="groups by terms", verify="authentic")
+    if world.edition == "extension":
+        world.conn.execute("ALTER TABLE air SET (summable = 'pm, rh', equality = 'wd, note')")
+        query = "SELECT note, count(*), count(rh), sum(rh) FROM air GROUP BY 1 ORDER BY 1"
+        world.same(query, plan="groups by terms", verify="authentic")
     assert world.audit().findings == []
 
 
@@ -100,7 +102,10 @@ def test_load_adds_columns_and_doubles_no_row(world, tmp_path):
     assert len(world.conn.execute("SELECT * FROM air").description) == 7
 
 
-@pytest.mark.parametrize(("options", "refusal"), [("", "is retired"), ("budget = 2", "dropped")])
+@pytest.mark.parametrize(
+    ("options", "refusal"),
+    [("", "is retired"), pytest.param("budget = 2", "dropped", marks=pytest.mark.extension)],
+)
 def test_a_refused_load_adds_no_column_and_no_device(world, tmp_path, options, refusal):
     create(world, options)
     load(world, readings(range(6)))
@@ -124,7 +129,7 @@ def test_a_board_goes_on_after_new_columns_and_a_prune(server, tmp_path):
 
     totals = "SELECT count(*), sum(temp), count(rh), sum(rh) FROM air"
     with temporary_site(server, tmp_path) as site, temporary_broker() as broker:
-        site.create_air("summable = 'temp'")
+        site.create_air(with_extension("summable = 'temp'"))
         blob = site.add("air", "roof")
         with running_gateway(site.dsn, "--mqtt", broker.url):
             send(blob, range(3))

@@ -11,6 +11,7 @@ from pgbulla import cli
 from pgbulla.server.connection import VERSION
 from support import ROOT
 from support.manual import AIR, PAGES, commands, mentions
+from support.tampering import tamper
 
 EXPORT = "Exported 2024-05-01\nstation,ts,pm25,temp,wd\n" + "".join(
     f"Dongsi,2016-01-0{day} 12:00,{day},20,N\n" for day in (1, 2, 3)
@@ -87,7 +88,7 @@ def test_only_explain_analyze_reads_the_records(world):
     world.conn.execute(AIR)
     world.conn.execute("INSERT INTO air VALUES ('roof', '2016-01-01', 1)")
     world.raw.execute("SET session_replication_role = replica")
-    world.raw.execute("UPDATE air SET payload = set_bit(payload, 0, 1 - get_bit(payload, 0))")
+    tamper(world.raw, "UPDATE air SET payload = set_bit(payload, 0, 1 - get_bit(payload, 0))")
     assert world.bulla("sql", "EXPLAIN SELECT * FROM air").status == 0
     assert world.bulla("sql", "EXPLAIN ANALYZE SELECT * FROM air").status == cli.UNVERIFIED
 

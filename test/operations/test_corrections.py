@@ -12,6 +12,7 @@ from psycopg.errors import SerializationFailure
 from pgbulla import errors
 from pgbulla.owner import correct
 from pgbulla.query.scans.choice import Planner
+from support import with_extension
 from support.lifecycle import QUERIES, START, TERMS, create, listed, load, prune, readings, run
 from support.manual import AIR, following
 from support.world import printed, temporary_world
@@ -268,6 +269,7 @@ def test_literals_are_corrected_like_other_values(air):
     air.same("SELECT * FROM air ORDER BY 1, 2")
 
 
+@pytest.mark.extension
 def test_a_corrected_table_is_packed(world):
     create(world, f"{KEYED}, storage = 'rows'")
     world.insert("air", readings(range(24)))
@@ -348,6 +350,7 @@ def test_a_lying_server_cannot_hide_or_change_a_correction(air):
     air.same("SELECT * FROM air ORDER BY 1, 2")
 
 
+@pytest.mark.extension
 def test_terms_and_samples_serve_only_devices_without_corrections(world, monkeypatch):
     create(world, f"{ON}, {TERMS}, storage = 'rows'")
     world.insert("air", readings(range(24)))
@@ -411,7 +414,7 @@ def test_refusals_say_what_to_do_and_change_nothing(world, monkeypatch):
     refused(
         "CREATE TABLE b (d int, t timestamp)"
         f" WITH (device = 'd', time = 't', budget = 9, storage = 'rows', {ON})",
-        "budget cannot have corrections",
+        with_extension("budget cannot have corrections", "needs the extension"),
     )
     with monkeypatch.context() as patch:
         patch.setattr(correct, "MAX_PATCHES", 7)

@@ -8,12 +8,21 @@ from pgbulla import AlteredError, MissingError, RolledBackError, VerificationErr
 from pgbulla.query.evidence import Evidence, RecordingSession, ReplaySession
 from pgbulla.server import changes
 from support.estate import visit
-from support.lifecycle import QUERIES, TERMS, create, listed, load, prune, readings, run
+from support.lifecycle import (
+    PACKED_PLANS,
+    QUERIES,
+    TERMS,
+    create,
+    listed,
+    load,
+    prune,
+    readings,
+    run,
+)
 from support.tampering import holders, tamper
 from support.world import temporary_world
 
 SCAN = QUERIES[0][0]
-PACKED_PLANS = "verified scan", "summaries", "freshness proof"
 
 
 @pytest.fixture(scope="module")

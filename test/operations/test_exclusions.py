@@ -34,6 +34,10 @@ TOTALS = "SELECT station, count(*), sum(pm) FROM air GROUP BY 1 ORDER BY 1"
 
 
 def stored(world, relation="public.air"):
+    if relation == "public.air" and world.storage == "packed":
+        return world.raw.execute(
+            "SELECT coalesce(sum(rows), 0) FROM bulla_data.packs_1"
+        ).fetchone()[0]
     return world.raw.execute(f"SELECT count(*) FROM {relation}").fetchone()[0]
 
 
@@ -75,8 +79,9 @@ def test_every_plan_leaves_out_a_retracted_load_and_what_is_pruned(world, monkey
     by_id = {each["load"]: each for each in listed(world, "loads")}
     assert (by_id[wrong]["retracted"], by_id[first]["records"]) == ("it's ppb", 44)
 
-    run(world, "sql", "ALTER TABLE air RESET (equality); ALTER TABLE air SET (equality = 'wd')")
-    every_plan_agrees(world, [1, 2])
+    if world.edition == "extension":
+        run(world, "sql", "ALTER TABLE air RESET (equality); ALTER TABLE air SET (equality = 'wd')")
+        every_plan_agrees(world, [1, 2])
 
 
 def test_verdicts_name_the_exclusions_that_they_touch(world):
@@ -274,6 +279,7 @@ def test_a_grantee_reads_past_gaps_and_signs_none(world, tmp_path):
         assert refused.status == 1 and "beyond the grant" in refused.err
 
 
+@pytest.mark.extension
 def test_a_budget_keeps_the_rounds_that_excluded_records_raised(world):
     def sampled():
         assert world.audit().findings == []

@@ -13,6 +13,8 @@ from support.broker import temporary_broker
 from support.gateway import running_gateway
 from support.servers import temporary_database
 
+pytestmark = pytest.mark.extension
+
 
 @pytest.fixture(scope="module", params=releases.TRIED)
 def old(request, server, tmp_path_factory):

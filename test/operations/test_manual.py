@@ -122,12 +122,14 @@ def test_reference(world, home):
         assert "[] complete" in page.run()
 
 
+@pytest.mark.extension
 def test_server(loaded, home):
     with following("docs/reference/server.md", home, loaded.environment) as page:
         assert len(re.findall(r"\| t$", page.run(psql=loaded.dsn), re.MULTILINE)) == 25
         assert len(re.findall(r"\| t$", page.run(psql=loaded.dsn), re.MULTILINE)) == 3
 
 
+@pytest.mark.extension
 def test_sampling(world, home):
     with following("docs/guides/sampling.md", home, world.environment) as page:
         page.run()
@@ -168,6 +170,7 @@ def test_operations(server, home):
                 assert "144 records" in page.finish(NEW_DSN=restored)
 
 
+@pytest.mark.extension
 def test_shards(loaded, home, machines):
     with ExitStack() as stack:
         shards = [stack.enter_context(temporary_database(machine)) for machine in machines]

@@ -17,6 +17,8 @@ from support.manual import commands, following
 from support.servers import temporary_server
 from support.world import BULLA
 
+pytestmark = pytest.mark.extension
+
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 META = json.loads((ROOT / "META.json").read_text())
 # Optimising and byte-compiling would be most of the time spent here.

@@ -14,11 +14,13 @@ from pgbulla.read import session
 from pgbulla.server import proofs, replies
 from pgbulla.server.connection import Server
 from pgbulla.server.replies import ReplyTooLargeError
+from support import with_extension
 
 MIB = 1 << 20
-TABLES = """
+TERMS = with_extension(", equality = 'k', ordered = 'v', summable = 'v'")
+TABLES = f"""
     CREATE TABLE air (d text, ts timestamptz, k int, v int) WITH (device = 'd', time = 'ts',
-        key = 'k', keys = 500, equality = 'k', ordered = 'v', summable = 'v');
+        key = 'k', keys = 500{TERMS});
     CREATE TABLE notes (d text, ts timestamptz, note text) WITH (device = 'd', time = 'ts');
     CREATE TABLE dense (d text, ts timestamptz, k int, v int) WITH (device = 'd', time = 'ts');
     INSERT INTO air SELECT d, timestamptz '2024-01-01Z' + i * interval '15 min', i, i * 7 % 90
@@ -112,7 +114,12 @@ JUNK, ENDLESS = "repeat('x', 10000)::bytea", "generate_series(1, 1e15::bigint)"
         ("prove_parts", f"{ENDLESS}, {JUNK}, {JUNK}, {JUNK}", "SELECT sum(v) FROM air"),
         ("prove_epochs", f"{ENDLESS}, {JUNK}, {JUNK}", "SELECT * FROM air WHERE d = '1'"),
         ("prove_blocks", f"{ENDLESS}, {JUNK}, {JUNK}", "SELECT v FROM dense WHERE d = '1'"),
-        ("prove_runs", f"(0 * {ENDLESS})::int, {JUNK}, {JUNK}", "SELECT * FROM air WHERE k = 1"),
+        pytest.param(
+            "prove_runs",
+            f"(0 * {ENDLESS})::int, {JUNK}, {JUNK}",
+            "SELECT * FROM air WHERE k = 1",
+            marks=pytest.mark.extension,
+        ),
     ],
     ids=lambda value: value if value.startswith("prove") else "",
 )
@@ -142,6 +149,7 @@ def test_a_seal_that_claims_every_epoch(fleet, table):
     assert (ran.status, ran.out) == (3, "")
 
 
+@pytest.mark.extension
 def test_signed_counts_cover_every_honest_reply(fleet, monkeypatch):
     """The allowance would hide an estimate that fails only on a large table."""
     rows, large = Server.rows, []

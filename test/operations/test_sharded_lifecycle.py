@@ -29,6 +29,8 @@ from support.lifecycle import (
 from support.servers import temporary_database
 from support.shards import distribute, linked_shards
 
+pytestmark = pytest.mark.extension
+
 STATIONS = "abef"
 SIZE = (
     "SELECT pg_total_relation_size('air'), pg_total_relation_size('bulla_data.seals_1')"

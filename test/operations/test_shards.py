@@ -20,6 +20,8 @@ from support.gateway import running_gateway
 from support.shards import distribute, linked_shards
 from support.tampering import tamper
 
+pytestmark = pytest.mark.extension
+
 LEVELS = "complete", "authentic", "none"
 LOCKS = (
     "SELECT count(*) FROM pg_locks"

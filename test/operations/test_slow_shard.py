@@ -7,6 +7,8 @@ from support import estate
 from support.lifecycle import create, every_plan_agrees, load, readings
 from support.shards import distribute, linked_shards
 
+pytestmark = pytest.mark.extension
+
 
 @pytest.mark.parametrize("late", [0, 1])
 def test_every_plan_waits_for_it(world, machines, late):

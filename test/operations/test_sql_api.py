@@ -5,7 +5,8 @@ import re
 import psycopg
 import pytest
 
-from support import ROOT, releases
+from pgbulla.server import editions
+from support import EDITION, ROOT, releases
 from support.servers import temporary_database
 
 # What the manual of 0.1.0 offered.
@@ -26,7 +27,7 @@ FUNCTIONS = """
 @pytest.fixture(scope="module")
 def database(server):
     with temporary_database(server) as dsn, psycopg.connect(dsn) as connection:
-        connection.execute("CREATE EXTENSION bulla")
+        connection.execute(editions.script(EDITION))
         yield connection
 
 

@@ -36,6 +36,7 @@ def members_after(dsn, statement):
 
 
 @pytest.mark.parametrize("release", releases.OLDER)
+@pytest.mark.extension
 def test_an_update_gives_what_a_new_installation_has(server, dsn, release):
     """If this fails, sql/upgrade.sql probably has to drop a function that you changed."""
     releases.restore(dsn, releases.FIXTURES / release / "database.dump", release)
@@ -47,6 +48,7 @@ def test_an_update_gives_what_a_new_installation_has(server, dsn, release):
 
 
 @pytest.mark.parametrize("release", releases.OLDER)
+@pytest.mark.extension
 def test_init_updates_a_database_in_place(server, dsn, release, tmp_path, capsys):
     files = releases.FIXTURES / release
     keys = shutil.copytree(files / "keys", tmp_path / "keys")
@@ -76,6 +78,7 @@ def test_init_updates_a_database_in_place(server, dsn, release, tmp_path, capsys
             world.same("SELECT * FROM spread ORDER BY dev, ts")
 
 
+@pytest.mark.extension
 def test_local_start_updates_its_database_or_says_how(server, monkeypatch, capsys):
     with second_server(server) as local:
         monkeypatch.setenv("BULLA_LOCAL", str(local.home.parent))
@@ -91,6 +94,7 @@ def test_local_start_updates_its_database_or_says_how(server, monkeypatch, capsy
         assert capsys.readouterr() == (f"{local.dsn}\n", updated)
 
 
+@pytest.mark.extension
 def test_installcheck(server, tmp_path):
     place = {f"PG{name.upper()}": value for name, value in conninfo_to_dict(server.dsn).items()}
     command = ["make", "-f", ROOT / "Makefile", "installcheck"]

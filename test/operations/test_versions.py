@@ -13,7 +13,7 @@ import pgbulla
 from pgbulla.core.crypto import manifest_hash
 from pgbulla.postgres import extension
 from pgbulla.server.connection import VERSION
-from support import ROOT, estate
+from support import ROOT, estate, with_extension
 from support.clusters import second_server
 from support.gateway import COMMAND
 from support.world import World
@@ -22,6 +22,7 @@ NEXT = "9.0.0"
 STAMPED = "Makefile", "bulla.control", "extension/bulla.c"
 
 
+@pytest.mark.extension
 def test_every_part_has_one_version(world):
     assert tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"] == VERSION
     assert json.loads((ROOT / "META.json").read_text())["version"] == VERSION
@@ -31,11 +32,14 @@ def test_every_part_has_one_version(world):
 
 def test_a_client_of_another_release_is_named(world, monkeypatch):
     monkeypatch.setattr("pgbulla.server.connection.VERSION", NEXT)
+    has, remedy = with_extension(
+        (f"library {VERSION}, extension {VERSION}", "upgrade bulla on the server"),
+        (f"SQL edition {VERSION}", "run bulla init"),
+    )
     ran = world.bulla("sql", "SELECT 1")
     assert (ran.status, ran.err) == (
         1,
-        f"bulla: bulla's versions differ: library {VERSION}, extension {VERSION}, driver {NEXT};"
-        " upgrade bulla on the server\n",
+        f"bulla: bulla's versions differ: {has}, driver {NEXT}; {remedy}\n",
     )
     monkeypatch.setattr("pgbulla.server.connection.VERSION", re.sub(r"\d+$", "99", VERSION))
     assert world.bulla("sql", "SELECT 1").status == 0
@@ -52,6 +56,7 @@ def test_a_manifest_entry_of_a_later_release_is_no_tampering(world):
     assert world.bulla("audit")[::2] == (1, "bulla: the manifest is in format 2: upgrade pgbulla\n")
 
 
+@pytest.mark.extension
 def test_the_next_release_is_built_installed_and_updated_to(server, tmp_path, monkeypatch):
     source = tmp_path / "source"
     for file in extension.source_files():
@@ -97,6 +102,7 @@ def test_the_next_release_is_built_installed_and_updated_to(server, tmp_path, mo
             estate.check(updated)
 
 
+@pytest.mark.extension
 def test_a_library_older_than_the_extension_is_named(world):
     world.raw.execute("UPDATE pg_extension SET extversion = %s WHERE extname = 'bulla'", [NEXT])
     assert f"install bulla {NEXT} on the server" in world.bulla("audit").err

@@ -16,6 +16,8 @@ from support.gateway import running_gateway
 from support.lifecycle import START, create, load, prune, readings, run
 from support.shards import distribute, linked_shards
 
+pytestmark = pytest.mark.extension
+
 PACK = "ALTER TABLE air SET (storage = 'packed')"
 SCAN = "SELECT * FROM air ORDER BY 1, 2, 3"
 SIGNED = """

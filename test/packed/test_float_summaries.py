@@ -155,6 +155,7 @@ def test_skipping(filled, column):
     assert cursor.verdict.tables[0].records_read == 12 + 9
 
 
+@pytest.mark.extension
 def test_only_a_packed_table_skips_by_floats(world):
     with pytest.raises(pgbulla.NotSupportedError, match="a float in a packed table"):
         world.conn.execute(CREATE.format("m"))

@@ -7,7 +7,7 @@ import psycopg
 import pytest
 
 import pgbulla
-from support import estate
+from support import estate, with_extension
 from support.broker import temporary_broker
 from support.gateway import running_gateway
 from support.lifecycle import run
@@ -28,7 +28,7 @@ def air(shared_world, tmp_path_factory):
     world = shared_world
     world.create(
         "CREATE TABLE air (station text, ts timestamptz, temp float8)"
-        " WITH (device = 'station', time = 'ts', storage = 'rows')"
+        f" WITH (device = 'station', time = 'ts', storage = '{with_extension('rows', 'packed')}')"
     )
     world.insert("air", rows("host", (0, 2)))
     world.conn.execute("ALTER TABLE air SET (storage = 'packed')")
@@ -75,6 +75,7 @@ def test_a_sample_is_drawn_from_checked_rows(air):
     assert any("of a packed table" in line for (line,) in air.conn.execute(f"EXPLAIN {query}"))
 
 
+@pytest.mark.extension
 def test_psql_gets_single_records_wherever_there_are_any(air):
     checked = """
         SELECT count(*), bool_and(bulla.check_record(public_key, seal, seq, time, payload, path))

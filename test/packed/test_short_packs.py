@@ -23,6 +23,7 @@ def test_the_example_of_the_page():
     assert shorten(pack) == header + bytes([0, 0, 0, 0, 0, 1, 1, 0]) + payloads
 
 
+@pytest.mark.extension
 def test_any_pack_comes_back(shared_world):
     draw, shortened = random.Random(1), 0
     for _ in range(200):

@@ -44,6 +44,7 @@ def test_the_server_has_one_row_for_each_epoch(world):
     assert world.raw.execute(stored).fetchone() == (15, 121, 0)
 
 
+@pytest.mark.extension
 def test_sql_takes_bundles_apart_as_the_core_does(packed_world):
     packed_world.create(AIR.format("air", ", key = 'wd'"))
     ends = [datetime.min, datetime(1969, 12, 31, 23, 59, 59, 999_999), datetime.max]
@@ -59,6 +60,7 @@ def test_sql_takes_bundles_apart_as_the_core_does(packed_world):
         assert same >= 17
 
 
+@pytest.mark.extension
 def test_a_database_has_a_default(world):
     assert world.bulla("init", "--storage", "rows").status == 0
     world.create(AIR.format("before", ""))
@@ -70,6 +72,7 @@ def test_a_database_has_a_default(world):
     assert world.raw.execute("SELECT to_regclass('bulla_data.packs_2')").fetchone() == (None,)
 
 
+@pytest.mark.extension
 def test_a_load_creates_either_kind_and_prints_it(world, tmp_path):
     def load(table, *options):
         return world.bulla("load", table, file, *options)
@@ -115,6 +118,7 @@ def test_what_needs_rows_is_refused_with_the_reason(packed_world):
         run("ALTER TABLE air SET (equality = 'wd')")
 
 
+@pytest.mark.extension
 def test_the_server_keeps_junk_out(packed_world):
     packed_world.create(AIR.format("air", ""))
     packed_world.insert("air", ROWS)

@@ -11,6 +11,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from support.broker import free_port
 from support.serving import serving
+from support.tampering import tamper
 
 HERE = Path(__file__).parent
 COLUMNS = "d int4 ts timestamptz v int4 f float8"
@@ -24,7 +25,7 @@ def listening(served):
         "CREATE TABLE t (d int, ts timestamptz, v int) WITH (device = 'd', time = 'ts')"
     )
     world.conn.execute("INSERT INTO t VALUES (1, now(), 1)")
-    world.raw.execute("UPDATE t SET payload = set_byte(payload, 1, get_byte(payload, 1) # 1)")
+    tamper(world.raw, "UPDATE t SET payload = set_byte(payload, 1, get_byte(payload, 1) # 1)")
     with serving(world, "--listen", f"127.0.0.1:{free_port()}") as listening:
         yield listening
     world.conn.execute("DROP TABLE t")

@@ -12,6 +12,7 @@ from psycopg import errors
 from support.broker import wait_for
 from support.clusters import second_server
 from support.serving import serving, verdict
+from support.tampering import tamper
 from support.world import temporary_world
 
 WAITING = (
@@ -37,7 +38,7 @@ READS = [
     ],
 )
 def test_no_way_of_reading_gets_past_a_lie(served, table, lie, state):
-    served.world.raw.execute(lie)
+    tamper(served.world.raw, lie)
     for read in READS:
         ran = served.psql(read)
         assert f"ERROR:  {state}: verification failed" in ran.stderr, read

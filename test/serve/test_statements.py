@@ -183,6 +183,7 @@ def test_staleness_is_a_setting(client):
             client.execute(f"SET bulla.{wrong}")
 
 
+@pytest.mark.extension
 def test_the_level_is_a_setting(served, client):
     served.world.create(
         "CREATE TABLE tagged (d int, ts timestamptz, tag text)"

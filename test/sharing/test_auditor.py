@@ -43,9 +43,9 @@ BUDGET_LIES = [
     [
         ("", LIES),
         (", storage = 'packed'", LIES),
-        (", storage = 'rows'", LIES[:8]),
-        (", signing = 'gsc'", LIES[:8]),
-        (", budget = 3", BUDGET_LIES),
+        pytest.param(", storage = 'rows'", LIES[:8], marks=pytest.mark.extension),
+        pytest.param(", signing = 'gsc'", LIES[:8], marks=pytest.mark.extension),
+        pytest.param(", budget = 3", BUDGET_LIES, marks=pytest.mark.extension),
     ],
     ids=["dtc", "columnar epochs", "packs of records", "gsc", "budget"],
 )

@@ -5,6 +5,7 @@ import pytest
 
 import pgbulla
 from firmware.deployment import temporary_site
+from support import with_extension
 from support.broker import temporary_broker
 from support.gateway import running_gateway
 
@@ -19,7 +20,7 @@ def send(blob, url, temp):
 
 def test_a_board_keeps_its_generation_until_it_is_replaced(server, tmp_path, person):
     with temporary_site(server, tmp_path) as site, temporary_broker() as broker:
-        site.create_air("summable = 'temp'")
+        site.create_air(with_extension("summable = 'temp'"))
         old, gone = site.add("air", "roof"), person(site, "gone", "--table", "air")
         with closing(gone.conn), running_gateway(site.dsn, "--mqtt", broker.url):
             send(old, broker.url, 1)

@@ -10,7 +10,8 @@ from pgbulla.core import ranges
 from pgbulla.keyring.keyring import Keyring
 from pgbulla.verify.contents import check_parts, check_rows
 from pgbulla.verify.window import ALL_TIME
-from support.tampering import both_kinds
+from support import with_extension
+from support.tampering import both_kinds, tamper
 
 PART = "--table", "air", "--device", "a", "--from", "2024-01-04", "--until", "2024-02-25"
 INSIDE = "station = 'a' AND ts >= '2024-01-04' AND ts < '2024-02-25'"
@@ -19,7 +20,11 @@ BY_TERMS = "SELECT sum(pm) FROM air WHERE wd = 'N'"
 
 @pytest.fixture(scope="module")
 def owner(shared_world, fill):
-    fill(shared_world, range(70), ", key = 'wd', equality = 'wd', summable = 'pm'")
+    fill(
+        shared_world,
+        range(70),
+        ", key = 'wd'" + with_extension(", equality = 'wd', summable = 'pm'"),
+    )
     return shared_world
 
 
@@ -41,7 +46,9 @@ def test_a_cover_is_exact_and_holds_just_the_nodes_inside_it():
 def test_a_whole_table_is_read_as_the_owner_reads_it_and_never_written(owner, person, tmp_path):
     ann = person(owner, "ann", "--table", "air")
     ann.same("SELECT station, avg(pm) FROM air GROUP BY 1 ORDER BY 1", plan="summaries")
-    assert ann.same(BY_TERMS, verify="authentic").verdict.level == "authentic"
+    assert ann.same(BY_TERMS, verify="authentic").verdict.level == with_extension(
+        "authentic", "complete"
+    )
     report = ann.audit()
     assert (report.findings, report.unopened) == ([], 0)
     for statement in (
@@ -65,7 +72,7 @@ def test_a_whole_table_is_read_as_the_owner_reads_it_and_never_written(owner, pe
 
 def test_part_of_a_table(owner, person):
     bob = person(owner, "bob", *PART)
-    assert "can match the equality" in bob.said
+    assert ("can match the equality" in bob.said) == (owner.edition == "extension")
     bob.same(f"SELECT count(*), sum(pm), max(pm) FROM air WHERE {INSIDE}", plan="summaries")
     bob.same(f"SELECT * FROM air WHERE {INSIDE} ORDER BY pm, ts")
     newest = f"SELECT * FROM air WHERE {INSIDE} AND wd = 'E' ORDER BY ts DESC LIMIT 1"
@@ -171,13 +178,13 @@ def test_an_altered_grant_is_refused(owner, person, tmp_path):
 
 
 def test_an_auditor_reads_nothing_and_finds_tampering(world, fill, person):
-    fill(world, range(5), ", ordered = 'pm'")
+    fill(world, range(5), with_extension(", ordered = 'pm'"))
     auditor = person(world, "auditor", "--audit-only")
     ran = auditor.bulla("audit")
     assert (ran.status, "20 records by signature and hash alone" in ran.err) == (0, True)
     assert "beyond the grant" in auditor.bulla("sql", "SELECT count(*) FROM air").err
     world.raw.execute("SET session_replication_role = replica")
-    world.raw.execute("UPDATE air SET payload = sha256(payload) WHERE device = 'b' AND seq = 4")
+    tamper(world.raw, "UPDATE air SET payload = sha256(payload) WHERE device = 'b' AND seq = 4")
     ran = auditor.bulla("audit")
     assert (ran.status, "device 'b', epoch 2" in ran.err) == (3, True)
 
@@ -195,6 +202,7 @@ def test_a_grant_carries_pins(world, fill, person):
         hal.conn.execute("SELECT count(*) FROM air")
 
 
+@pytest.mark.extension
 def test_a_grantee_draws_the_owners_sample(world, fill, person):
     fill(world, range(60), ", signing = 'gsc'")
     ida = person(world, "ida", *PART)

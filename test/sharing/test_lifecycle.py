@@ -14,8 +14,9 @@ from pgbulla.owner import admin, sharing
 from pgbulla.verify.contents import check_rows
 from pgbulla.verify.manifest import extend
 from pgbulla.verify.window import ALL_TIME
+from support import with_extension
 
-TERMS = ", equality = 'wd', ordered = 'pm', summable = 'pm'"
+TERMS = with_extension(", equality = 'wd', ordered = 'pm', summable = 'pm'")
 BY_TERMS = "SELECT sum(pm) FROM air WHERE wd = 'N'"
 
 
@@ -34,7 +35,8 @@ def test_revocation_closes_the_new_generation_to_one_grantee(world, fill, person
     fill(world, range(5, 20))
     for reader in (world, stays):
         reader.same("SELECT sum(pm) FROM air", plan="summaries")
-        assert reader.same(BY_TERMS, verify="authentic").verdict.level == "authentic"
+        level = reader.same(BY_TERMS, verify="authentic").verdict.level
+        assert level == with_extension("authentic", "complete")
     part.same("SELECT sum(pm) FROM air WHERE station = 'b' AND ts >= '2024-01-02'")
     gone.same(f"{BY_TERMS} AND ts < '2024-01-06'", verify="authentic")
     for query in ("SELECT count(*) FROM air", "SELECT * FROM air WHERE ts > '2024-01-10'"):
@@ -50,6 +52,7 @@ def test_revocation_closes_the_new_generation_to_one_grantee(world, fill, person
     assert [each.audit().findings for each in (world, stays, gone)] == [[], [], []]
 
 
+@pytest.mark.extension
 def test_rotation_rekeys_terms_and_resumes(world, fill):
     fill(world, range(6), TERMS)
 
@@ -69,6 +72,7 @@ def test_rotation_rekeys_terms_and_resumes(world, fill):
     assert world.audit().findings == []
 
 
+@pytest.mark.extension
 def test_a_join_group_rotates_together_and_its_key_is_never_granted(world, fill, person):
     fill(world, range(2), ", equality = 'wd:wind'")
     for name, more in (("vane", ", equality = 'wd:wind'"), ("apart", "")):
@@ -153,7 +157,7 @@ def test_no_prefix_of_the_manifest_has_a_revocation_without_its_new_keys(world, 
     """Or a second host would see the grant gone, and still write under the grantee's keys."""
     fill(world, range(1), TERMS)
     person(world, "gone", "--table", "air")
-    assert "can still match" in world.bulla("revoke", "gone").err
+    assert with_extension("can still match", "revoked") in world.bulla("revoke", "gone").err
     manifest, states = Manifest(Keyring(world.keys).owner_key), []
     for (entry,) in world.raw.execute("SELECT entry FROM bulla_data.manifest ORDER BY serial"):
         manifest = extend(manifest, [entry])
@@ -171,6 +175,7 @@ def test_no_prefix_of_the_manifest_has_a_revocation_without_its_new_keys(world, 
     ],
     ids=["rotating", "filling"],
 )
+@pytest.mark.extension
 def test_a_revocation_that_is_killed_is_finished_later(world, fill, person, trigger, generation):
     fill(world, range(6), TERMS)
     gone, stays = (person(world, name, "--table", "air") for name in ("gone", "stays"))

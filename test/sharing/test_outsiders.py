@@ -173,6 +173,7 @@ def test_a_grantee_discloses_and_a_rotation_changes_nothing(world, fill, person,
     ]
 
 
+@pytest.mark.extension
 def test_a_sample(world, fill, tmp_path):
     fill(world, range(6), ", signing = 'gsc'")
     query = "SELECT * FROM air TABLESAMPLE BERNOULLI (50) ORDER BY station, ts"
@@ -180,6 +181,7 @@ def test_a_sample(world, fill, tmp_path):
     assert checked(world, tmp_path / "proof")[:2] == (0, saved.out)
 
 
+@pytest.mark.extension
 def test_readers_of_terms_stop_trusting_those_tags(world, fill, tmp_path):
     fill(world, range(12), ", equality = 'wd'")
 

@@ -12,6 +12,7 @@ import pytest
 
 import pgbulla
 from support.shards import distribute, linked_shards
+from support.tampering import holders
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -112,6 +113,7 @@ def test_a_seal_that_another_host_has_signed_over(world, table, tmp_path):
     add(world.conn, 6)
 
 
+@pytest.mark.extension
 def test_a_failure_before_any_seal_is_sent_is_no_fork(world, table):
     world.raw.execute("ALTER TABLE t ADD CONSTRAINT never CHECK (false) NOT VALID")
     with pytest.raises(psycopg.errors.CheckViolation):
@@ -216,6 +218,7 @@ def test_a_forked_child_gets_an_error_and_leaves_its_parent_alone(world, table):
 
 
 @pytest.mark.parametrize("sharded", [False, True])
+@pytest.mark.extension
 def test_maintain_clears_unsealed_rows(world, table, server, sharded):
     with linked_shards(world.raw, [server] * sharded) as shards:
         if sharded:
@@ -244,6 +247,7 @@ def test_maintain_clears_unsealed_rows(world, table, server, sharded):
 
 def test_maintain_deletes_nothing_when_seals_are_withheld(world, table):
     add(world.conn, 1)
+    records = holders(world.raw, "t")[0]
     world.raw.execute(f"DELETE FROM bulla_data.seals_{table.id} WHERE epoch = 1")
     assert world.bulla("maintain").status == 3
-    assert world.raw.execute("SELECT count(*) FROM t").fetchone() == (2,)
+    assert world.raw.execute(f"SELECT count(*) FROM {records}").fetchone() == (2,)

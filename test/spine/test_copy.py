@@ -109,7 +109,7 @@ def test_other_statements_are_refused(filled, statement):
         read(filled.conn.cursor(), statement)
 
 
-@pytest.mark.parametrize("kind", ["rows", "packed"])
+@pytest.mark.parametrize("kind", [pytest.param("rows", marks=pytest.mark.extension), "packed"])
 def test_a_lie_ends_the_copy_even_if_the_caller_catches_the_error(filled, kind):
     filled.conn.execute("DROP TABLE IF EXISTS lied")
     filled.conn.execute(

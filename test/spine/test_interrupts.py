@@ -20,6 +20,7 @@ import pgbulla
 from pgbulla.owner.load import load
 from pgbulla.postgres import connection
 from pgbulla.read import packs
+from support.tampering import holders
 
 SCALE = int(os.environ.get("BULLA_TEST_INTERRUPTS", "1"))
 TABLE = "CREATE TABLE {} (d text, ts timestamptz, v int) WITH (device = 'd', time = 'ts')"
@@ -101,7 +102,8 @@ def victim(shared_world):
 
 
 def stored(world, table):
-    return world.raw.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
+    count = "coalesce(sum(rows), 0)" if world.storage == "packed" else "count(*)"
+    return world.raw.execute(f"SELECT {count} FROM {holders(world.raw, table)[0]}").fetchone()[0]
 
 
 def test_queries(shared_world, victim, monkeypatch):
@@ -183,7 +185,7 @@ def test_a_sender_that_is_held_up_stores_nothing_later(shared_world, victim, mon
     insert = "INSERT INTO s SELECT i, now(), i FROM generate_series(1, 9) i"
     victim.conn.execute(insert)
     with shared_world.raw.transaction():
-        shared_world.raw.execute("LOCK s IN SHARE MODE")
+        shared_world.raw.execute(f"LOCK {holders(shared_world.raw, 's')[0]} IN SHARE MODE")
         interrupt_once_waiting(shared_world)
         with pytest.raises(KeyboardInterrupt):
             victim.conn.execute(insert)

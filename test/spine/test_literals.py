@@ -16,6 +16,7 @@ from pgbulla.core import values
 from pgbulla.model.schema import Column
 from pgbulla.model.types import LITERALS, TYPES, Type
 from pgbulla.owner import admin, write
+from support import with_extension
 from support.edges import LITERAL_EDGES as EDGES
 from support.files import parquet
 
@@ -151,14 +152,20 @@ def test_sqlalchemy_reflects_writes_and_reads(every):
 
 def test_varchar_serves_as_device_key_and_term(shared_world):
     world, columns = shared_world, "d varchar(5), t timestamptz, k varchar(5), e varchar(5)"
-    create(world, "keyed", columns, ", key = 'k', equality = 'e', storage = 'rows'")
+    create(
+        world,
+        "keyed",
+        columns,
+        ", key = 'k'" + with_extension(", equality = 'e', storage = 'rows'"),
+    )
     rows = [[f"d{n % 2}", f"2024-01-0{n} 00:00Z", f"k{n}", f"e{n % 3}"] for n in range(1, 9)]
     world.insert("keyed", rows)
     assert len(world.same("SELECT k FROM keyed WHERE d = 'd1'").verdict.tables[0].devices) == 1
     query = "SELECT * FROM keyed WHERE k = 'k3' ORDER BY t DESC LIMIT 1"
     world.same(query, plan="freshness proof")
     query = "SELECT count(*) FROM keyed WHERE e IN ('e1', 'too long')"
-    assert world.same(query, verify="authentic").verdict.level == "authentic"
+    level = world.same(query, verify="authentic").verdict.level
+    assert level == with_extension("authentic", "complete")
 
 
 @pytest.mark.parametrize(

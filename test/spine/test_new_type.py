@@ -13,6 +13,7 @@ from pgbulla.core import values
 from pgbulla.model import types
 from pgbulla.model.schema import Column
 from pgbulla.model.types import TYPES, Facts, Family, Type
+from support import with_extension
 
 VARCHAR = "character varying"
 
@@ -27,9 +28,10 @@ def varchar(monkeypatch):
 
 
 def test_one_entry_takes_a_type_from_create_to_select(varchar, world, tmp_path):
+    terms = with_extension(", equality = 'note'")
     world.create(
         "CREATE TABLE notes (d varchar, t timestamptz, note varchar, n integer)"
-        " WITH (device = 'd', time = 't', equality = 'note')"
+        f" WITH (device = 'd', time = 't'{terms})"
     )
     world.insert(
         "notes", [["a", "2024-01-01 00:00Z", "dry", 1], ["b", "2024-01-01 00:01Z", None, 2]]

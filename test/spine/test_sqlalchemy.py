@@ -6,6 +6,7 @@ import pytest
 import sqlalchemy
 
 import pgbulla
+from support import with_extension
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +86,7 @@ def test_percent_signs_in_definitions(shared_world, engine):
             'CREATE TABLE "p%" ("d%" text, ts timestamp, "rh%" int)'
             " WITH (device = 'd%', time = 'ts')",
             'ALTER TABLE "p%" ADD "a%%b" int',
-            """ALTER TABLE "p%" SET (equality = '"rh%"')""",
+            f"""ALTER TABLE "p%" SET ({with_extension("equality", "skipping")} = '"rh%"')""",
             """INSERT INTO "p%" VALUES ('a', '2024-01-01', 1, 2)""",
         ):
             conn.execute(sqlalchemy.text(text))

@@ -62,7 +62,14 @@ def restore(world):
         world.raw.execute(f"DELETE FROM {name}; INSERT INTO {name} TABLE b{at}")
 
 
-@pytest.fixture(scope="module", params=["rows", "columnar epochs", "packs of records"])
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param("rows", marks=pytest.mark.extension),
+        "columnar epochs",
+        pytest.param("packs of records", marks=pytest.mark.extension),
+    ],
+)
 def filled(request, server, tmp_path_factory):
     storage = "packed" if request.param == "columnar epochs" else "rows"
     with temporary_world(server, tmp_path_factory.mktemp("keys"), storage) as world:

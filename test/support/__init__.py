@@ -14,3 +14,8 @@ REAL_DATA = Path(os.environ.get("BULLA_TEST_DATA") or ROOT.parent / "shared" / "
 needs_real_data = pytest.mark.skipif(
     not REAL_DATA.is_dir(), reason="the folder of real sensor exports is absent"
 )
+
+
+def with_extension(value, otherwise=""):
+    """For a test that both editions can run, once such a part as a table's terms is left out."""
+    return otherwise if EDITION == "sql" else value

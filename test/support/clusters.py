@@ -12,7 +12,6 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from pgbulla.postgres import cluster
-from pgbulla.postgres.local import LocalServer
 from support.broker import wait_for
 
 
@@ -30,9 +29,10 @@ def second_server(first, *backup_options):
     """With the first one's build. It is empty, unless there are options for pg_basebackup."""
     with tempfile.TemporaryDirectory(prefix="bulla-test-") as directory:
         Path(directory).chmod(0o711)
-        server = LocalServer(Path(directory))
+        server = type(first)(Path(directory))
         server.home.mkdir(mode=0o700)
-        shutil.copytree(first.home / "prefix", server.home / "prefix", symlinks=True)
+        if (first.home / "prefix").exists():
+            shutil.copytree(first.home / "prefix", server.home / "prefix", symlinks=True)
         if backup_options:
             options = "--checkpoint=fast", "--no-sync", *backup_options
             tool("pg_basebackup", "--dbname", first.dsn, "--pgdata", server.data, *options)

@@ -22,6 +22,12 @@ AIR = [
 
 
 def fill(world):
+    """The SQL edition gets no terms, and no table that is sampled."""
+    if world.edition == "sql":
+        weather.fill(world, 150, "key = 'wd'")
+        sampling.create(world, "dense", "storage = 'packed'")
+        sampling.fill(world, "dense", "ab", 200, 60)
+        return
     weather.fill(world, 150, TERMS)
     for name, options in (("stars", "signing = 'gsc'"), ("thin", "budget = 40")):
         sampling.create(world, name, options)
@@ -35,13 +41,14 @@ def fill(world):
 
 def check_air(world):
     for level, plan, query in AIR:
-        world.same(query, plan=plan, verify=level)
+        if level == "complete" or world.edition != "sql":
+            world.same(query, plan=plan, verify=level)
 
 
 def check(world):
     """Asserts that every plan answers as the twin does, and that the audit is clean."""
     check_air(world)
-    for table in TABLES[1:]:
+    for table in () if world.edition == "sql" else TABLES[1:]:
         world.same(f"SELECT count(*), sum(v) FROM {table}", plan="summaries")
         rows, _ = sampling.sampled(world, f"SELECT * FROM {table} TABLESAMPLE BERNOULLI (50)")
         assert rows and set(rows) < set(world.twin.execute(f"TABLE {table}"))

@@ -6,9 +6,12 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
 from pgbulla.server import exclusions
+from support import with_extension
 
 START = datetime(2024, 1, 1, tzinfo=UTC)
-TERMS = "key = 'wd', keys = 8, equality = 'wd', ordered = 'pm', summable = 'pm, n:elgamal'"
+TERMS = "key = 'wd', keys = 8" + with_extension(
+    ", equality = 'wd', ordered = 'pm', summable = 'pm, n:elgamal'"
+)
 QUERIES = [
     ("SELECT * FROM air ORDER BY 1, 2, 3", "complete", "verified scan"),
     ("SELECT * FROM air WHERE wd = 'N' ORDER BY 1, 2, 3", "complete", "verified scan"),
@@ -35,6 +38,7 @@ QUERIES = [
     ("SELECT wd, count(*), sum(pm) FROM air GROUP BY 1 ORDER BY 1", "authentic", "groups by terms"),
     ("SELECT sum(n) FROM air WHERE wd <> 'S'", "none", "groups by terms"),
 ]
+PACKED_PLANS = "verified scan", "summaries", "freshness proof"
 
 
 def create(world, options=TERMS):
@@ -80,14 +84,17 @@ def prune(world, hour, *options):
 
 def every_plan_agrees(world, exclusions=None):
     for query, level, plan in QUERIES:
+        if world.edition == "sql" and plan not in PACKED_PLANS:
+            continue
         [table] = world.same(query, plan=plan, verify=level).verdict.tables
         assert exclusions is None or [each.number for each in table.exclusions] == exclusions
     latest = "SELECT station, max(ts) FROM air GROUP BY 1 ORDER BY 1"
     on_server = world.raw.execute("SELECT device, time FROM public.air_latest ORDER BY 1")
     assert on_server.fetchall() == world.twin.execute(latest).fetchall()
     [(count,)] = world.twin.execute("SELECT count(*) FROM air")
-    drawn = "SELECT count(*) FROM bulla.sample('air', 100) s, bulla.unpack(s.pack)"
-    assert world.raw.execute(drawn).fetchone() == (count,)
+    if world.edition == "extension":
+        drawn = "SELECT count(*) FROM bulla.sample('air', 100) s, bulla.unpack(s.pack)"
+        assert world.raw.execute(drawn).fetchone() == (count,)
     report = world.audit()
     assert (report.findings, report.records) == ([], count)
 

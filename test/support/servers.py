@@ -9,16 +9,28 @@ from pathlib import Path
 import psycopg
 from psycopg.conninfo import make_conninfo
 
+from pgbulla.postgres.cluster import pg_config
 from pgbulla.postgres.local import LocalServer
+from support import EDITION
 
 _numbers = itertools.count()
+
+
+class StockServer(LocalServer):
+    """PostgreSQL as it is installed, so that a test cannot fall back on the extension unnoticed."""
+
+    def _install(self):
+        pass
+
+    def _relocated(self, option):
+        return Path(pg_config(option))
 
 
 @contextmanager
 def temporary_server(**options):
     directory = Path(tempfile.mkdtemp(prefix="bulla-test-"))
     directory.chmod(0o711)
-    server = LocalServer(directory, **options)
+    server = (StockServer if EDITION == "sql" else LocalServer)(directory, **options)
     try:
         server.start()
         yield server

@@ -38,7 +38,8 @@ def tamper(raw, statement):
         before = [raw.execute(EPOCHS.format(**table)).fetchall() for table in tables]
         for table, epochs in zip(tables, before, strict=True):
             rows = [(name, *each) for _, name, *epoch in epochs for each in records_of(*epoch)]
-            raw.execute(SPREAD.format(**table), [[row[at] for row in rows] for at in range(4)])
+            spread = SPREAD.format(records=table["records"].replace("%", "%%"))
+            raw.execute(spread, [[row[at] for row in rows] for at in range(4)])
         raw.execute(statement)
         honest = {pack for epochs in before for *_, pack, _ in epochs}
         for table, epochs in zip(tables, before, strict=True):
