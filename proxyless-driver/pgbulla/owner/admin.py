@@ -8,7 +8,13 @@ from uuid import uuid4
 
 import psycopg
 
-from pgbulla.errors import DataError, NotSupportedError, OperationalError, ProgrammingError
+from pgbulla.errors import (
+    DataError,
+    NotSupportedError,
+    OperationalError,
+    ProgrammingError,
+    VerificationError,
+)
 from pgbulla.manifest.state import SIGNINGS, Change, Device, Manifest, Table, filter_size
 from pgbulla.model.schema import MAX_DEVICE_BYTES, MAX_NAME_BYTES, Column, Schema
 from pgbulla.model.skipping import skipping_columns
@@ -22,6 +28,7 @@ from pgbulla.owner.storage import check_packable, check_storage, choose_storage,
 from pgbulla.read.session import Session, Snapshot
 from pgbulla.server import changes, editions
 from pgbulla.server.connection import READING, WRITING, NotSetUp
+from pgbulla.server.objects import delete_objects
 from pgbulla.server.upkeep import TermStore
 from pgbulla.verify.manifest import ManifestPin, extend
 from pgbulla.verify.pins import Seen
@@ -289,8 +296,12 @@ def drop_tables(
         objects.drop_dependents(amendment, names := dict.fromkeys(names), cascade, dropped_views)
         for name in names:
             if name in amendment.manifest.tables or not if_exists:
-                TermStore(session.server, amendment.snapshot.table(name)).change([])
-                changes.drop_table(session.server, amendment.snapshot.table(name))
+                TermStore(session.server, table := amendment.snapshot.table(name)).change([])
+                changes.drop_table(session.server, table)
+                # A table whose corrections the server has damaged can be dropped all the same.
+                with suppress(VerificationError):
+                    if ledger := session.ledgers.of(table):
+                        delete_objects(session.server, ledger.stored)
                 amendment.declare({"change": "drop_table", "table": name})
 
 
