@@ -372,6 +372,7 @@ def test_terms_and_samples_serve_only_devices_without_corrections(world, monkeyp
             world.conn.execute(asked.format(how, "a"), verify="authentic")
 
 
+@pytest.mark.extension
 def test_a_join_by_terms_finds_a_partner_by_its_corrected_value(world):
     for name in ("l", "r"):
         world.create(
