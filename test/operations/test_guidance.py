@@ -14,7 +14,7 @@ def test_the_help_lists_every_command_once_and_the_everyday_ones_first(capsys):
     with pytest.raises(SystemExit):
         cli.run(["--help"])
     listed = re.findall(r"^  ([a-z]+)  +\w", capsys.readouterr().out, re.MULTILINE)
-    assert listed[:5] == ["init", "load", "sql", "status", "audit"]
+    assert listed[:6] == ["init", "load", "sql", "serve", "status", "audit"]
     modules = [module.name for module in pkgutil.iter_modules(commands.__path__)]
     assert sorted(listed) == sorted(modules), "give each command a line in cli/overview.py"
 

@@ -151,6 +151,7 @@ def test_keys(loaded, home):
         with loaded.connect(keys=ann) as conn:
             granted = "station = 'Dongsi' AND ts >= '2016-01-01' AND ts < '2017-01-01'"
             assert conn.execute(f"SELECT FROM air WHERE {granted}").rowcount == 48
+        assert "only the part with device 'Dongsi'" in page.run(BULLA_KEYS=ann)
         page.run()
     assert "ann" not in loaded.bulla("keys", "list").out
 

@@ -163,7 +163,7 @@ def test_a_lying_shard_is_caught(fleet, kind):
     sampling.caught(fleet, pgbulla.MissingError, "SELECT * FROM lied")
     fleet.shards[1].run(f"DELETE FROM bulla_data.seals_{number} WHERE epoch > 0")
     sampling.caught(fleet, pgbulla.RolledBackError, "SELECT count(*) FROM lied")
-    fleet.conn.execute("DROP TABLE lied")
+    fleet.both("DROP TABLE lied")
     for shard in fleet.shards:
         assert shard.run("SELECT to_regclass('lied')") == [(None,)]
 

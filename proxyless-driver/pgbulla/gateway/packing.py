@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from pgbulla.core.binding import CoreError, check, ffi, lib
+from pgbulla.core.history import leaf_in, seal_in
 from pgbulla.core.parts import Seal
 from pgbulla.core.short_packs import shorten
 from pgbulla.server.pending import Pending, WholeEpochs
@@ -39,10 +40,10 @@ def settle_packs(
                     refused[whole.device] = bundle, str(error)
                     break
         for epoch in _store(pending, checked, refused):
-            yield epoch.device, epoch.bundle[: lib.BULLA_SEAL_SIZE], None
+            yield epoch.device, seal_in(epoch.bundle), None
         for device, (bundle, reason) in refused.items():
             # Which frame is junk is unknown. The rest stay, as they do in bulla.settle().
-            seal = bundle[: lib.BULLA_SEAL_SIZE]
+            seal = seal_in(bundle)
             pending.drop_seal(device, Seal.read(seal).epochs - 1)
             yield device, seal, reason
 
@@ -84,7 +85,7 @@ def _packs(
             subject = f"the set of records of epoch {seal.epoch}"
             size = lib.bulla_pack_gather(out, *left, seal.first_seq, chain.next_seq)
             leaf = ffi.new("bulla_node *")
-            ffi.memmove(leaf, bundle[lib.BULLA_SEAL_SIZE :], lib.BULLA_NODE_SIZE)
+            ffi.memmove(leaf, leaf_in(bundle), lib.BULLA_NODE_SIZE)
             check(lib.bulla_pack_check((out, size), seal, leaf))
             yield shorten(ffi.buffer(out, size)[:])
     except CoreError as error:
