@@ -6,6 +6,7 @@
 #define DELTAS 16
 #define MAX_DIGITS 18
 #define SAMPLES 24
+#define MAX_SEQUENCE_HEADER 31
 
 static const double POWERS[MAX_DIGITS + 1] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,
                                               1e7,  1e8,  1e9,  1e10, 1e11, 1e12, 1e13,
@@ -333,8 +334,14 @@ size_t bulla_column_encode(uint8_t *out, bulla_decoded *work, const bulla_array 
 
     out[0] = count < rows;
     out[1] = (uint8_t)(digits + 1);
-    if (digits >= 0)
-        return (size_t)(put_decimals(at, work, count, (size_t)digits, column.size) - out);
+    if (digits >= 0) {
+        const uint8_t *end = put_decimals(at, work, count, (size_t)digits, column.size);
+
+        /* Values of very different sizes take more room as decimals than as they are. */
+        if ((size_t)(end - at) <= count * column.size + MAX_SEQUENCE_HEADER)
+            return (size_t)(end - out);
+        out[1] = 0;
+    }
     at = put_sequence(at, work->numbers[0], count);
     if (column.size == 16)
         at = put_sequence(at, work->numbers[1], count);
