@@ -95,11 +95,11 @@ def test_floats_come_back_bit_for_bit(world):
 def test_decimals_that_would_take_more_room_stay_floats(world):
     rng = random.Random(2)
     values = [rng.randint(1, 10**6) * 10.0 ** rng.randint(-4, 5) for _ in range(360)]
-    world.conn.execute(f"CREATE TABLE wide (d text, ts timestamptz, v real) {OPTIONS}")
-    write(world, "wide", [singles := np.array(values, np.float32)], 10)
-    found = world.conn.execute("SELECT v FROM wide").fetch_arrow()
+    world.conn.execute(f"CREATE TABLE spread (d text, ts timestamptz, v real) {OPTIONS}")
+    write(world, "spread", [singles := np.array(values, np.float32)], 10)
+    found = world.conn.execute("SELECT v FROM spread").fetch_arrow()
     assert found["v"].to_numpy().tobytes() == singles.tobytes()
-    assert block_sizes(packs(world, "wide")[0], 2)[1] <= 1536
+    assert block_sizes(packs(world, "spread")[0], 2)[1] <= 1536
 
 
 def test_lengths_go_by_steps(world):
