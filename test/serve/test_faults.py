@@ -12,7 +12,7 @@ from psycopg import errors
 from support.broker import wait_for
 from support.clusters import second_server
 from support.serving import serving, verdict
-from support.tampering import tamper
+from support.tampering import holders, tamper
 from support.world import temporary_world
 
 WAITING = (
@@ -82,7 +82,7 @@ def test_a_forgotten_cursor_gives_way_to_the_owner(served, client, table):
 def test_a_stalled_query_holds_up_nobody_and_can_be_cancelled(served, client, table):
     raw = served.world.raw
     with psycopg.connect(served.world.dsn) as locker, served.connect() as stalled:
-        locker.execute("LOCK t")
+        locker.execute(f"LOCK {holders(raw, 't')[0]}")
         with ThreadPoolExecutor() as threads:
             waiting = threads.submit(stalled.execute, "TABLE t")
             wait_for(lambda: raw.execute(WAITING).rowcount, "the query to stall")
