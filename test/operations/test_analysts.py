@@ -121,7 +121,7 @@ class TestSQLAlchemy:
             assert (table.plan, list(table.devices)) == ("summaries", ["s1"])
             frame = pandas.read_sql(north.execution_options(bulla_verify="authentic"), ours)
             assert list(frame["note"]) == theirs.scalars(north).all() != []
-            assert ours.info["verdict"].level == "authentic"
+            assert ours.info["verdict"].level == with_extension("authentic", "complete")
             with pytest.raises(sa.exc.DatabaseError) as caught:
                 ours.execute(mean, execution_options={"bulla_max_staleness": "1 microsecond"})
             assert isinstance(caught.value.orig, pgbulla.StaleError)
@@ -197,11 +197,11 @@ class TestShell:
         assert "verdict: complete: air by summaries, 3 devices" in shown
 
     def test_describing(self, shell):
-        assert " air   | station | ts" in shell.type(r"\d")
+        assert " air  | station | ts" in shell.type(r"\d")
         rows = [
             [cell.strip() for cell in line.split("|")] for line in shell.type(r"\d AIR").split("\n")
         ]
-        assert ["pm", "numeric(6,1)", "", "encrypted", "padded"] in rows
+        assert ["pm", "numeric(6,1)", "", "encrypted", with_extension("padded")] in rows
         assert ["big", "bigint not null", "", "encrypted", ""] in rows
         assert "no Bulla table nowhere" in shell.type(r"\d nowhere")
         assert "invalid command" in shell.type(r"\nonsense")
@@ -385,7 +385,7 @@ class TestStatus:
         world.raw.execute(flip)
         assert ran.status == 3
         assert "altered: table 'air'" in ran.err
-        assert ran.out.startswith("log\n")
+        assert ran.out.startswith(with_extension("log\n", "log (packed)\n"))
 
 
 def test_the_manual(world, trusted, tmp_path):

@@ -27,7 +27,7 @@ from support.lifecycle import (
     run,
 )
 from support.manual import following
-from support.tampering import both_kinds
+from support.tampering import both_kinds, holders, tamper
 
 EVERYTHING = "SELECT * FROM air ORDER BY 1, 2, 3"
 TOTALS = "SELECT station, count(*), sum(pm) FROM air GROUP BY 1 ORDER BY 1"
@@ -185,7 +185,7 @@ def test_prune_frees_the_disk_and_aggregates_still_read_no_record(world):
         " i % 97, i, 'N' FROM generate_series(0, 19999) i"
     )
     size = "SELECT pg_total_relation_size(%s)"
-    relations = ["public.air", "bulla_data.seals_1", "bulla_data.nodes_1"]
+    relations = holders(world.raw, "air")
     before = [world.raw.execute(size, [name]).fetchone()[0] for name in relations]
     assert (
         "would have pruned 18,000"
@@ -208,6 +208,7 @@ def test_prune_frees_the_disk_and_aggregates_still_read_no_record(world):
     assert world.audit().findings == []
 
 
+@pytest.mark.extension
 def test_filling_in_terms_follows_what_the_owner_signs_meanwhile(world):
     create(world)
     load(world, readings(range(30), "abcd"))
@@ -223,7 +224,7 @@ def test_filling_in_terms_follows_what_the_owner_signs_meanwhile(world):
 def test_a_loss_is_given_up(world):
     create(world)
     load(world, readings(range(120)))
-    world.raw.execute("DELETE FROM public.air WHERE device = 'b' AND seq BETWEEN 50 AND 90")
+    tamper(world.raw, "DELETE FROM public.air WHERE device = 'b' AND seq BETWEEN 50 AND 90")
     world.raw.execute("DELETE FROM bulla_data.seals_1 WHERE device = 1 AND epoch BETWEEN 8 AND 15")
     world.raw.execute("DELETE FROM bulla_data.nodes_1 WHERE id = bulla.node_id(1, 9, 1)")
     assert "epoch 8" in world.bulla("audit").err

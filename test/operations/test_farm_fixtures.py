@@ -11,6 +11,8 @@ from support.broker import temporary_broker
 from support.gateway import running_gateway
 from support.servers import temporary_database
 
+pytestmark = pytest.mark.extension
+
 
 @pytest.fixture(scope="module", params=[each for each in releases.TRIED if each != "0.1.0"])
 def kept(request, tmp_path_factory):

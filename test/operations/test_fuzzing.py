@@ -1,9 +1,12 @@
 import shutil
 import subprocess
 
+import pytest
+
 from support import ROOT
 
 
+@pytest.mark.extension
 def test_a_short_seeded_run_of_every_target(tmp_path):
     shutil.copytree(ROOT / "test/fuzz/found", tmp_path, dirs_exist_ok=True)
     command = [

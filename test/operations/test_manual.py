@@ -156,6 +156,7 @@ def test_keys(loaded, home):
     assert "ann" not in loaded.bulla("keys", "list").out
 
 
+@pytest.mark.extension
 def test_operations(server, home):
     """Roles outlive a database, so this has a server of its own."""
     with second_server(server) as own, temporary_database(own) as dsn:

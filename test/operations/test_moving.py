@@ -38,7 +38,10 @@ def test_moving(server, world, tmp_path):
             assert [row[2] for row in old.execute(apart)] == [12.5]
             page.finish()
     assert world.conn.execute("SELECT DISTINCT station FROM air").fetchall() == [("Dongsi",)]
-    assert world.raw.execute("SELECT DISTINCT device FROM air").fetchall() == [("Dongsi",)]
+    held = """SELECT DISTINCT name FROM bulla_data.packs_1 JOIN bulla_data.roster
+              ON (table_id, device) = (1, bulla.node_device(id))"""
+    held = held if world.storage == "packed" else "SELECT DISTINCT device FROM air"
+    assert world.raw.execute(held).fetchall() == [("Dongsi",)]
     seals = "SELECT count(*) FROM bulla_data.seals_1 WHERE device = 1"
     assert world.raw.execute(seals).fetchone() == (1,)
     assert world.audit().findings == []

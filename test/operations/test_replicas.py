@@ -9,7 +9,7 @@ import psycopg
 import pytest
 
 import pgbulla
-from support import estate, weather
+from support import estate, weather, with_extension
 from support.broker import temporary_broker, wait_for
 from support.clusters import kill, moved, second_server
 from support.gateway import running_gateway
@@ -30,12 +30,15 @@ def backup(server, primary, tmp_path):
 
 def test_a_physical_backup_answers_alike_and_survives_kill_9(backup, tmp_path):
     server, dsn, keys = backup
+    table = with_extension("stars", "dense")
     acknowledged, busy = [], threading.Event()
 
     def insert_until_the_crash():
         with suppress(pgbulla.OperationalError), pgbulla.connect(dsn, keys=keys) as conn:
             for n in count(1000):
-                conn.execute("INSERT INTO stars VALUES ('a', now(), %s), ('b', now(), %s)", [n, n])
+                conn.execute(
+                    f"INSERT INTO {table} VALUES ('a', now(), %s), ('b', now(), %s)", [n, n]
+                )
                 conn.commit()
                 acknowledged.append(n)
                 if n == 1005:
@@ -49,7 +52,7 @@ def test_a_physical_backup_answers_alike_and_survives_kill_9(backup, tmp_path):
         world.raw.execute("SELECT pg_reload_conf()")
         with (
             running_gateway(dsn, "--mqtt", broker.url),
-            estate.board(world, broker, tmp_path, "board", "stars") as device,
+            estate.board(world, broker, tmp_path, "board", table) as device,
             ThreadPoolExecutor(1) as pool,
         ):
             inserting = pool.submit(insert_until_the_crash)
@@ -64,7 +67,7 @@ def test_a_physical_backup_answers_alike_and_survives_kill_9(backup, tmp_path):
             server.start()
             device.flush(60)
     with estate.visit(dsn, keys) as world:
-        query = "SELECT array_agg(n ORDER BY n) FROM stars WHERE ts > '2025-01-01' GROUP BY dev"
+        query = f"SELECT array_agg(n ORDER BY n) FROM {table} WHERE ts > '2025-01-01' GROUP BY dev"
         (a,), (b,), (board,) = world.conn.execute(query + " ORDER BY dev")
         assert len(acknowledged) > 5
         assert a == b and a in (acknowledged, [*acknowledged, acknowledged[-1] + 1])

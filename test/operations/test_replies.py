@@ -112,7 +112,12 @@ JUNK, ENDLESS = "repeat('x', 10000)::bytea", "generate_series(1, 1e15::bigint)"
     [
         ("prove_heads", f"'1', 0, {ENDLESS}, now(), {JUNK}", "SELECT count(*) FROM air"),
         ("prove_parts", f"{ENDLESS}, {JUNK}, {JUNK}, {JUNK}", "SELECT sum(v) FROM air"),
-        ("prove_epochs", f"{ENDLESS}, {JUNK}, {JUNK}", "SELECT * FROM air WHERE d = '1'"),
+        pytest.param(
+            "prove_epochs",
+            f"{ENDLESS}, {JUNK}, {JUNK}",
+            "SELECT * FROM air WHERE d = '1'",
+            marks=pytest.mark.extension,
+        ),
         ("prove_blocks", f"{ENDLESS}, {JUNK}, {JUNK}", "SELECT v FROM dense WHERE d = '1'"),
         pytest.param(
             "prove_runs",
@@ -131,7 +136,10 @@ def test_a_prover_that_never_ends(fleet, prover, body, query):
     assert "reply is longer than the 33," in ran.err
 
 
-@pytest.mark.parametrize(("prover", "table"), [("prove_epochs", "air"), ("prove_blocks", "dense")])
+@pytest.mark.parametrize(
+    ("prover", "table"),
+    [pytest.param("prove_epochs", "air", marks=pytest.mark.extension), ("prove_blocks", "dense")],
+)
 def test_a_request_for_many_batches_is_bounded_too(fleet, monkeypatch, prover, table):
     monkeypatch.setattr("pgbulla.read.packs._FIRST_BATCH_ROWS", 20)
     with lying(fleet, prover, f"SELECT {ENDLESS}, {JUNK}, repeat('x', 9000000)::bytea"):

@@ -38,6 +38,7 @@ def public(connection):
     }
 
 
+@pytest.mark.extension
 def test_a_function_is_in_the_manual_or_marked_internal(database):
     pages = [page for page in (ROOT / "docs").rglob("*.md") if page.name != "development.md"]
     manual = "".join(page.read_text() for page in pages)
@@ -47,6 +48,7 @@ def test_a_function_is_in_the_manual_or_marked_internal(database):
     assert internal & set(re.findall(r"\bbulla\.(\w+)", manual)) == set()
 
 
+@pytest.mark.extension
 def test_what_the_first_manual_offered_stays(database, dsn):
     releases.install(dsn, "0.1.0")
     with psycopg.connect(dsn) as old:

@@ -17,11 +17,13 @@ def make(*words):
 
 
 @pytest.mark.skipif("VERSIONS" not in os.environ, reason="VERSIONS names no other PostgreSQL")
+@pytest.mark.extension
 def test_other_versions_of_postgresql():
     passed = re.findall(r"^PostgreSQL (\d+).*: passed$", make("test-versions"), re.MULTILINE)
     assert passed == os.environ["VERSIONS"].split()
 
 
+@pytest.mark.extension
 def test_bench_prints_the_rows_of_its_section():
     """Instructions are counted, so no figure of this area depends on the machine's speed."""
     printed = make("bench", "ONLY=firmware")

@@ -73,11 +73,14 @@ def test_pandas_stores_no_plaintext(shared_world, engine):
     frame = pandas.DataFrame({"d": ["a"], "ts": [pandas.Timestamp("2024-01-01")]})
     raw = engine.raw_connection()
     assert isinstance(raw.driver_connection, pgbulla.Connection)
-    for target in (engine, raw, shared_world.conn):
+    for target in (raw, shared_world.conn):
         with pytest.raises((pgbulla.Error, sqlalchemy.exc.DBAPIError, pandas.errors.DatabaseError)):
             frame.to_sql("fresh", target, index=False)
     raw.close()
+    frame.to_sql("fresh", engine, index=False)
+    assert "fresh as a reference table" in str(shared_world.conn.execute("TABLE fresh").verdict)
     assert shared_world.raw.execute("SELECT to_regclass('fresh')").fetchone() == (None,)
+    shared_world.conn.execute("DROP TABLE fresh")
 
 
 def test_percent_signs_in_definitions(shared_world, engine):

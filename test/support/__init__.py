@@ -9,6 +9,7 @@ pytest.register_assert_rewrite("support.manual", "support.world")
 
 ROOT = Path(__file__).parents[2]
 EDITION = os.environ.get("BULLA_TEST_EDITION") or "extension"
+assert EDITION in ("extension", "sql"), f"there is no edition {EDITION}"
 REAL_DATA = Path(os.environ.get("BULLA_TEST_DATA") or ROOT.parent / "shared" / "data")
 
 needs_real_data = pytest.mark.skipif(
