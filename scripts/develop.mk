@@ -4,6 +4,8 @@ BIN = .venv/bin
 PYTHON ?= python3
 VERSIONS ?= 14 15 16 17 18
 EDITION ?= extension
+SQL_AREAS = spine engine history packed sharing serve operations
+SQL_TESTS = $(SQL_AREAS:%=test/%) $(wildcard test/firmware/test_gateway*.py)
 RELEASE = $(EXTENSION)-$(EXTVERSION)
 CORE = $(shell find client -name '*.[ch]')
 C_FILES = $(shell git ls-files -co --exclude-standard '*.[ch]')
@@ -31,7 +33,8 @@ demo: setup
 test: setup
 	@scripts/install-packages scripts/packages/test*.txt
 	BULLA_TEST_EDITION=$(EDITION) $(BIN)/pytest -n $$(($$(nproc) + 1)) --maxprocesses 5 \
-		--dist loadfile --no-loadscope-reorder $(if $(ONLY),-m '$(ONLY)')
+		--dist loadfile --no-loadscope-reorder $(if $(ONLY),-m '$(ONLY)') \
+		$(if $(filter sql,$(EDITION)),$(SQL_TESTS))
 
 test-versions: setup
 	@scripts/install-packages scripts/packages/test.txt
