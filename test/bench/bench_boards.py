@@ -4,11 +4,13 @@ Each device of the plaintext table becomes a board, which sends its rows through
 """
 
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
 import bench_dashboards
 import bench_load
+import psycopg
 from bench_columnar import disk, new_world
 from psycopg.rows import dict_row
 
@@ -20,8 +22,9 @@ from support.lifecycle import run
 from support.servers import temporary_server
 
 TARGET = 0.6
-# Of the generated workloads. Ciphertext does not compress, so more would give the same ratio.
+# Of the dashboards' machines.
 DEVICES = 20
+AT_ONCE = 3
 
 
 def create(world, columns, epoch):
@@ -29,9 +32,8 @@ def create(world, columns, epoch):
     world.create(f"CREATE TABLE readings ({columns}) WITH ({options})")
 
 
-def copy(world, file, where="true"):
-    statement = f"COPY readings FROM STDIN (FORMAT csv, HEADER) WHERE {where}"
-    with world.twin.cursor().copy(statement) as rows:
+def copy(world, file):
+    with world.twin.cursor().copy("COPY readings FROM STDIN (FORMAT csv, HEADER)") as rows:
         rows.write(file.read_bytes())
 
 
@@ -46,7 +48,7 @@ def fleet(world, file):
     bench_load.write_fleet(file, 5000)
     create(world, bench_load.FLEET, "1 hour")
     world.twin.execute("CREATE INDEX ON readings (device, ts)")
-    copy(world, file, f"device < 'dev-{DEVICES:03}'")
+    copy(world, file)
 
 
 def dashboards(world, _):
@@ -63,18 +65,24 @@ def dashboards(world, _):
 
 
 def send(world, broker, directory):
-    for (name,) in world.twin.execute("SELECT DISTINCT device FROM readings").fetchall():
-        blob, journal = directory / "blob", directory / "journal"
-        run(world, "device", "add", "readings", name, "-o", blob)
-        query = "SELECT * FROM readings WHERE device = %s ORDER BY ts"
-        rows = world.twin.cursor(row_factory=dict_row).execute(query, [name])
-        with pgbulla.Device(blob, journal, mqtt=broker.url, message_size=32_768) as board:
-            for row in rows:
+    def board(name):
+        query = "SELECT * FROM twin.readings WHERE device = %s ORDER BY ts"
+        files = directory / f"{name}.blob", directory / f"{name}.journal"
+        with (
+            psycopg.connect(world.dsn, row_factory=dict_row, autocommit=True) as source,
+            pgbulla.Device(*files, mqtt=broker.url, message_size=32_768) as device,
+        ):
+            for row in source.execute(query, [name]):
                 del row["device"]
-                board.append(row)
-            board.flush(120)
-        for path in directory.iterdir():
-            path.unlink()
+                device.append(row)
+            device.flush(120)
+        files[1].unlink()
+
+    names = [name for (name,) in world.twin.execute("SELECT DISTINCT device FROM readings")]
+    for name in names:
+        run(world, "device", "add", "readings", name, "-o", directory / f"{name}.blob")
+    with ThreadPoolExecutor(AT_ONCE) as threads:
+        list(threads.map(board, names))
 
 
 def measure(server, name, fill):

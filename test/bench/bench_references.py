@@ -48,9 +48,11 @@ def joins(world, conn):
     for name, queries in JOINS.items():
         for query in queries:
             assert printed(conn.execute(query).result.cursor) == printed(world.twin.execute(query))
-        jobs = [lambda query=query: conn.execute(query).fetchall() for query in queries]
-        joined, alone = (1000 * each for each in interleaved(*jobs, rounds=41))
+        asked = itertools.product((conn, world.twin), queries)
+        jobs = [lambda c=c, query=query: c.execute(query).fetchall() for c, query in asked]
+        joined, alone, *plain = (1000 * each for each in interleaved(*jobs, rounds=41))
         detail = f"{joined:,.1f} ms against {alone:,.1f} ms"
+        detail += f"; in plaintext it adds {plain[0] - plain[1]:,.1f} ms"
         measure = f"added by a join with {SITES:,} cached rows: {name}"
         report(measure, joined - alone, at_most=5, unit=" ms", detail=detail)
 

@@ -15,6 +15,7 @@ COMMAND = "import sys; from pgbulla.cli import main; sys.exit(main())"
 FILL = """CREATE TABLE t (d text, ts timestamptz, v integer) WITH (device = 'd', time = 'ts');
     INSERT INTO t SELECT d, to_timestamp(1.7e9 + 60 * n), n % 500
     FROM generate_series(1, 100) d, generate_series(1, 1440) n"""
+LIBRARIES = "import gc, os; gc.disable(); import numpy, psycopg, pyarrow.compute; os._exit(0)"
 QUERY = "SELECT count(*), avg(v) FROM t WHERE d = '7'"
 
 
@@ -39,7 +40,11 @@ def prepared(stack, python):
 def main():
     with ExitStack() as stack:
         releases = this_release, stack.enter_context(first_release())
-        ours, theirs = interleaved(*[prepared(stack, python) for python in releases], rounds=21)
+        jobs = [prepared(stack, python) for python in releases]
+        jobs.append(partial(this_release, "-c", LIBRARIES, OPENBLAS_NUM_THREADS="1"))
+        ours, theirs, floor = interleaved(*jobs, rounds=21)
     detail = f"{1000 * ours:.0f} ms against {1000 * theirs:.0f} ms"
     measure = "bulla sql for one device, as a new process, over 0.1.0's time"
     report(measure, ours / theirs, at_most=0.5, detail=detail)
+    measure = "a process that only imports NumPy, Arrow and psycopg, likewise"
+    report(measure, floor / theirs, detail=f"{1000 * floor:.0f} ms")

@@ -17,7 +17,6 @@ from pgbulla.query.relations.mirror import READ_STORED, add_constraint
 # It stops a runaway INSERT as soon as that has added too many rows.
 ROW_COUNTER = "bulla_inserted_rows"
 _SETUP = f"""
-    CREATE UNLOGGED TABLE bulla_sampled.touched (relation oid, old_row tid, new_row tid);
     CREATE SEQUENCE bulla_sampled.{ROW_COUNTER} MINVALUE 0 MAXVALUE {MAX_ROWS};
     CREATE FUNCTION bulla_sampled.note() RETURNS trigger
     LANGUAGE plpgsql SET plan_cache_mode = auto AS $$
@@ -83,10 +82,14 @@ class StoredRows:
             loaded.ids, self._loaded[oid] = contents.ids, loaded
 
     def start_noting(self) -> None:
-        """The next statement writes to a stored table, and reads the foreign ones."""
+        """The next statement writes to a stored table, and reads the foreign ones.
+
+        The table of notes goes with the statement's rollback, so no catalogue lists it.
+        """
         self._evaluator.run(
             "SET LOCAL bulla_private.stored = 'target';"
-            f" TRUNCATE bulla_sampled.touched; SELECT setval('bulla_sampled.{ROW_COUNTER}', 0)"
+            " CREATE UNLOGGED TABLE bulla_sampled.touched (relation oid, old_row tid, new_row tid);"
+            f" SELECT setval('bulla_sampled.{ROW_COUNTER}', 0)"
         )
 
     def touched(self) -> list[int]:
