@@ -180,3 +180,10 @@ def test_timestamp_without_zone(world):
         plan="summaries",
     )
     world.same("SELECT sum(v) FROM n WHERE ts >= timestamptz '2024-03-10 03:10'")
+
+
+def test_an_edge_epoch_with_booleans_and_no_record_in_the_window(world):
+    world.create("CREATE TABLE t (d int, ts timestamp, b bool) WITH (device = 'd', time = 'ts')")
+    world.insert("t", [(1, "2024-01-01 00:10", True), (1, "2024-01-01 00:50", None)])
+    query = "SELECT count(b) FROM t WHERE ts BETWEEN '2024-01-01 00:20' AND '2024-01-01 00:30'"
+    world.same(query, plan="summaries")

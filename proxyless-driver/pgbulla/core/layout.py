@@ -79,7 +79,7 @@ class Arrays:
     """`c` is a bulla_array for each Arrow array, valid as long as this lives. None has no data."""
 
     def __init__(self, arrays: Sequence[pa.Array | None]) -> None:
-        self._kept = [a.cast(pa.uint8()) if a and a.type == pa.bool_() else a for a in arrays]
+        self._kept = [a.cast(pa.uint8()) if isinstance(a, pa.BooleanArray) else a for a in arrays]
         self.c = ffi.new("bulla_array[]", len(arrays))
         self.bytes = 0
         for out, array in zip(self.c, self._kept, strict=True):
