@@ -6,7 +6,7 @@
 
 #define MOST_ROWS_AHEAD 10000
 
-/* A batch's first word. The last kind has all the rows of this run, and of the next foretold ones. */
+/* A batch's first word. The last kind has all the rows of this run and of the foretold ones. */
 enum { BATCH_MORE, BATCH_LAST, BATCH_RUNS };
 
 typedef struct Pull {
