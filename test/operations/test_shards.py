@@ -61,7 +61,9 @@ def small_table(world, name, options="signing = 'dtc'"):
     sampling.create(world, name, options)
     distribute(world.raw, name, world.shards)
     sampling.fill(world, name, "abcdef", 20, 300)
-    return [devices[0] for devices in homes(world, name)]
+    firsts = """SELECT min(r.name) FROM bulla_data.roster r JOIN bulla_data.tables t
+                ON t.id = r.table_id WHERE t.name = %s GROUP BY r.shard ORDER BY r.shard"""
+    return [device for (device,) in world.raw.execute(firsts, [name])]
 
 
 @contextmanager
