@@ -48,7 +48,8 @@ def ingest(world, relays, table, hops):
         relays.require(world, table, boards, names)
         for board in boards:
             arrive_endorsed(board, [relays.keys[name] for name in names])
-    devices, options = [Device(b) for b in boards], relays.options(names[-1]) if hops else []
+    devices = [Device(board, board.epoch(RECORDS)) for board in boards]
+    options = relays.options(names[-1]) if hops else []
     with (
         temporary_broker() as broker,
         running_gateway(world.dsn, "--mqtt", broker.url, *options) as gateway,
