@@ -8,12 +8,11 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 from statistics import mean
-from unittest import mock
 
 from bench_load import AIR, FLEET, write_fleet, write_tidy_beijing
 
-from pgbulla.server.connection import Server
 from support import REAL_DATA, ROOT
+from support.latency import relayed
 from support.measure import interleaved, report
 from support.servers import temporary_server
 from support.world import temporary_world
@@ -49,18 +48,11 @@ def load(world, name, columns, options, file):
 
 
 def moved(world, query):
-    """The bytes of all that the server returns to a new connection, and the query's verdict."""
-    total, rows = 0, Server.rows
-
-    def counting(*arguments):
-        nonlocal total
-        found = rows(*arguments)
-        total += sum(len(v) if isinstance(v, bytes | str) else 8 for row in found for v in row)
-        return found
-
-    with closing(world.connect()) as conn, mock.patch.object(Server, "rows", counting):
+    """The bytes that the server sends for a connection's first query, and its verdict."""
+    with relayed(world.dsn) as relay, closing(world.connect(dsn=relay.dsn)) as conn:
+        before = relay.received
         verdict = conn.execute(query).verdict
-    return total, verdict.tables[0]
+        return relay.received - before, verdict.tables[0]
 
 
 def transfer(world, name):
